@@ -1,0 +1,66 @@
+//! The digest of one file or device: a fold of the checksums of its leaves that are not zero.
+
+use sha2::{Digest as _, Sha256};
+use twox_hash::XxHash3_128;
+
+use super::{Digest, algorithm};
+use crate::{
+    options::Checksum,
+    volume::{pages::Pages, piece::Piece},
+};
+
+pub(crate) const LEAF_BYTES: usize = 64 << 10;
+
+/// The checksum of one leaf that holds data.
+#[derive(Debug, Clone)]
+pub struct Leaf {
+    index: u64,
+    /// XXH3 fills the first half.
+    sum: [u8; 32],
+}
+
+/// Checksums the leaves of a piece that hold data. Their other pages must be zero in `slot`.
+pub fn leaves(checksum: Checksum, piece: &Piece, slot: &[u8]) -> Vec<Leaf> {
+    let chunks = slot[..piece.length].chunks(LEAF_BYTES).enumerate();
+    let holds_data = |leaf: usize| {
+        !(piece.data & Pages::covering(leaf * LEAF_BYTES..(leaf + 1) * LEAF_BYTES)).is_empty()
+    };
+    let summed = chunks.filter(|(leaf, _)| holds_data(*leaf)).map(|(leaf, bytes)| {
+        let mut sum = [0; 32];
+        match checksum {
+            Checksum::Xxh3 => sum[..16].copy_from_slice(&XxHash3_128::oneshot(bytes).to_be_bytes()),
+            Checksum::Sha256 => sum = Sha256::digest(bytes).into(),
+        }
+        Leaf { index: piece.offset / LEAF_BYTES as u64 + leaf as u64, sum }
+    });
+    summed.collect()
+}
+
+#[derive(Clone)]
+pub(crate) struct ContentFold {
+    checksum: Checksum,
+    hasher: Sha256,
+}
+
+impl ContentFold {
+    pub(crate) fn new(checksum: Checksum) -> Self {
+        let hasher = Sha256::new_with_prefix("pv1:").chain_update(algorithm(checksum, false));
+        Self { checksum, hasher: hasher.chain_update("\n") }
+    }
+
+    /// Takes leaves in rising order.
+    pub(crate) fn add(&mut self, leaves: &[Leaf]) {
+        let width = if self.checksum == Checksum::Xxh3 { 16 } else { 32 };
+        for leaf in leaves {
+            self.hasher.update(leaf.index.to_be_bytes());
+            self.hasher.update(&leaf.sum[..width]);
+        }
+    }
+
+    /// Gives the digest, and starts again for the next file.
+    pub(crate) fn finish(&mut self, length: u64) -> Digest {
+        let Self { checksum, hasher } = std::mem::replace(self, Self::new(self.checksum));
+        let hash = hasher.chain_update(length.to_be_bytes()).finalize().into();
+        Digest { checksum, is_tree: false, length, hash }
+    }
+}

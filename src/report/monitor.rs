@@ -1,0 +1,154 @@
+//! The live counters of one end, and its stop switch.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+
+use crate::error::{Result, bail};
+
+/// Watches and stops one end of a clone from another thread. Its clones share their state.
+#[derive(Debug, Clone, Default)]
+pub struct Monitor(Arc<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    phase: Mutex<Phase>,
+    counters: [AtomicU64; 6],
+    stopped: AtomicBool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Counter {
+    Total,
+    Done,
+    Data,
+    Wire,
+    Retries,
+    Failures,
+}
+
+/// What an end is doing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Waiting for the other end, at first or after a failure.
+    #[default]
+    Waiting,
+    /// Checking the source and the target.
+    Preparing,
+    /// Moving data.
+    Copying,
+    /// Making the data durable.
+    Flushing,
+    /// Reading source and target again.
+    Verifying,
+    /// The copy is complete and durable.
+    Done,
+}
+
+impl Phase {
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Waiting, Self::Preparing, Self::Copying, Self::Flushing, Self::Verifying, Self::Done];
+
+    /// Its name in logs and metrics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Preparing => "preparing",
+            Self::Copying => "copying",
+            Self::Flushing => "flushing",
+            Self::Verifying => "verifying",
+            Self::Done => "done",
+        }
+    }
+}
+
+/// One reading of a [`Monitor`].
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Progress {
+    /// What the end is doing.
+    pub phase: Phase,
+    /// The bytes that the source has allocated; 0 until that is known.
+    pub total_bytes: u64,
+    /// How many of those the target has taken.
+    pub done_bytes: u64,
+    /// How many of those were not zero.
+    pub data_bytes: u64,
+    /// Bytes sent and received, with TLS.
+    pub wire_bytes: u64,
+    /// Connections made again after a passing failure.
+    pub retries: u64,
+    /// Attempts that failed.
+    pub failures: u64,
+}
+
+impl Progress {
+    /// From 0 to 99, and 100 once the copy is durable.
+    pub fn percent(&self) -> f64 {
+        match (self.phase, self.total_bytes) {
+            (Phase::Done, _) => 100.0,
+            (_, 0) => 0.0,
+            (_, total) => (self.done_bytes as f64 / total as f64 * 100.0).min(99.0),
+        }
+    }
+}
+
+impl Monitor {
+    /// The state of the clone now.
+    pub fn progress(&self) -> Progress {
+        Progress {
+            phase: *self.0.phase.lock(),
+            total_bytes: self.get(Counter::Total),
+            done_bytes: self.get(Counter::Done),
+            data_bytes: self.get(Counter::Data),
+            wire_bytes: self.get(Counter::Wire),
+            retries: self.get(Counter::Retries),
+            failures: self.get(Counter::Failures),
+        }
+    }
+
+    /// Asks the end to stop. It leaves a target that resumes.
+    pub fn stop(&self) {
+        self.0.stopped.store(true, Relaxed);
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.0.stopped.load(Relaxed) {
+            bail!(Interrupted, "stopped on request; run the same command again to resume");
+        }
+        Ok(())
+    }
+
+    /// Sleeps, unless stopped meanwhile.
+    pub(crate) fn pause(&self, length: Duration) -> Result<()> {
+        let start = Instant::now();
+        while let Some(left) = length.checked_sub(start.elapsed()) {
+            self.check()?;
+            std::thread::sleep(left.min(Duration::from_millis(50)));
+        }
+        self.check()
+    }
+
+    pub(crate) fn enter(&self, phase: Phase) {
+        *self.0.phase.lock() = phase;
+    }
+
+    pub(crate) fn get(&self, counter: Counter) -> u64 {
+        self.0.counters[counter as usize].load(Relaxed)
+    }
+
+    pub(crate) fn set(&self, counter: Counter, value: u64) {
+        self.0.counters[counter as usize].store(value, Relaxed);
+    }
+
+    pub(crate) fn add(&self, counter: Counter, amount: u64) {
+        self.0.counters[counter as usize].fetch_add(amount, Relaxed);
+    }
+}

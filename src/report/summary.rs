@@ -1,0 +1,76 @@
+//! The result of a clone, as JSON and as text.
+
+use std::{collections::BTreeMap, fmt};
+
+use indicatif::BinaryBytes;
+use serde::{Deserialize, Serialize};
+
+use crate::digest::Digest;
+
+/// What a finished clone did.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The digest of the target.
+    pub digest: Digest,
+    /// The length of the image, or of all the files.
+    pub size_bytes: u64,
+    /// How much of that is not zero.
+    pub data_bytes: u64,
+    /// How much of the data the target already held.
+    pub reused_bytes: u64,
+    /// Free blocks that were left out. If there are any, the copy is equal in files, not in bytes.
+    pub free_bytes: u64,
+    /// Bytes sent and received, with TLS, over all attempts.
+    pub wire_bytes: u64,
+    /// The time taken, over all attempts.
+    pub seconds: f64,
+    /// The entries of a tree; 0 for an image.
+    pub entries: u64,
+    /// Connections made again after a passing failure.
+    pub retries: u64,
+    /// How the source was read: `direct`, `buffered` or `mixed`.
+    pub source_io: String,
+    /// How the target was written: `direct`, `buffered` or `mixed`.
+    pub target_io: String,
+    /// Source and target were read again and found equal.
+    pub verified: bool,
+    /// False if the source was allowed to change.
+    pub consistent: bool,
+    /// The target is fully allocated.
+    pub preallocated: bool,
+    /// How many entries lost each kind of metadata.
+    pub not_kept: BTreeMap<String, u64>,
+    /// Anything else that the user should know.
+    pub notes: Vec<String>,
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Cloned {}", BinaryBytes(self.size_bytes))?;
+        if self.entries > 0 {
+            write!(out, " in {} {}", self.entries, if self.entries == 1 { "entry" } else { "entries" })?;
+        }
+        let verified = if self.verified { ", verified" } else { "" };
+        writeln!(out, " in {:.2} s{verified}", self.seconds)?;
+        write!(out, "  data    {}", BinaryBytes(self.data_bytes))?;
+        if self.reused_bytes > 0 {
+            write!(out, ", of which the target already held {}", BinaryBytes(self.reused_bytes))?;
+        }
+        writeln!(out, "\n  wire    {}", BinaryBytes(self.wire_bytes))?;
+        writeln!(out, "  I/O     source {}, target {}", self.source_io, self.target_io)?;
+        write!(out, "  digest  {}", self.digest)?;
+        if self.free_bytes > 0 {
+            let free = BinaryBytes(self.free_bytes);
+            write!(out, "\n  note    {free} of free blocks were left out: the copy is equal in files, not in bytes")?;
+        }
+        if !self.consistent {
+            write!(out, "\n  note    the source was live, so the copy is not consistent")?;
+        }
+        if !self.not_kept.is_empty() {
+            let kinds: Vec<_> = self.not_kept.iter().map(|(kind, count)| format!("{kind} {count}")).collect();
+            write!(out, "\n  note    metadata not kept: {}", kinds.join(", "))?;
+        }
+        self.notes.iter().try_for_each(|note| write!(out, "\n  note    {note}"))
+    }
+}

@@ -1,0 +1,184 @@
+//! An image file as the target. It goes by a partial name until it is finished.
+
+use std::{
+    fs::{self, File, OpenOptions},
+    io,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use nix::{errno::Errno, libc};
+use rustix::fs::XattrFlags;
+
+use super::{
+    device,
+    disk::Call,
+    handle::{Handle, Storage},
+    mark,
+    sink::Sink,
+};
+use crate::{
+    error::{Error, Result, bail, errno},
+    text::quoted,
+};
+
+/// A checked target that nothing has been written to yet.
+pub(crate) struct FilePlan {
+    path: PathBuf,
+    /// An earlier attempt or an older copy, to be updated in place.
+    base: Option<PathBuf>,
+    /// The space that the image may take: what is free, and what the base has.
+    pub(crate) room_bytes: u64,
+}
+
+pub(crate) struct FileTarget {
+    pub(crate) sink: Arc<Sink>,
+    /// Whether it may already hold some of the source.
+    pub(crate) has_base: bool,
+    /// Where the content is until it is published.
+    pub(crate) working_path: PathBuf,
+    path: PathBuf,
+}
+
+impl FilePlan {
+    pub(crate) fn new(path: &Path, overwrite: bool) -> Result<Self> {
+        let name = quoted(path);
+        if let Ok(found) = path.symlink_metadata() {
+            if found.is_dir() {
+                bail!(Refused, "the target {name} is a folder where the image belongs; remove it");
+            }
+            if !overwrite && !mark::has_xattr_mark(path) {
+                bail!(Refused, "the target {name} exists; add --overwrite to update it in place");
+            }
+            device::refuse_mounted_target(path)?;
+            if found.is_file() {
+                open(path).map_err(|cause| unwritable(path, cause))?;
+            }
+        }
+        // Writing in place through a link would change a file that is not the target.
+        let own = |path: &PathBuf| path.symlink_metadata().is_ok_and(|f| f.is_file() && f.nlink() == 1);
+        let base = [mark::partial_path(path), path.to_owned()].into_iter().find(own);
+        let held = base.as_ref().and_then(|base| base.metadata().ok());
+        let room_bytes = free_bytes(base.as_deref().unwrap_or(folder_of(path)))?
+            .saturating_add(held.map_or(0, |held| held.blocks() * 512));
+        Ok(Self { path: path.to_owned(), base, room_bytes })
+    }
+
+    pub(crate) fn open(
+        self,
+        size: u64,
+        mode: u32,
+        preallocate: bool,
+        storage: &Arc<Storage>,
+    ) -> Result<FileTarget> {
+        let Self { path, base, .. } = self;
+        let (file, working_path) = match &base {
+            Some(base) => adopt(base, &path),
+            None => create(&path, mode),
+        }?;
+        let handle = Handle::new(file, path.clone(), storage)?;
+        let old_size = handle.file.metadata().map_err(|cause| handle.error("measure", cause))?.len();
+        // The mark must be durable before the content changes, and so must what counts as copied.
+        handle.sync()?;
+        handle.drop_cache(0..0);
+        sync_folder(folder_of(&path), storage)?;
+        let sink = Arc::new(Sink::file(handle, old_size, size, preallocate)?);
+        Ok(FileTarget { sink, has_base: old_size > 0, working_path, path })
+    }
+}
+
+impl FileTarget {
+    /// Takes the mark off a synced image.
+    pub(crate) fn publish(&self) -> Result<()> {
+        let handle = &self.sink.handle;
+        let fail = |cause: io::Error| handle.error("finish", cause);
+        let ours = handle.file.metadata().map_err(fail)?;
+        let named = self.working_path.symlink_metadata().map_err(fail)?;
+        if (ours.dev(), ours.ino()) != (named.dev(), named.ino()) {
+            let name = quoted(&self.working_path);
+            bail!(Storage, "{name} was replaced during the clone; stop what did it, and run again");
+        }
+        if mark::has_xattr_mark(&self.working_path) {
+            rustix::fs::fremovexattr(&handle.file, mark::XATTR_MARK).map_err(|e| fail(e.into()))?;
+            handle.sync()?;
+        }
+        if self.working_path != self.path {
+            fs::rename(&self.working_path, &self.path).map_err(fail)?;
+        }
+        sync_folder(folder_of(&self.path), &handle.storage)
+    }
+}
+
+/// Makes the names in a folder durable.
+pub(super) fn sync_folder(path: &Path, storage: &Storage) -> Result<()> {
+    match File::open(path).and_then(|folder| storage.disk.perform(&folder, Call::Sync)) {
+        // Some network filesystems cannot sync a folder, and a drop box cannot be opened.
+        Err(cause) if !matches!(errno(&cause), Errno::EINVAL | Errno::EACCES) => {
+            Err(Error::storage(format_args!("sync {}", quoted(path)), cause))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(Path::new("/"))
+}
+
+fn free_bytes(path: &Path) -> Result<u64> {
+    let existing = path.ancestors().find(|above| above.exists()).unwrap_or(path);
+    let space = rustix::fs::statvfs(existing)
+        .map_err(|cause| Error::storage(format_args!("measure {}", quoted(existing)), cause))?;
+    // Some FUSE filesystems report no size at all. Root may use the reserved blocks.
+    Ok(match (space.f_blocks, nix::unistd::geteuid().is_root()) {
+        (0, _) => u64::MAX,
+        (_, true) => space.f_bfree.saturating_mul(space.f_frsize),
+        (_, false) => space.f_bavail.saturating_mul(space.f_frsize),
+    })
+}
+
+fn adopt(base: &Path, path: &Path) -> Result<(File, PathBuf)> {
+    let file = open(base).map_err(|cause| unwritable(base, cause))?;
+    mark::lock(&file, path)?;
+    let partial = mark::partial_path(path);
+    if base == partial || fs::rename(base, &partial).is_ok() {
+        return Ok((file, partial));
+    }
+    // A bind-mounted file, or one in someone else's folder, keeps its name.
+    mark_in_place(&file, path);
+    Ok((file, path.to_owned()))
+}
+
+fn create(path: &Path, mode: u32) -> Result<(File, PathBuf)> {
+    let new = |path: &Path| {
+        OpenOptions::new().read(true).write(true).create_new(true).mode(mode).open(path)
+    };
+    let partial = mark::partial_path(path);
+    if partial.symlink_metadata().is_ok_and(|found| !found.is_file() || found.nlink() > 1) {
+        fs::remove_file(&partial).map_err(|cause| unwritable(&partial, cause))?;
+    }
+    let (file, working_path) = match new(&partial) {
+        Err(cause) if errno(&cause) == Errno::ENAMETOOLONG => {
+            (new(path).inspect(|file| mark_in_place(file, path)), path.to_owned())
+        }
+        outcome => (outcome, partial),
+    };
+    let file = file.map_err(|cause| unwritable(path, cause))?;
+    mark::lock(&file, path)?;
+    Ok((file, working_path))
+}
+
+fn mark_in_place(file: &File, path: &Path) {
+    if let Err(cause) = rustix::fs::fsetxattr(file, mark::XATTR_MARK, b"1", XattrFlags::empty()) {
+        let name = quoted(path);
+        tracing::warn!("{name} cannot be marked as unfinished ({cause}); trust it only on success");
+    }
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).write(true).custom_flags(libc::O_NOFOLLOW).open(path)
+}
+
+fn unwritable(path: &Path, cause: io::Error) -> Error {
+    Error::storage(format_args!("write to the target {}", quoted(path)), cause)
+}

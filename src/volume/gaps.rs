@@ -1,0 +1,54 @@
+//! Follows a sink's pieces in order, and zeroes in merged runs whatever their writes left out.
+
+use std::ops::Range;
+
+use super::{piece::Piece, sink::Sink};
+use crate::error::Result;
+
+/// A longer run is zeroed without waiting for its end, so that the work overlaps the transfer.
+const EAGER_BYTES: u64 = 256 << 20;
+
+#[derive(Default)]
+pub(crate) struct Gaps {
+    /// Everything before this is written or zeroed.
+    settled: u64,
+    /// Where a broken attempt may have written into a sink that began clean.
+    stale: Range<u64>,
+}
+
+impl Gaps {
+    /// Takes the next piece, after its data is written. `repeated` if it may have come before.
+    pub(crate) fn pass(&mut self, sink: &Sink, piece: &Piece, repeated: bool) -> Result<()> {
+        if repeated {
+            let pending = self.stale.end > self.settled;
+            self.stale = if pending { self.stale.start } else { piece.offset }..piece.range().end;
+        }
+        for run in sink.covered(piece).byte_runs(piece.length) {
+            let run = piece.locate(run);
+            self.zero_up_to(sink, run.start)?;
+            self.settled = run.end;
+        }
+        if piece.range().end.saturating_sub(self.settled) >= EAGER_BYTES {
+            self.zero_up_to(sink, piece.range().end)?;
+        }
+        Ok(())
+    }
+
+    /// Completes the content.
+    pub(crate) fn finish(mut self, sink: &Sink) -> Result<()> {
+        self.zero_up_to(sink, sink.size)?;
+        sink.trim()
+    }
+
+    fn zero_up_to(&mut self, sink: &Sink, end: u64) -> Result<()> {
+        let mut gap = self.settled.max(sink.held_bytes)..end;
+        if sink.clean {
+            gap = gap.start.max(self.stale.start)..gap.end.min(self.stale.end);
+        }
+        if !gap.is_empty() {
+            sink.zero(gap)?;
+        }
+        self.settled = end;
+        Ok(())
+    }
+}

@@ -1,0 +1,225 @@
+//! An open file or device: direct I/O, and a buffered fallback that leaves no cache behind.
+
+use std::{
+    fs::File,
+    io,
+    num::NonZeroU64,
+    ops::Range,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use nix::errno::Errno;
+use rustix::fs::{Advice, fadvise};
+
+use super::{
+    buffer,
+    disk::{Call, Disk},
+    pages::{PAGE_BYTES, Pages, within_block},
+    piece::Piece,
+};
+use crate::{
+    error::{Error, Result, errno, failure},
+    options::Direct,
+    report::Monitor,
+    text::quoted,
+};
+
+/// What all the files of one end share: how to reach them, and how that went.
+pub(crate) struct Storage {
+    pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) monitor: Monitor,
+    pub(crate) direct: Direct,
+    used_direct: AtomicBool,
+    fell_back: AtomicBool,
+}
+
+impl Storage {
+    pub(crate) fn new(disk: &Arc<dyn Disk>, direct: Direct, monitor: &Monitor) -> Arc<Self> {
+        Arc::new(Self {
+            disk: Arc::clone(disk),
+            monitor: monitor.clone(),
+            direct,
+            used_direct: AtomicBool::new(false),
+            fell_back: AtomicBool::new(false),
+        })
+    }
+
+    /// The word for the summary.
+    pub(crate) fn mode_used(&self) -> &'static str {
+        match (self.used_direct.load(Relaxed), self.fell_back.load(Relaxed)) {
+            (true, false) => "direct",
+            (true, true) => "mixed",
+            (false, _) => "buffered",
+        }
+    }
+}
+
+pub(crate) struct Handle {
+    pub(crate) file: File,
+    pub(crate) storage: Arc<Storage>,
+    path: PathBuf,
+    direct: AtomicBool,
+}
+
+impl Handle {
+    /// Uses direct I/O as the end's setting says.
+    pub(crate) fn new(file: File, path: PathBuf, storage: &Arc<Storage>) -> Result<Self> {
+        let handle = Self::buffered(file, path, storage);
+        if storage.direct != Direct::Never {
+            match handle.call(Call::SetDirect(true)) {
+                Ok(_) => handle.direct.store(true, Relaxed),
+                Err(cause) if errno(&cause) == Errno::EINVAL => handle.fall_back(&cause)?,
+                Err(cause) => return Err(handle.error("prepare", cause)),
+            }
+        }
+        if !handle.is_direct() {
+            // Read-ahead would leave pages in the cache that no request then drops.
+            fadvise(&handle.file, 0, None, Advice::Random).ok();
+        }
+        Ok(handle)
+    }
+
+    pub(crate) fn buffered(file: File, path: PathBuf, storage: &Arc<Storage>) -> Self {
+        let (storage, direct) = (Arc::clone(storage), AtomicBool::new(false));
+        Self { file, storage, path, direct }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn is_direct(&self) -> bool {
+        self.direct.load(Relaxed)
+    }
+
+    pub(crate) fn call(&self, call: Call<'_>) -> io::Result<u64> {
+        self.storage.disk.perform(&self.file, call)
+    }
+
+    pub(crate) fn error(&self, verb: &str, cause: impl Into<io::Error>) -> Error {
+        Error::storage(format_args!("{verb} {}", quoted(&self.path)), cause)
+    }
+
+    /// Reads `pages` of a piece into its slot. False if the file ended first; the rest is zeroed.
+    pub(crate) fn read_pages(&self, piece: &Piece, pages: Pages, slot: &mut [u8]) -> Result<bool> {
+        let mut whole = true;
+        for run in pages.bridged().byte_runs(piece.length) {
+            let buffer = &mut slot[run.start..run.end.next_multiple_of(PAGE_BYTES)];
+            let read = self.read(buffer, piece.offset + run.start as u64, run.len())?;
+            buffer[read.min(run.len())..].fill(0);
+            whole &= read >= run.len();
+        }
+        Ok(whole)
+    }
+
+    /// Reads at any alignment, through a buffer of its own. For headers and maps.
+    pub(crate) fn read_unaligned(&self, into: &mut [u8], offset: u64) -> Result<()> {
+        let lead = within_block(offset % PAGE_BYTES as u64);
+        let wanted = lead + into.len();
+        let mut buffer = buffer::aligned(wanted)?;
+        if self.read(&mut buffer, offset - lead as u64, wanted)? < wanted {
+            return Err(self.error("read", io::ErrorKind::UnexpectedEof));
+        }
+        into.copy_from_slice(&buffer[lead..wanted]);
+        Ok(())
+    }
+
+    /// Writes an aligned buffer. In buffered mode the caller must [`Self::evict`] it.
+    pub(crate) fn write(&self, mut buffer: &[u8], mut offset: u64) -> Result<()> {
+        while !buffer.is_empty() {
+            let written = self.transfer("write", offset, || {
+                match self.call(Call::Write(buffer, offset))? {
+                    0 => Err(Errno::ENOSPC.into()),
+                    written => Ok(written),
+                }
+            })?;
+            buffer = &buffer[written..];
+            offset += written as u64;
+        }
+        Ok(())
+    }
+
+    /// Writes a range's dirty pages out and drops them, since they count against a pod's limit.
+    pub(crate) fn evict(&self, range: Range<u64>) -> Result<()> {
+        // The wait consumes a write error that fsync would have reported, so it must not be lost.
+        match self.call(Call::AwaitWriteBack(range.clone())) {
+            Err(cause) if errno(&cause) == Errno::ENOSYS => self.sync()?,
+            Err(cause) => return Err(self.error("write", cause)),
+            Ok(_) => {}
+        }
+        self.drop_cache(range);
+        Ok(())
+    }
+
+    /// Drops clean pages. An empty range means up to the end.
+    pub(crate) fn drop_cache(&self, range: Range<u64>) {
+        let length = NonZeroU64::new((range.end - range.start).next_multiple_of(PAGE_BYTES as u64));
+        fadvise(&self.file, range.start, length, Advice::DontNeed).ok();
+    }
+
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.call(Call::Sync).map(drop).map_err(|cause| self.error("sync", cause))
+    }
+
+    fn read(&self, buffer: &mut [u8], offset: u64, wanted: usize) -> Result<usize> {
+        let mut filled = 0;
+        while filled < wanted {
+            let at = offset + filled as u64;
+            let read = self.transfer("read", at, || self.call(Call::Read(&mut buffer[filled..], at)))?;
+            filled += read;
+            // A direct read ends off a sector only at the end of the file, and cannot go on there.
+            if read == 0 || (self.is_direct() && !read.is_multiple_of(512)) {
+                break;
+            }
+        }
+        if !self.is_direct() {
+            self.drop_cache(offset..offset + buffer.len() as u64);
+        }
+        Ok(filled)
+    }
+
+    /// SMB and some FUSE daemons accept the flag and then refuse a call, so any call may fall back.
+    fn transfer(
+        &self,
+        verb: &str,
+        offset: u64,
+        mut attempt: impl FnMut() -> io::Result<u64>,
+    ) -> Result<usize> {
+        loop {
+            let direct = self.is_direct();
+            let cause = match attempt().and_then(|n| usize::try_from(n).map_err(io::Error::other)) {
+                Ok(count) => {
+                    self.storage.used_direct.fetch_or(direct, Relaxed);
+                    return Ok(count);
+                }
+                Err(cause) => cause,
+            };
+            if direct && errno(&cause) == Errno::EINVAL {
+                self.fall_back(&cause)?;
+                self.call(Call::SetDirect(false)).map_err(|cause| self.error(verb, cause))?;
+                self.direct.store(false, Relaxed);
+            } else if errno(&cause) != Errno::EINTR {
+                let action = format_args!("{verb} {} at byte {offset}", quoted(&self.path));
+                return Err(Error::storage(action, cause));
+            }
+        }
+    }
+
+    fn fall_back(&self, cause: &io::Error) -> Result<()> {
+        let path = quoted(&self.path);
+        if self.storage.direct == Direct::Always {
+            return Err(failure!(
+                Refused,
+                "{path} does not allow direct I/O: {cause}; use --direct auto or never"
+            ));
+        }
+        if !self.storage.fell_back.swap(true, Relaxed) {
+            tracing::warn!("{path} does not allow direct I/O; using buffered I/O");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,20 @@
+//! Devices, image files and trees: everything that touches storage.
+
+pub(crate) mod buffer;
+mod device;
+pub(crate) mod device_target;
+pub(crate) mod disk;
+pub(crate) mod extents;
+pub(crate) mod file_target;
+pub(crate) mod gaps;
+pub(crate) mod handle;
+pub(crate) mod mark;
+mod mounts;
+pub(crate) mod pages;
+pub(crate) mod piece;
+pub(crate) mod place;
+mod signature;
+pub(crate) mod sink;
+pub(crate) mod source;
+mod sys;
+pub(crate) mod tree;

@@ -1,0 +1,113 @@
+//! Opens what is to be read: a device, an image file, or a file within a tree.
+
+use std::{fs::File, io, path::Path, sync::Arc};
+
+use rustix::fs::{FileType, OFlags, Stat, fcntl_setfl, fstat};
+
+use super::{
+    device::Device,
+    extents::{Extents, FreeRanges},
+    handle::{Handle, Storage},
+    place::Place,
+    tree::{Time, modified, size_of},
+};
+use crate::{
+    error::{Error, Result, bail, failure},
+    text::quoted,
+};
+
+/// A device or a file, open for reading only.
+pub(crate) struct Content {
+    pub(crate) handle: Arc<Handle>,
+    pub(crate) size: u64,
+    /// The logical sector size, if this is a device.
+    pub(crate) sector_bytes: Option<usize>,
+    /// The permission bits for a copy.
+    pub(crate) mode: u32,
+    /// What is left out, and counts as zero.
+    pub(crate) free: FreeRanges,
+    /// A file's size and time of last write when it was opened. A device has neither.
+    stamp: Option<(u64, Time)>,
+}
+
+impl Content {
+    /// Opens a device or an image file. Unless `live`, nothing may have it mounted read-write.
+    pub(crate) fn open(path: &Path, live: bool, storage: &Arc<Storage>) -> Result<Self> {
+        let name = quoted(path);
+        let fail = |cause: io::Error| Error::storage(format_args!("read the source {name}"), cause);
+        let stat = rustix::fs::stat(path).map_err(|cause| fail(cause.into()))?;
+        let mounted = if live { None } else { Place::of(path).mounted_at() };
+        if let Some((point, true)) = &mounted {
+            let point = quoted(point);
+            bail!(
+                Refused,
+                "the source {name} is mounted read-write at {point}; unmount it, or use --live for \
+                 an early pass"
+            );
+        }
+        match FileType::from_raw_mode(stat.st_mode) {
+            FileType::RegularFile => {
+                let file = File::open(path).map_err(fail)?;
+                fcntl_setfl(&file, OFlags::NOATIME).ok();
+                let stat = fstat(&file).map_err(|cause| fail(cause.into()))?;
+                Ok(Self::of_file(Handle::new(file, path.to_owned(), storage)?, &stat))
+            }
+            FileType::BlockDevice => {
+                let device = Device::open_to_read(path)?;
+                if !live && mounted.is_none() && device.is_claimed_elsewhere(path) {
+                    bail!(
+                        Refused,
+                        "the source {name} is mounted or in use by another program; release it, or \
+                         use --live for an early pass"
+                    );
+                }
+                Ok(Self {
+                    handle: Arc::new(Handle::new(device.file, path.to_owned(), storage)?),
+                    size: device.size,
+                    sector_bytes: Some(device.sector_bytes),
+                    mode: 0o660,
+                    free: FreeRanges::default(),
+                    stamp: None,
+                })
+            }
+            _ => bail!(Refused, "{name} is not a block device, a file or a folder; name one of those"),
+        }
+    }
+
+    pub(crate) fn of_file(handle: Handle, stat: &Stat) -> Self {
+        Self {
+            handle: Arc::new(handle),
+            size: size_of(stat),
+            sector_bytes: None,
+            mode: stat.st_mode & 0o666 | 0o600,
+            free: FreeRanges::default(),
+            stamp: Some((size_of(stat), modified(stat))),
+        }
+    }
+
+    pub(crate) fn extents(&self, ignore_holes: bool) -> Extents {
+        let seek_holes = !ignore_holes && self.sector_bytes.is_none();
+        Extents::new(Arc::clone(&self.handle), self.size, seek_holes, Arc::clone(&self.free))
+    }
+
+    /// Fails if a file was written to since it was opened. A new mode or owner is no change.
+    pub(crate) fn check_unchanged(&self) -> Result<()> {
+        let Some(stamp) = self.stamp else {
+            return Ok(());
+        };
+        let now = fstat(&self.handle.file).map_err(|cause| self.handle.error("read", cause))?;
+        if stamp == (size_of(&now), modified(&now)) {
+            return Ok(());
+        }
+        Err(changed(self.handle.path()))
+    }
+}
+
+pub(crate) fn changed(path: &Path) -> Error {
+    failure!(
+        SourceChanged,
+        "the source changed: {} was written to while it was being read; stop its writer, or use \
+         --live for an early pass",
+        quoted(path)
+    )
+}

@@ -1,0 +1,25 @@
+//! Folders: walking one as a source, and building one as a target.
+
+mod attributes;
+mod entry;
+mod extras;
+mod journal;
+mod listing;
+mod order;
+mod path;
+mod removal;
+mod root;
+mod target;
+mod walk;
+
+pub(crate) use self::{
+    attributes::{Inode, Loss, Losses},
+    entry::{Entry, Metadata, Node, Time, allocated, bounded_list, modified, size_of},
+    extras::Extras,
+    order::Order,
+    path::TreePath,
+    removal::{other_than, remove},
+    root::{Cursor, Root},
+    target::{TreeTarget, extra_entry},
+    walk::{Found, Walk, unless_vanished},
+};

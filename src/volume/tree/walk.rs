@@ -1,0 +1,120 @@
+//! Walks a tree in the one order that the digest uses: names by bytes, a folder after its contents.
+
+use std::{fs::File, sync::Arc};
+
+use rustix::{
+    fs::{AtFlags, FileType, Stat, statat},
+    io::Errno,
+};
+
+use super::{Cursor, Root, TreePath, listing::Listing, path::MAX_PATH_BYTES};
+use crate::{
+    error::{Error, Result, failure},
+    text::quoted,
+};
+
+pub(crate) struct Found {
+    pub(crate) path: TreePath,
+    pub(crate) stat: Stat,
+}
+
+impl Found {
+    pub(crate) fn kind(&self) -> FileType {
+        FileType::from_raw_mode(self.stat.st_mode)
+    }
+}
+
+/// Holds no descriptor for each level, so depth costs only memory.
+pub(crate) struct Walk {
+    root: Arc<Root>,
+    cursor: Cursor,
+    /// The folder that the last level lists.
+    folder: TreePath,
+    levels: Vec<(Listing, Stat)>,
+    /// Whether to pass over what disappears, or fail.
+    allow_vanishing: bool,
+}
+
+impl Walk {
+    /// Walks the folder `top`, which comes last.
+    pub(crate) fn new(root: &Arc<Root>, top: TreePath, allow_vanishing: bool) -> Result<Self> {
+        let stat = root.open_folder(&top).and_then(rustix::fs::fstat);
+        let stat = stat.map_err(|cause| root.error("read", &top, cause))?;
+        let (root, levels) = (Arc::clone(root), vec![(Listing::default(), stat)]);
+        Ok(Self { root, cursor: Cursor::default(), folder: top, levels, allow_vanishing })
+    }
+
+    pub(crate) fn next(&mut self) -> Result<Option<Found>> {
+        self.next_entering(|_| Ok(()))
+    }
+
+    /// Calls `entering` on each folder before listing it.
+    pub(crate) fn next_entering(
+        &mut self,
+        mut entering: impl FnMut(&Found) -> Result<()>,
+    ) -> Result<Option<Found>> {
+        while let Some((listing, stat)) = self.levels.last_mut() {
+            let stat = *stat;
+            let listed = listing.next(&self.root, &self.folder);
+            let Some(name) = self.unless_vanished(listed, &self.folder)?.flatten() else {
+                self.levels.pop();
+                let parent = self.folder.split().0;
+                return Ok(Some(Found { path: std::mem::replace(&mut self.folder, parent), stat }));
+            };
+            let path = self.folder.join(&name).ok_or_else(|| self.too_deep())?;
+            let stat = self
+                .cursor
+                .enter(&self.folder, |path| self.root.open_folder(path))
+                .and_then(|folder| statat(folder, &*name, AtFlags::SYMLINK_NOFOLLOW));
+            let Some(stat) = self.unless_vanished(stat, &path)? else {
+                continue;
+            };
+            let found = Found { path, stat };
+            if found.kind() != FileType::Directory {
+                return Ok(Some(found));
+            }
+            entering(&found)?;
+            self.folder = found.path;
+            self.levels.push((Listing::default(), stat));
+        }
+        Ok(None)
+    }
+
+    /// The open folder that holds a path.
+    pub(crate) fn parent_of(&mut self, path: &TreePath) -> rustix::io::Result<&File> {
+        self.cursor.enter(&path.split().0, |path| self.root.open_folder(path))
+    }
+
+    pub(crate) fn unless_vanished<T>(
+        &self,
+        outcome: rustix::io::Result<T>,
+        path: &TreePath,
+    ) -> Result<Option<T>> {
+        unless_vanished(&self.root, outcome, path, self.allow_vanishing)
+    }
+
+    fn too_deep(&self) -> Error {
+        let folder = quoted(self.root.locate(&self.folder));
+        failure!(Refused, "a path in {folder} is longer than {MAX_PATH_BYTES} bytes; shorten it")
+    }
+}
+
+/// None if the entry has gone or become something else, and that is `allowed`.
+pub(crate) fn unless_vanished<T>(
+    root: &Root,
+    outcome: rustix::io::Result<T>,
+    path: &TreePath,
+    allowed: bool,
+) -> Result<Option<T>> {
+    match outcome {
+        Ok(value) => Ok(Some(value)),
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) if allowed => Ok(None),
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Err(failure!(
+            SourceChanged,
+            "the source changed: {} vanished while it was being read; stop its writer, or use \
+             --live for an early pass",
+            quoted(root.locate(path))
+        )),
+        Err(cause) => Err(root.error("read", path, cause)),
+    }
+}
