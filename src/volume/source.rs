@@ -92,14 +92,24 @@ impl Content {
 
     /// Fails if a file was written to since it was opened. A new mode or owner is no change.
     pub(crate) fn check_unchanged(&self) -> Result<()> {
-        let Some(stamp) = self.stamp else {
-            return Ok(());
-        };
-        let now = fstat(&self.handle.file).map_err(|cause| self.handle.error("read", cause))?;
-        if stamp == (size_of(&now), modified(&now)) {
+        if self.stamp.is_none() {
             return Ok(());
         }
-        Err(changed(self.handle.path()))
+        let now = fstat(&self.handle.file).map_err(|cause| self.handle.error("read", cause))?;
+        if self.is(&now) { Ok(()) } else { Err(changed(self.handle.path())) }
+    }
+
+    /// The same, and also fails if its name has gone to another version of the file.
+    pub(crate) fn check_still_named(&self) -> Result<()> {
+        if self.stamp.is_some() && !rustix::fs::stat(self.handle.path()).is_ok_and(|now| self.is(&now)) {
+            return Err(changed(self.handle.path()));
+        }
+        self.check_unchanged()
+    }
+
+    /// Whether `stat` shows this file as it was when opened.
+    pub(crate) fn is(&self, stat: &Stat) -> bool {
+        self.stamp == Some((size_of(stat), modified(stat)))
     }
 }
 

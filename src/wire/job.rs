@@ -18,12 +18,14 @@ pub(crate) const MAX_ITEMS: usize = 32;
 /// How far the sender may run ahead of the last acknowledgement.
 pub(crate) const WINDOW_JOBS: u64 = 256;
 
-/// One part of a large file, or some entries of a tree. A job without items ends the volume.
+/// One part of an image or a large file, or some entries of a tree.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Job {
     pub(crate) sequence: u64,
     #[serde(deserialize_with = "bounded_list::<_, _, MAX_ITEMS>")]
     pub(crate) items: Vec<Item>,
+    /// No job follows.
+    pub(crate) last: bool,
 }
 
 /// The order of the variants is part of the protocol.
@@ -146,7 +148,7 @@ mod tests {
         let size = 5 << 20;
         let part = Item::Part { path: TreePath::default(), size, piece: Piece::at(1 << 20, size) };
         for items in [vec![part], vec![small_file("a/b", 5000), small_file("a/c", 900_000)]] {
-            let valid = Job { sequence: 3, items };
+            let valid = Job { sequence: 3, items, last: false };
             let bytes = encode(&valid).unwrap();
             assert_eq!(Job::decode(&bytes).unwrap(), valid);
             for job in mutations(&bytes).filter_map(|bytes| Job::decode(&bytes).ok()) {
@@ -159,13 +161,13 @@ mod tests {
     #[test]
     fn jobs_that_overfill_a_block_are_refused() {
         for items in [vec![small_file("a", 600_000); 2], vec![small_file("a", 1); MAX_ITEMS + 1]] {
-            assert!(Job::decode(&encode(&Job { sequence: 0, items }).unwrap()).is_err());
+            assert!(Job::decode(&encode(&Job { sequence: 0, items, last: false }).unwrap()).is_err());
         }
     }
 
     #[test]
     fn an_accepted_patch_names_only_data_pages() {
-        let job = Job { sequence: 0, items: vec![small_file("a", 9000)] };
+        let job = Job { sequence: 0, items: vec![small_file("a", 9000)], last: false };
         let bytes = encode(&job.data()).unwrap();
         for sent in mutations(&bytes).filter_map(|bytes| job.decode_patch(&bytes).ok()) {
             assert!(job.runs(&sent).iter().all(|run| run.end <= 9000));

@@ -72,6 +72,11 @@ pub(crate) fn size_of(stat: &Stat) -> u64 {
     u64::try_from(stat.st_size).unwrap_or(0)
 }
 
+/// How many names an inode has. The field's width differs between architectures.
+pub(crate) fn links(stat: &Stat) -> u64 {
+    u128::from(stat.st_nlink).try_into().unwrap_or(u64::MAX)
+}
+
 /// The bytes that a file has allocated, up to its size.
 pub(crate) fn allocated(stat: &Stat) -> u64 {
     u64::try_from(stat.st_blocks).unwrap_or(0).saturating_mul(512).min(size_of(stat))

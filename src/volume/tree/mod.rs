@@ -14,7 +14,7 @@ mod walk;
 
 pub(crate) use self::{
     attributes::{Inode, Loss, Losses},
-    entry::{Entry, Metadata, Node, Time, allocated, bounded_list, modified, size_of},
+    entry::{Entry, Metadata, Node, Time, allocated, bounded_list, links, modified, size_of},
     extras::Extras,
     order::Order,
     path::TreePath,

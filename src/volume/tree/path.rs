@@ -40,6 +40,11 @@ impl TreePath {
         self.0.split(|&byte| byte == b'/').take(limit)
     }
 
+    /// This path and each folder above it, without the root.
+    pub(crate) fn and_above(&self) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self.clone()), |path| Some(path.split().0)).take_while(|path| !path.is_root())
+    }
+
     /// The folder that holds this, and the name in it. The root gives itself and `.`.
     pub(crate) fn split(&self) -> (Self, &[u8]) {
         match self.0.iter().rposition(|&byte| byte == b'/') {

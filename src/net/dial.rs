@@ -1,0 +1,176 @@
+//! Connects to a server and upgrades the connection to our protocol.
+
+use std::{error::Error as _, io, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::{
+    Request, Response, StatusCode,
+    body::Incoming,
+    header::{CONNECTION, HOST, UPGRADE},
+};
+use hyper_util::rt::TokioIo;
+use rustls::{AlertDescription, ClientConfig, pki_types::ServerName};
+use tokio::{net::TcpStream, time};
+use tokio_rustls::{TlsConnector, client::TlsStream};
+
+use super::{
+    address::Address,
+    identity::{Identity, Renewed},
+    link::{Link, Watch},
+    listener::GREETING_TIMEOUT,
+    ticket::{SERVER_NAME, Ticket},
+    tls,
+};
+use crate::{
+    error::{Error, Result, failure},
+    text::printable,
+    wire::{CLONE_ROUTE, PROTOCOL},
+};
+
+const MAX_REASON_BYTES: usize = 4096;
+
+/// A server, and how the sender proves itself to it.
+#[derive(Debug, Clone)]
+pub struct Destination {
+    address: Address,
+    identity: Identity,
+    /// The name that the server's certificate must have, if not the host's.
+    server_name: Option<ServerName<'static>>,
+}
+
+impl Destination {
+    /// The server at `address`, whose certificate must name that host.
+    pub fn new(address: Address, identity: Identity) -> Self {
+        Self { address, identity, server_name: None }
+    }
+
+    /// The server that wrote the ticket, at the address in it unless another is given.
+    pub fn from_ticket(ticket: &Ticket, address: Option<Address>) -> Self {
+        let mut address = address.unwrap_or_else(|| ticket.address.clone());
+        address.port = address.port.or(ticket.address.port);
+        Self { address, identity: ticket.client_identity(), server_name: SERVER_NAME.try_into().ok() }
+    }
+}
+
+pub(crate) struct Dialer {
+    pub(crate) address: Address,
+    server_name: ServerName<'static>,
+    config: Renewed<ClientConfig>,
+}
+
+impl Dialer {
+    pub(crate) fn new(destination: &Destination) -> Result<Self> {
+        let Destination { address, identity, server_name } = destination.clone();
+        let server_name = server_name.unwrap_or_else(|| address.host.clone());
+        Ok(Self { address, server_name, config: Renewed::new(&identity, tls::client_config)? })
+    }
+
+    pub(crate) fn connect(&self, watch: &Arc<Watch>) -> Result<Link> {
+        let config = self.config.get();
+        self.config.check_dates()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|cause| self.unreachable(&cause))?;
+        let stopped = async {
+            loop {
+                time::sleep(Duration::from_millis(50)).await;
+                watch.check()?;
+            }
+        };
+        let outcome = runtime.block_on(async {
+            tokio::select! {
+                link = self.upgrade(config, watch) => link,
+                stopped = stopped => stopped,
+                () = time::sleep(GREETING_TIMEOUT) => {
+                    Err(self.unreachable(&format_args!("no answer in {GREETING_TIMEOUT:?}")))
+                }
+            }
+        });
+        // A name lookup may still be running, and nothing can cancel it.
+        runtime.shutdown_background();
+        outcome
+    }
+
+    async fn upgrade(&self, config: Arc<ClientConfig>, watch: &Arc<Watch>) -> Result<Link> {
+        let host = self.address.host.to_str();
+        let socket = TcpStream::connect((&*host, self.address.port())).await;
+        let socket = socket.map_err(|cause| self.unreachable(&cause))?;
+        socket.set_nodelay(true).ok();
+        let stream = TlsConnector::from(config).connect(self.server_name.clone(), socket).await;
+        let stream = TokioIo::new(stream.map_err(|cause| self.explain(&cause))?);
+        let http = |cause: hyper::Error| match cause.source().and_then(|inner| inner.downcast_ref()) {
+            Some(inner) => self.explain(inner),
+            None => self.unreachable(&cause),
+        };
+        let (mut requests, connection) = hyper::client::conn::http1::handshake(stream).await.map_err(http)?;
+        let connection = tokio::spawn(connection.with_upgrades());
+        let request = Request::get(CLONE_ROUTE)
+            .header(HOST, self.address.authority())
+            .header(CONNECTION, "upgrade")
+            .header(UPGRADE, PROTOCOL)
+            .body(Empty::<Bytes>::new())
+            .map_err(|cause| self.unreachable(&cause))?;
+        let response = match requests.send_request(request).await {
+            Ok(response) => response,
+            // An alert that came before the request was written is the connection's error.
+            Err(cause) if cause.source().is_none() || cause.is_canceled() => {
+                return Err(http(connection.await.ok().and_then(|ended| ended.err()).unwrap_or(cause)));
+            }
+            Err(cause) => return Err(http(cause)),
+        };
+        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            return Err(self.refusal(response).await);
+        }
+        let upgraded = hyper::upgrade::on(response).await.map_err(http)?;
+        let parts = upgraded.downcast::<TokioIo<TlsStream<TcpStream>>>();
+        let parts = parts.map_err(|_| self.unreachable(&"the upgrade gave an unexpected stream"))?;
+        let (socket, tls) = parts.io.into_inner().into_inner();
+        Link::new(socket, tls.into(), parts.read_buf, watch).map_err(|cause| self.unreachable(&cause))
+    }
+
+    async fn refusal(&self, response: Response<Incoming>) -> Error {
+        let (address, status) = (&self.address, response.status());
+        let body = Limited::new(response.into_body(), MAX_REASON_BYTES).collect().await;
+        let body = body.map(|body| body.to_bytes()).unwrap_or_default();
+        let reason = printable(String::from_utf8_lossy(&body).trim());
+        match status.as_u16() {
+            401 | 403 => failure!(Identity, "the server at {address} refused our certificate: {reason}"),
+            426 => failure!(Protocol, "the server at {address} does not speak {PROTOCOL}: {reason}"),
+            408 | 429 | 500.. => self.unreachable(&format_args!("it answered {status}: {reason}")),
+            _ => failure!(Protocol, "the server at {address} is not pvclone: it answered {status}; check the address"),
+        }
+    }
+
+    fn explain(&self, cause: &io::Error) -> Error {
+        use rustls::Error::{AlertReceived, General, InvalidCertificate};
+        let address = &self.address;
+        let distrust = |reason: &dyn std::fmt::Display| {
+            failure!(
+                Identity,
+                "cannot trust the server at {address}: {}; check that the ticket or CA is this \
+                 server's, and that its certificate is current and names that host",
+                printable(&reason.to_string())
+            )
+        };
+        match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(error @ InvalidCertificate(_)) => distrust(error),
+            Some(General(reason)) => distrust(reason),
+            Some(AlertReceived(alert)) if *alert != AlertDescription::ProtocolVersion => failure!(
+                Identity,
+                "the server at {address} refused our certificate ({alert:?}); use its ticket, or a \
+                 current certificate from its CA"
+            ),
+            Some(error) => failure!(Protocol, "the server at {address} does not speak TLS 1.3 ({error}); check the address"),
+            None => self.unreachable(cause),
+        }
+    }
+
+    fn unreachable(&self, cause: &dyn std::fmt::Display) -> Error {
+        failure!(
+            Connection,
+            "cannot reach the server at {}: {cause}; check that it is running, and that the \
+             address and the network let us through",
+            self.address
+        )
+    }
+}

@@ -1,0 +1,172 @@
+//! A ticket: one-off identities for both ends of one clone, and where the server is.
+
+use std::{
+    fmt,
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::{ffi::OsStrExt, fs::OpenOptionsExt},
+    path::Path,
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+
+use super::{
+    address::Address,
+    certificate::Authority,
+    identity::{Identity, read_small},
+};
+use crate::{
+    error::{Result, bail, failure},
+    text::quoted,
+};
+
+/// The names in a ticket's certificates. Trust comes from the ticket's own authority.
+pub(crate) const SERVER_NAME: &str = "pvclone";
+pub(crate) const CLIENT_NAME: &str = "pvclone-sender";
+const FORMAT: u32 = 1;
+const LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// Everything that a sender needs to reach one server. It holds private keys.
+#[derive(Clone)]
+pub struct Ticket {
+    fields: Fields,
+    pub(crate) address: Address,
+    /// What to call it in messages.
+    origin: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Fields {
+    pvclone_ticket: u32,
+    url: String,
+    /// The SHA-256 of the target's path, so that a ticket never opens another target.
+    target: String,
+    ca: String,
+    client_cert: String,
+    client_key: String,
+    server_cert: String,
+    server_key: String,
+}
+
+impl Ticket {
+    /// Reads the file that a server wrote.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let origin = format!("the ticket {}", quoted(&path));
+        let bytes = read_small(path.as_ref()).map_err(|cause| {
+            failure!(Identity, "cannot read {origin}: {cause}; copy it from where `pvclone serve` wrote it")
+        })?;
+        Self::parse(&bytes, origin)
+    }
+
+    pub(crate) fn issue(address: Address, target: &Path) -> Result<Self> {
+        let fail = |cause| failure!(Identity, "cannot make a ticket for {address}: {cause}");
+        let authority = Authority::new(LIFETIME).map_err(fail)?;
+        let hosts = [SERVER_NAME, "localhost", "127.0.0.1", "::1", &address.host.to_str()].map(String::from);
+        let (server_cert, server_key) = authority.issue(SERVER_NAME, hosts.into()).map_err(fail)?;
+        let (client_cert, client_key) = authority.issue(CLIENT_NAME, Vec::new()).map_err(fail)?;
+        let fields = Fields {
+            pvclone_ticket: FORMAT,
+            url: address.to_string(),
+            target: fingerprint(target),
+            ca: authority.pem(),
+            client_cert,
+            client_key,
+            server_cert,
+            server_key,
+        };
+        Ok(Self { fields, address, origin: "the ticket".to_owned() })
+    }
+
+    pub(crate) fn is_for(&self, target: &Path) -> bool {
+        self.fields.target == fingerprint(target)
+    }
+
+    pub(crate) fn move_to(&mut self, address: Address) {
+        self.fields.url = address.to_string();
+        self.address = address;
+    }
+
+    pub(crate) fn client_identity(&self) -> Identity {
+        self.identity(&self.fields.client_cert, &self.fields.client_key)
+    }
+
+    pub(crate) fn server_identity(&self) -> Identity {
+        self.identity(&self.fields.server_cert, &self.fields.server_key)
+    }
+
+    /// Appears whole or not at all, readable by its owner only.
+    pub(crate) fn write(&self, path: &Path) -> Result<()> {
+        let mut draft = path.as_os_str().to_owned();
+        draft.push(format!(".{}.new", std::process::id()));
+        let write = || -> io::Result<()> {
+            fs::remove_file(&draft).ok();
+            let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+            file.write_all(&[serde_json::to_vec_pretty(&self.fields)?, b"\n".into()].concat())?;
+            file.sync_all()?;
+            fs::rename(&draft, path)
+        };
+        write().map_err(|cause| {
+            fs::remove_file(&draft).ok();
+            let name = quoted(path);
+            failure!(Identity, "cannot write the ticket {name}: {cause}; name another file with --ticket")
+        })
+    }
+
+    fn identity(&self, certificate: &str, key: &str) -> Identity {
+        Identity::from_text([certificate, key, &self.fields.ca].map(|text| (self.origin.as_str(), text)))
+    }
+
+    fn parse(bytes: &[u8], origin: String) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Version {
+            pvclone_ticket: u32,
+        }
+        // serde's messages can quote the input, which holds keys.
+        let damaged = || failure!(Identity, "{origin} is damaged or is not a ticket; copy it again, whole");
+        let Version { pvclone_ticket } = serde_json::from_slice(bytes).map_err(|_| damaged())?;
+        if pvclone_ticket != FORMAT {
+            bail!(Identity, "{origin} has format {pvclone_ticket}, and this is {FORMAT}; upgrade pvclone");
+        }
+        let fields: Fields = serde_json::from_slice(bytes).map_err(|_| damaged())?;
+        let address = fields.url.parse().map_err(|_| damaged())?;
+        Ok(Self { fields, address, origin })
+    }
+}
+
+impl fmt::Debug for Ticket {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Ticket({})", self.address)
+    }
+}
+
+fn fingerprint(target: &Path) -> String {
+    hex::encode(Sha256::digest(target.as_os_str().as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        ErrorKind,
+        net::{identity::Renewed, tls},
+        testing::mutations,
+    };
+
+    #[test]
+    fn a_damaged_ticket_is_refused_without_quoting_its_keys() {
+        let ticket = Ticket::issue("a:1".parse().unwrap(), Path::new("/t")).unwrap();
+        let secret = ticket.fields.client_key.lines().nth(2).unwrap()[..20].to_owned();
+        let mut refused = 0;
+        for bytes in mutations(&serde_json::to_vec(&ticket.fields).unwrap()).take(1500) {
+            let parsed = Ticket::parse(&bytes, "the ticket".into());
+            if let Err(error) = parsed.and_then(|read| Renewed::new(&read.client_identity(), tls::client_config)) {
+                assert_eq!(error.kind(), ErrorKind::Identity);
+                assert!(!error.to_string().contains(&secret));
+                refused += 1;
+            }
+        }
+        assert!((100..1200).contains(&refused), "{refused}");
+    }
+}

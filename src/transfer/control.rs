@@ -1,0 +1,83 @@
+//! The conversation on a control connection.
+
+use std::{
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::Duration,
+};
+
+use super::threads::Failures;
+use crate::{
+    error::{Error, Result, bail, failure},
+    net::link::Link,
+    wire::{
+        control::{Control, Token},
+        frame::Kind,
+    },
+};
+
+impl Link {
+    pub(super) fn say(&mut self, message: &Control) -> Result<()> {
+        self.send_message(Kind::Control, &message.encode()?)
+    }
+
+    /// The next message that this version knows. The peer's failure becomes an error.
+    pub(super) fn hear(&mut self) -> Result<Control> {
+        loop {
+            if let Some(message) = self.hear_within(Duration::from_millis(100))? {
+                return Ok(message);
+            }
+        }
+    }
+
+    pub(super) fn hear_within(&mut self, patience: Duration) -> Result<Option<Control>> {
+        if !self.has_frame(patience)? {
+            return Ok(None);
+        }
+        let (header, message) = self.receive()?;
+        if header.kind != Kind::Control {
+            bail!(Protocol, "the {} sent data on its control connection; upgrade it", self.watch.peer);
+        }
+        match Control::decode(&message)? {
+            Control::Unknown => self.watch.check().map(|()| None),
+            failed @ Control::Fail { .. } => Err(self.unexpected(failed)),
+            message => Ok(Some(message)),
+        }
+    }
+
+    pub(super) fn unexpected(&self, message: Control) -> Error {
+        message.into_error(self.watch.peer)
+    }
+
+    /// Tells the peer why this end gives up, if it can still be told.
+    pub(super) fn give_up(&mut self, error: &Error) {
+        if self.say(&Control::fail(error)).is_ok() {
+            self.linger();
+        }
+    }
+
+    /// Runs slow work on another thread, and sends heartbeats meanwhile. If the connection is
+    /// lost the work still ends, so that its result can serve the next attempt.
+    pub(super) fn while_beating<T: Send>(&mut self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let (failures, (done, result)) = (Failures::default(), mpsc::channel());
+        let outcome = thread::scope(|scope| {
+            failures.spawn(scope, "work", move || work().map(|value| drop(done.send(value))));
+            loop {
+                match result.recv_timeout(Duration::from_millis(100)) {
+                    Err(RecvTimeoutError::Timeout) => drop(self.beat().and_then(|()| self.skip_pings())),
+                    outcome => return outcome,
+                }
+            }
+        });
+        failures.check()?;
+        outcome.map_err(|_| failure!(Storage, "work ended without a result, which is a bug"))
+    }
+}
+
+/// 128 random bits.
+pub(super) fn new_token() -> Result<Token> {
+    let mut bytes = [0; 16];
+    let random = rustls::crypto::aws_lc_rs::default_provider().secure_random;
+    random.fill(&mut bytes).map_err(|_| failure!(Refused, "the kernel gave no random numbers; allow getrandom"))?;
+    Ok(hex::encode(bytes))
+}

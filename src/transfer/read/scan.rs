@@ -1,0 +1,102 @@
+//! Reads a whole volume on this machine, for its digest and its totals.
+
+use std::{path::Path, sync::Arc, thread};
+
+use super::{Loader, ReadSettings, Reading, Source};
+use crate::{
+    digest::Digest,
+    error::{Result, bail},
+    options::{Checksum, Direct, Environment, default_streams},
+    report::Monitor,
+    text::quoted,
+    transfer::{
+        fold::Fold,
+        threads::{Failures, raise_descriptor_limit},
+    },
+    volume::{buffer::Workspace, handle::Storage, mark},
+    wire::job::Job,
+};
+
+/// How [`digest`] and [`check`] read.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct DigestOptions {
+    /// The checksum under a new digest. [`check`] uses the one that its digest names.
+    pub checksum: Checksum,
+    /// Whether to bypass the page cache.
+    pub direct: Direct,
+    /// Read every byte, whatever the filesystem says about holes.
+    pub ignore_holes: bool,
+    /// Allow a volume that is mounted or changing.
+    pub live: bool,
+    /// Stops the reading.
+    pub monitor: Monitor,
+}
+
+impl DigestOptions {
+    fn storage(&self) -> Arc<Storage> {
+        Storage::new(&Environment::default().disk, self.direct, &self.monitor)
+    }
+
+    fn settings(&self) -> ReadSettings {
+        ReadSettings { as_tree: true, checksum: self.checksum, ignore_holes: self.ignore_holes, live: self.live }
+    }
+}
+
+/// The digest of a device, an image file or a folder: the one that a clone of it reports.
+pub fn digest(path: impl AsRef<Path>, options: &DigestOptions) -> Result<Digest> {
+    mark::refuse_unfinished(path.as_ref())?;
+    let source = Source::open(path.as_ref(), options.live, &options.storage(), |_| Ok(()))?;
+    Ok(scan(&source, options.settings(), |_| {})?.digests().0)
+}
+
+/// Fails unless a volume has the given digest. Of a device or file, only that length is read.
+pub fn check(path: impl AsRef<Path>, expected: &Digest, options: &DigestOptions) -> Result<()> {
+    let path = path.as_ref();
+    mark::refuse_unfinished(path)?;
+    let found = digest_like(path, expected, &options.storage(), options.settings(), |_| {})?;
+    if found != *expected {
+        bail!(Mismatch, "{} has the digest {found}, not {expected}; it is not that copy", quoted(path));
+    }
+    Ok(())
+}
+
+/// Reads a volume with the checksum of `like`, and a device or file only up to that length.
+pub(crate) fn digest_like(
+    path: &Path,
+    like: &Digest,
+    storage: &Arc<Storage>,
+    settings: ReadSettings,
+    adjust: impl FnOnce(&mut Source),
+) -> Result<Digest> {
+    let shorten = !like.is_tree && !path.is_dir();
+    let mut source = Source::open(path, settings.live, storage, |image| {
+        image.size = if shorten { image.size.min(like.length) } else { image.size };
+        Ok(())
+    })?;
+    adjust(&mut source);
+    Ok(scan(&source, ReadSettings { checksum: like.checksum, ..settings }, |_| {})?.digests().0)
+}
+
+/// Reads everything once. `observe` sees each job, in no particular order.
+pub(crate) fn scan(source: &Source, settings: ReadSettings, observe: impl Fn(&Job) + Sync) -> Result<Fold> {
+    raise_descriptor_limit();
+    let (reading, failures) = (Reading::new(source, settings)?, Failures::default());
+    let go_on = || source.storage.monitor.check().and_then(|()| failures.check());
+    let work = || {
+        let (mut loader, mut workspace) = (Loader::new(source, settings), Workspace::new()?);
+        while let Some(task) = reading.take(go_on)? {
+            let loaded = loader.load(task.sequence, &task.steps, workspace.split().0)?;
+            observe(&loaded.job);
+            reading.record(loaded);
+            reading.settle(None)?;
+        }
+        Ok(())
+    };
+    thread::scope(|scope| (0..default_streams()).for_each(|_| failures.spawn(scope, "reader", work)));
+    failures.check()?;
+    if source.left_out.is_empty() {
+        reading.check_unchanged(source)?;
+    }
+    Ok(reading.with_fold(Fold::clone))
+}
