@@ -1,1 +1,6 @@
 //! x
+
+#[allow(dead_code)]
+mod volume {
+    pub mod free;
+}

@@ -1,0 +1,82 @@
+//! Partition tables: which kind a disk has, and the disjoint partitions it lists.
+
+mod gpt;
+mod mbr;
+
+use std::ops::Range;
+
+use super::doubt::{Checked, ensure};
+use super::ranges::sort_disjoint;
+use super::signature::Head;
+use super::window::Window;
+
+/// Neither kind of table records the sector size, and a copied image does not know it.
+const SECTOR_SIZES: [u64; 2] = [512, 4096];
+const MAX_PARTITIONS: usize = 256;
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Gpt,
+    Mbr,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Gpt => "gpt",
+            Self::Mbr => "mbr",
+        }
+    }
+}
+
+pub(super) struct Partition {
+    pub number: Option<u32>,
+    pub bytes: Range<u64>,
+}
+
+impl Partition {
+    /// Stands for a disk without a table.
+    pub fn whole(size_bytes: u64) -> Self {
+        Self {
+            number: None,
+            bytes: 0..size_bytes,
+        }
+    }
+}
+
+pub(super) fn detect(head: &Head) -> Option<Kind> {
+    let entries = mbr::entries(head.bytes()).unwrap_or_default();
+    if !gpt::sector_sizes(head.bytes()).is_empty() || entries.iter().any(mbr::Entry::protects_gpt) {
+        return Some(Kind::Gpt);
+    }
+    (!entries.is_empty()).then_some(Kind::Mbr)
+}
+
+/// The partitions in disk order. They lie inside the disk and overlap nothing, the table included.
+pub(super) fn read(kind: Kind, disk: &Window, head: &Head) -> Checked<Vec<Partition>> {
+    let mut partitions = match kind {
+        Kind::Gpt => gpt::read(disk, head.bytes())?,
+        Kind::Mbr => mbr::read(disk, head.bytes())?,
+    };
+    ensure!(!partitions.is_empty(), "the partition table is empty");
+    partitions.sort_unstable_by_key(|partition| partition.bytes.start);
+    Ok(partitions)
+}
+
+/// Checks `partitions` against each other and the bytes that the table itself occupies.
+fn check_layout(disk: &Window, partitions: &[Partition], mut own: Vec<Range<u64>>) -> Checked<()> {
+    ensure!(
+        partitions.len() <= MAX_PARTITIONS,
+        "the disk has more than {MAX_PARTITIONS} partitions"
+    );
+    own.extend(partitions.iter().map(|partition| partition.bytes.clone()));
+    ensure!(
+        own.iter().all(|bytes| bytes.end <= disk.size_bytes()),
+        "a partition runs past the end of the disk"
+    );
+    ensure!(
+        sort_disjoint(&mut own),
+        "partitions overlap each other or the partition table"
+    );
+    Ok(())
+}
