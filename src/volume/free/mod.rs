@@ -10,6 +10,8 @@ mod fields;
 mod ranges;
 mod signature;
 mod table;
+#[cfg(test)]
+mod tests;
 mod window;
 mod xfs;
 
