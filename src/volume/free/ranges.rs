@@ -41,7 +41,8 @@ impl FreeRanges {
     /// Forgets every range of the current region.
     pub fn reject(&mut self) {
         self.open = 0..0;
-        self.kept.0.retain(|range| range.start < self.region_start);
+        self.kept.dropped = None;
+        (self.kept.ranges).retain(|range| range.start < self.region_start);
     }
 
     pub fn finish(self) -> Vec<Range<u64>> {
@@ -59,31 +60,39 @@ impl FreeRanges {
 
 /// The `MAX_RANGES` longest of the ranges pushed.
 #[derive(Default)]
-pub(super) struct Longest<T>(Vec<Range<T>>);
+pub(super) struct Longest<T> {
+    ranges: Vec<Range<T>>,
+    /// The length of the longest range dropped; one no longer would be dropped too.
+    dropped: Option<T>,
+}
 
 impl<T: Copy + Ord + Sub<Output = T>> Longest<T> {
     pub fn push(&mut self, range: Range<T>) {
-        if self.0.len() == CAPACITY {
-            self.prune();
-        } else if self.0.len() == CAPACITY / 16 {
-            // Doubling all the way would briefly hold half as much again.
-            self.0.reserve_exact(CAPACITY - self.0.len());
+        if Some(range.end - range.start) <= self.dropped {
+            return;
         }
-        self.0.push(range);
+        if self.ranges.len() == CAPACITY {
+            self.prune();
+        } else if self.ranges.len() == CAPACITY / 16 {
+            // Doubling all the way would briefly hold half as much again.
+            self.ranges.reserve_exact(CAPACITY - self.ranges.len());
+        }
+        self.ranges.push(range);
     }
 
     pub fn into_sorted(mut self) -> Vec<Range<T>> {
         self.prune();
-        self.0.sort_unstable_by_key(|range| range.start);
-        self.0
+        self.ranges.sort_unstable_by_key(|range| range.start);
+        self.ranges
     }
 
     fn prune(&mut self) {
-        if self.0.len() > MAX_RANGES {
-            self.0.select_nth_unstable_by_key(MAX_RANGES, |range| {
+        if self.ranges.len() > MAX_RANGES {
+            let (_, next, _) = self.ranges.select_nth_unstable_by_key(MAX_RANGES, |range| {
                 (Reverse(range.end - range.start), range.start)
             });
-            self.0.truncate(MAX_RANGES);
+            self.dropped = Some(next.end - next.start);
+            self.ranges.truncate(MAX_RANGES);
         }
     }
 }

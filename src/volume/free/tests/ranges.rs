@@ -40,6 +40,17 @@ fn only_the_longest_ranges_are_kept() {
     assert!(size_of::<Range<u64>>() * free.capacity() <= 8 << 20);
 }
 
+#[test]
+fn a_rejected_region_does_not_crowd_out_the_next() {
+    let mut free = FreeRanges::default();
+    (0..600_000).for_each(|nth| free.push(nth << 14..(nth << 14) + 8192));
+    free.reject();
+    free.begin(1 << 40);
+    free.push(4096..8192);
+    free.accept();
+    assert_eq!(total(&free.finish()), 4096);
+}
+
 /// Counts reads, and fails the one numbered `bad`.
 struct Flaky {
     bytes: Vec<u8>,
