@@ -1,6 +1,63 @@
-//! x
+//! Copies a block device, a disk image or a folder over mutual TLS: fast, checked and resumable.
+//!
+//! [`copy`] runs both ends in one process. [`Server`] and [`send`] run one end each. All of them
+//! block, so call them from a thread that may.
+//!
+//! ```
+//! use pvclone::{DigestOptions, ReceiveOptions, SendOptions};
+//!
+//! let folder = tempfile::tempdir()?;
+//! let (source, target) = (folder.path().join("disk.img"), folder.path().join("copy.img"));
+//! std::fs::write(&source, "a small disk")?;
+//!
+//! let summary = pvclone::copy(&source, &target, &SendOptions::default(), &ReceiveOptions::default())?;
+//! pvclone::check(&target, &summary.digest, &DigestOptions::default())?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
-#[allow(dead_code)]
-mod volume {
-    pub mod free;
+pub mod cdi;
+mod digest;
+mod error;
+mod net;
+mod options;
+mod report;
+#[cfg(test)]
+mod testing;
+mod text;
+mod transfer;
+mod volume;
+mod wire;
+
+pub use crate::{
+    digest::Digest,
+    error::{Error, ErrorKind, Result},
+    net::{address::Address, dial::Destination, identity::Identity, ticket::Ticket},
+    options::{
+        Checksum, Compression, Direct, MetadataPolicy, ReceiveOptions, SendOptions, SharedOptions,
+    },
+    report::{Monitor, Phase, Progress, Summary, metrics::MetricsServer},
+    transfer::{
+        copy::copy,
+        inspect::{DiskLayout, Inspection, inspect},
+        read::{DigestOptions, check, digest},
+        receive::Server,
+        send::send,
+    },
+    volume::free::Region,
+};
+
+/// What the benchmarks in this repository reach into. No part of the library's promise.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::{
+        digest::leaves,
+        volume::{
+            pages::{BLOCK_BYTES, PAGE_BYTES, Pages},
+            piece::Piece,
+        },
+        wire::{
+            codec::Codec,
+            frame::{Header, Kind},
+        },
+    };
 }

@@ -11,7 +11,7 @@ use rustls::pki_types::ServerName;
 
 use crate::error::{Error, Result, bail, failure};
 
-const DEFAULT_PORT: u16 = 8443;
+pub(crate) const DEFAULT_PORT: u16 = 8443;
 
 /// A host and a port. Parses from `HOST[:PORT]` or `https://HOST[:PORT][/PATH]`.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -41,7 +41,7 @@ pub(crate) struct Watch {
     pub(crate) monitor: Monitor,
     /// "sender" or "receiver".
     pub(crate) peer: &'static str,
-    silence: Duration,
+    pub(crate) silence: Duration,
     abandoned: AtomicBool,
     /// Time spent waiting for the network to take data, and to bring data.
     pub(crate) blocked_micros: AtomicU64,
@@ -176,7 +176,7 @@ impl Link {
 
     /// Sends a heartbeat if one is due. Never blocks. Only between the frames that we send.
     pub(crate) fn beat(&mut self) -> Result<()> {
-        if self.spoke.elapsed() >= HEARTBEAT && !self.tls.wants_write() {
+        if self.spoke.elapsed() >= HEARTBEAT.min(self.watch.silence / 4) && !self.tls.wants_write() {
             self.tls.writer().write_all(&[PING]).map_err(|cause| self.watch.lost(cause))?;
         }
         self.try_flush().map(drop)
@@ -192,8 +192,14 @@ impl Link {
             }
             self.consume(pings);
             // A flood of them must not outlast a deadline or a stop.
-            self.check_waiting()?;
+            self.check_wanted()?;
         }
+    }
+
+    /// Keeps an idle link alive, and fails if it is dead. Only between frames, both ways.
+    pub(crate) fn tend(&mut self) -> Result<()> {
+        self.beat()?;
+        if self.skip_pings()? { Ok(()) } else { self.check_waiting() }
     }
 
     /// Waits briefly for the peer to close first, so that no reset overtakes our last words.
@@ -293,11 +299,17 @@ impl Link {
         Ok(start.elapsed())
     }
 
+    /// Silence counts only once the socket has been found empty.
     fn check_waiting(&self) -> Result<()> {
-        self.watch.check()?;
+        self.check_wanted()?;
         if self.heard.elapsed() > self.watch.silence {
             return Err(self.watch.lost(format_args!("it was silent for {:?}", self.watch.silence)));
         }
+        Ok(())
+    }
+
+    fn check_wanted(&self) -> Result<()> {
+        self.watch.check()?;
         match self.deadline {
             Some(deadline) if Instant::now() > deadline => Err(self.watch.lost("it did not answer in time")),
             _ => Ok(()),
@@ -305,6 +317,6 @@ impl Link {
     }
 }
 
-fn micros(time: Duration) -> u64 {
+pub(crate) fn micros(time: Duration) -> u64 {
     u64::try_from(time.as_micros()).unwrap_or(u64::MAX)
 }

@@ -15,7 +15,8 @@ use sha2::{Digest as _, Sha256};
 use super::{
     address::Address,
     certificate::Authority,
-    identity::{Identity, read_small},
+    identity::{Identity, Renewed, read_small},
+    tls,
 };
 use crate::{
     error::{Result, bail, failure},
@@ -41,6 +42,8 @@ pub struct Ticket {
 struct Fields {
     pvclone_ticket: u32,
     url: String,
+    /// Differs from the port in `url` behind a forwarder.
+    listening_port: u16,
     /// The SHA-256 of the target's path, so that a ticket never opens another target.
     target: String,
     ca: String,
@@ -69,6 +72,7 @@ impl Ticket {
         let fields = Fields {
             pvclone_ticket: FORMAT,
             url: address.to_string(),
+            listening_port: address.port(),
             target: fingerprint(target),
             ca: authority.pem(),
             client_cert,
@@ -79,11 +83,29 @@ impl Ticket {
         Ok(Self { fields, address, origin: "the ticket".to_owned() })
     }
 
-    pub(crate) fn is_for(&self, target: &Path) -> bool {
-        self.fields.target == fingerprint(target)
+    /// The ticket at a path where a server will write one. Any other file there is refused.
+    pub(crate) fn to_replace(path: &Path) -> Result<Option<Self>> {
+        if fs::metadata(path).ok().is_none_or(|found| found.is_file() && found.len() == 0) {
+            return Ok(None);
+        }
+        let in_the_way = |_| {
+            let name = quoted(path);
+            failure!(Identity, "{name} exists and is not a whole ticket; remove it, or name another file with --ticket")
+        };
+        Self::read(path).map(Some).map_err(in_the_way)
     }
 
-    pub(crate) fn move_to(&mut self, address: Address) {
+    /// Whether a server for `target` may go on using it: it is that target's, and has not expired.
+    pub(crate) fn is_current_for(&self, target: &Path) -> bool {
+        self.fields.target == fingerprint(target) && Renewed::new(&self.server_identity(), tls::server_config).is_ok()
+    }
+
+    pub(crate) fn listening_port(&self) -> u16 {
+        self.fields.listening_port
+    }
+
+    pub(crate) fn move_to(&mut self, address: Address, listening_port: u16) {
+        self.fields.listening_port = listening_port;
         self.fields.url = address.to_string();
         self.address = address;
     }
@@ -150,7 +172,6 @@ mod tests {
     use super::*;
     use crate::{
         ErrorKind,
-        net::{identity::Renewed, tls},
         testing::mutations,
     };
 

@@ -136,6 +136,11 @@ impl Monitor {
         self.check()
     }
 
+    /// Starts the counters again, for a monitor that has watched an earlier clone.
+    pub(crate) fn reset(&self) {
+        self.0.counters.iter().for_each(|counter| counter.store(0, Relaxed));
+    }
+
     pub(crate) fn enter(&self, phase: Phase) {
         *self.0.phase.lock() = phase;
     }

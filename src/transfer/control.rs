@@ -3,12 +3,12 @@
 use std::{
     sync::mpsc::{self, RecvTimeoutError},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use super::threads::Failures;
 use crate::{
-    error::{Error, Result, bail, failure},
+    error::{Error, ErrorKind, Result, bail, failure},
     net::link::Link,
     wire::{
         control::{Control, Token},
@@ -49,6 +49,20 @@ impl Link {
         message.into_error(self.watch.peer)
     }
 
+    /// A lost connection is often the echo of the peer's own failure, so its reason gets a moment
+    /// to arrive.
+    pub(super) fn explain(&mut self, error: Error) -> Error {
+        let (start, patience) = (Instant::now(), (self.watch.silence / 30).min(Duration::from_secs(1)));
+        while error.kind() == ErrorKind::Connection && start.elapsed() < patience {
+            match self.hear_within(patience / 10) {
+                Err(reason) if reason.kind() != ErrorKind::Connection => return reason,
+                Err(_) => break,
+                Ok(_) => {}
+            }
+        }
+        error
+    }
+
     /// Tells the peer why this end gives up, if it can still be told.
     pub(super) fn give_up(&mut self, error: &Error) {
         if self.say(&Control::fail(error)).is_ok() {
@@ -64,7 +78,7 @@ impl Link {
             failures.spawn(scope, "work", move || work().map(|value| drop(done.send(value))));
             loop {
                 match result.recv_timeout(Duration::from_millis(100)) {
-                    Err(RecvTimeoutError::Timeout) => drop(self.beat().and_then(|()| self.skip_pings())),
+                    Err(RecvTimeoutError::Timeout) => drop(self.tend()),
                     outcome => return outcome,
                 }
             }

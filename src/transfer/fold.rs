@@ -14,7 +14,8 @@ pub(crate) struct Fold {
     content: ContentFold,
     /// None for an image.
     tree: Option<TreeFold>,
-    image_bytes: u64,
+    /// The length of the image, or of the files with hard links counted once.
+    pub(crate) file_bytes: u64,
     pub(crate) mapped_bytes: u64,
     pub(crate) data_bytes: u64,
     pub(crate) entries: u64,
@@ -26,7 +27,7 @@ impl Fold {
         Self {
             content: ContentFold::new(checksum),
             tree: image_bytes.is_none().then(|| TreeFold::new(checksum)),
-            image_bytes: image_bytes.unwrap_or(0),
+            file_bytes: image_bytes.unwrap_or(0),
             mapped_bytes: 0,
             data_bytes: 0,
             entries: 0,
@@ -45,7 +46,10 @@ impl Fold {
         };
         self.entries += u64::from(!entry.path.is_root());
         let content = match entry.node {
-            Node::File { size } => Some(self.content.finish(size)),
+            Node::File { size } => {
+                self.file_bytes = self.file_bytes.saturating_add(size);
+                Some(self.content.finish(size))
+            }
             _ => None,
         };
         tree.add(entry, content, kept)
@@ -59,7 +63,7 @@ impl Fold {
     /// The digests of the source and of the target.
     pub(crate) fn digests(&self) -> (Digest, Digest) {
         self.tree.as_ref().map(TreeFold::finish).unwrap_or_else(|| {
-            let digest = self.content.clone().finish(self.image_bytes);
+            let digest = self.content.clone().finish(self.file_bytes);
             (digest, digest)
         })
     }

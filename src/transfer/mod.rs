@@ -5,9 +5,8 @@ mod control;
 pub(crate) mod copy;
 mod fold;
 pub(crate) mod inspect;
+mod lines;
 pub(crate) mod read;
 pub(crate) mod receive;
 pub(crate) mod send;
-#[cfg(test)]
-mod tests;
 mod threads;

@@ -2,6 +2,7 @@
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
     thread::{self, Scope},
 };
 
@@ -10,19 +11,32 @@ use parking_lot::Mutex;
 use crate::error::{Error, Result, failure};
 
 #[derive(Default)]
-pub(super) struct Failures(Mutex<Option<Error>>);
+pub(super) struct Failures {
+    first: Mutex<Option<Error>>,
+    /// Each running thread holds a clone.
+    running: Arc<()>,
+}
 
 impl Failures {
     /// A lasting cause replaces a passing one, which is usually its echo on another thread.
     pub(super) fn report(&self, error: Error) {
-        let mut first = self.0.lock();
+        let mut first = self.first.lock();
         if first.as_ref().is_none_or(|first| first.is_passing() && !error.is_passing()) {
             *first = Some(error);
         }
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        self.0.lock().clone().map_or(Ok(()), Err)
+        self.first.lock().clone().map_or(Ok(()), Err)
+    }
+
+    /// The caller's own error, unless it is a passing one and a thread has a lasting one.
+    pub(super) fn best_of(&self, own: Error) -> Error {
+        self.check().err().filter(|first| own.is_passing() && !first.is_passing()).unwrap_or(own)
+    }
+
+    pub(super) fn any_running(&self) -> bool {
+        Arc::strong_count(&self.running) > 1
     }
 
     /// Runs `work` on a new thread. However that fails, the others get to know.
@@ -32,11 +46,13 @@ impl Failures {
         name: &str,
         work: impl FnOnce() -> Result<()> + Send + 'scope,
     ) {
+        let running = Arc::clone(&self.running);
         let run = move || {
             let crashed = |_| Err(failure!(Storage, "a thread crashed, which is a bug; please report it"));
             if let Err(error) = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(crashed) {
                 self.report(error);
             }
+            drop(running);
         };
         if let Err(cause) = thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, run) {
             self.report(cannot_spawn(&cause));
@@ -44,7 +60,7 @@ impl Failures {
     }
 }
 
-pub(super) fn cannot_spawn(cause: &std::io::Error) -> Error {
+fn cannot_spawn(cause: &std::io::Error) -> Error {
     failure!(Refused, "cannot start a thread: {cause}; raise the process limit, or lower --streams")
 }
 

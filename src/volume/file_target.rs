@@ -9,7 +9,7 @@ use std::{
 };
 
 use nix::{errno::Errno, libc};
-use rustix::fs::XattrFlags;
+use rustix::fs::{AtFlags, StatxFlags, XattrFlags, statx};
 
 use super::{
     device,
@@ -28,8 +28,6 @@ pub(crate) struct FilePlan {
     path: PathBuf,
     /// An earlier attempt or an older copy, to be updated in place.
     base: Option<PathBuf>,
-    /// The space that the image may take: what is free, and what the base has.
-    pub(crate) room_bytes: u64,
 }
 
 pub(crate) struct FileTarget {
@@ -56,13 +54,7 @@ impl FilePlan {
                 open(path).map_err(|cause| unwritable(path, cause))?;
             }
         }
-        // Writing in place through a link would change a file that is not the target.
-        let own = |path: &PathBuf| path.symlink_metadata().is_ok_and(|f| f.is_file() && f.nlink() == 1);
-        let base = [mark::partial_path(path), path.to_owned()].into_iter().find(own);
-        let held = base.as_ref().and_then(|base| base.metadata().ok());
-        let room_bytes = free_bytes(base.as_deref().unwrap_or(folder_of(path)))?
-            .saturating_add(held.map_or(0, |held| held.blocks() * 512));
-        Ok(Self { path: path.to_owned(), base, room_bytes })
+        Ok(Self { path: path.to_owned(), base: base_of(path) })
     }
 
     pub(crate) fn open(
@@ -89,6 +81,12 @@ impl FilePlan {
 }
 
 impl FileTarget {
+    /// The unit in which a VM will read the image, where the filesystem tells.
+    pub(crate) fn direct_alignment(&self) -> Option<usize> {
+        let found = statx(&self.sink.handle.file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).ok()?;
+        Some(found.stx_dio_offset_align as usize).filter(|&bytes| bytes > 0)
+    }
+
     /// Takes the mark off a synced image.
     pub(crate) fn publish(&self) -> Result<()> {
         let handle = &self.sink.handle;
@@ -108,6 +106,29 @@ impl FileTarget {
         }
         sync_folder(folder_of(&self.path), &handle.storage)
     }
+}
+
+/// The space that an image at `path` may take: what is free, and what its base has.
+pub(crate) fn room_bytes(path: &Path) -> Result<u64> {
+    let base = base_of(path);
+    let held = base.as_ref().and_then(|base| base.metadata().ok());
+    let free = free_bytes(base.as_deref().unwrap_or(folder_of(path)))?;
+    Ok(free.saturating_add(held.map_or(0, |held| held.blocks() * 512)))
+}
+
+/// Writing in place through a link would change a file that is not the target.
+fn base_of(path: &Path) -> Option<PathBuf> {
+    let own = |path: &PathBuf| path.symlink_metadata().is_ok_and(|f| f.is_file() && f.nlink() == 1);
+    [mark::partial_path(path), path.to_owned()].into_iter().find(own)
+}
+
+/// Makes a volume durable that another process wrote, its name included.
+pub(crate) fn sync_filesystem(path: &Path, storage: &Storage) -> Result<()> {
+    let synced = File::open(path).and_then(|file| {
+        storage.disk.perform(&file, Call::Sync)?;
+        storage.disk.perform(&file, Call::SyncFilesystem)
+    });
+    synced.map(drop).map_err(|cause| Error::storage(format_args!("sync {}", quoted(path)), cause))
 }
 
 /// Makes the names in a folder durable.

@@ -13,6 +13,7 @@ use crate::{
 
 /// The file that stands for a block volume inside a folder.
 pub(crate) const IMAGE_NAME: &str = "disk.img";
+pub(super) const PARTIAL_IMAGE_NAME: &str = "disk.img.pvclone-partial";
 /// In the root of an unfinished folder.
 pub(crate) const FOLDER_MARK: &str = ".pvclone-incomplete";
 /// On an unfinished image that cannot be renamed.
@@ -33,7 +34,7 @@ pub(super) fn has_xattr_mark(image: &Path) -> bool {
 /// Refuses to read an unfinished copy as if it were a volume.
 pub(crate) fn refuse_unfinished(path: &Path) -> Result<()> {
     let marked = if path.is_dir() {
-        let marks = [path.join(FOLDER_MARK), partial_path(&path.join(IMAGE_NAME))];
+        let marks = [path.join(FOLDER_MARK), path.join(PARTIAL_IMAGE_NAME)];
         marks.iter().any(|mark| mark.symlink_metadata().is_ok())
     } else {
         path.as_os_str().as_bytes().ends_with(PARTIAL_SUFFIX.as_bytes()) || has_xattr_mark(path)

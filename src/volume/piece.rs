@@ -37,6 +37,12 @@ impl Piece {
             && (self.data - self.mapped).is_empty()
     }
 
+    /// The pages that take space in a sparse file: the data, and short gaps within it that are
+    /// not holes in the source.
+    pub(crate) fn dense(&self) -> Pages {
+        self.data.bridged() & self.mapped
+    }
+
     /// The buffer space that it takes.
     pub(crate) fn slot_bytes(&self) -> usize {
         self.length.next_multiple_of(PAGE_BYTES)

@@ -73,12 +73,28 @@ impl Sink {
         }
     }
 
+    /// Whether the sink held nothing when it was opened.
+    pub(crate) fn is_clean(&self) -> bool {
+        self.clean
+    }
+
+    /// Starts a small file on its way to the disk. True if its owner must evict it later.
+    pub(crate) fn start_eviction(&self) -> Result<bool> {
+        if !self.evict_later || self.size == 0 {
+            return Ok(false);
+        }
+        match self.handle.call(Call::StartWriteBack(0..self.size)) {
+            Err(cause) if errno(&cause) != Errno::ENOSYS => Err(self.handle.error("write", cause)),
+            _ => Ok(true),
+        }
+    }
+
     /// The pages of a piece that writes take care of: its data, and short gaps within that.
     /// A file keeps the source's holes, however short.
     pub(crate) fn covered(&self, piece: &Piece) -> Pages {
         match self.sector_bytes {
             Some(_) => piece.data.bridged(),
-            None => piece.data.bridged() & piece.mapped,
+            None => piece.dense(),
         }
     }
 

@@ -7,6 +7,7 @@ use rustix::fs::{FileType, OFlags, Stat, fcntl_setfl, fstat};
 use super::{
     device::Device,
     extents::{Extents, FreeRanges},
+    free::{self, ReadAt, Survey},
     handle::{Handle, Storage},
     place::Place,
     tree::{Time, modified, size_of},
@@ -90,6 +91,12 @@ impl Content {
         Extents::new(Arc::clone(&self.handle), self.size, seek_holes, Arc::clone(&self.free))
     }
 
+    /// Reads the partition table and the allocation maps of the filesystems inside.
+    pub(crate) fn survey(&self) -> Result<Survey> {
+        free::survey(&*self.handle, self.size)
+            .map_err(|cause| cause.downcast().unwrap_or_else(|cause| self.handle.error("read", cause)))
+    }
+
     /// Fails if a file was written to since it was opened. A new mode or owner is no change.
     pub(crate) fn check_unchanged(&self) -> Result<()> {
         if self.stamp.is_none() {
@@ -110,6 +117,13 @@ impl Content {
     /// Whether `stat` shows this file as it was when opened.
     pub(crate) fn is(&self, stat: &Stat) -> bool {
         self.stamp == Some((size_of(stat), modified(stat)))
+    }
+}
+
+impl ReadAt for Handle {
+    fn read_exact_at(&self, into: &mut [u8], offset: u64) -> io::Result<()> {
+        let read = self.storage.monitor.check().and_then(|()| self.read_unaligned(into, offset));
+        read.map_err(io::Error::other)
     }
 }
 

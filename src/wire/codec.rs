@@ -85,11 +85,23 @@ fn looks_random(input: &[u8]) -> bool {
 #[derive(Default)]
 pub(crate) struct Unpacker {
     zstd: Option<Decompressor<'static>>,
+    packed: Vec<u8>,
+    packed_bytes: usize,
 }
 
 impl Unpacker {
+    /// Where the next payload goes. A frame's header has bounded its length.
+    pub(crate) fn room(&mut self, bytes: usize) -> &mut [u8] {
+        if self.packed.len() < bytes {
+            self.packed = vec![0; bytes.next_power_of_two()];
+        }
+        self.packed_bytes = bytes;
+        &mut self.packed[..bytes]
+    }
+
     /// Fills `output` exactly, and never writes or allocates beyond it.
-    pub(crate) fn unpack(&mut self, codec: Codec, packed: &[u8], output: &mut [u8]) -> Result<()> {
+    pub(crate) fn unpack(&mut self, codec: Codec, output: &mut [u8]) -> Result<()> {
+        let packed = &self.packed[..self.packed_bytes];
         let length = match codec {
             Codec::Raw => None,
             Codec::Lz4 => lz4_flex::decompress_into(packed, output).ok(),
@@ -117,11 +129,15 @@ mod tests {
         for setting in SETTINGS {
             let (codec, packed) = packer.pack(setting, &text).unwrap();
             let mut output = vec![0; text.len() + 1];
-            assert!(unpacker.unpack(codec, packed, &mut output).is_err());
-            assert!(unpacker.unpack(codec, packed, &mut output[2..]).is_err());
-            unpacker.unpack(codec, packed, &mut output[1..]).unwrap();
+            let mut unpack = |packed: &[u8], output: &mut [u8]| {
+                unpacker.room(packed.len()).copy_from_slice(packed);
+                unpacker.unpack(codec, output)
+            };
+            assert!(unpack(packed, &mut output).is_err());
+            assert!(unpack(packed, &mut output[2..]).is_err());
+            unpack(packed, &mut output[1..]).unwrap();
             assert_eq!(output[1..], text);
-            let damaged = mutations(packed).filter(|bytes| unpacker.unpack(codec, bytes, &mut output[1..]).is_err());
+            let damaged = mutations(packed).filter(|bytes| unpack(bytes, &mut output[1..]).is_err());
             assert!(damaged.count() > 0);
         }
     }

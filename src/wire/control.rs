@@ -56,8 +56,8 @@ pub(crate) struct Offer {
     pub(crate) preallocate: bool,
     pub(crate) image_only: bool,
     pub(crate) strict_metadata: bool,
-    /// The sender had asked to commit a copy with this digest, and heard no answer.
-    pub(crate) committing: Option<Digest>,
+    /// The sender had asked to commit the copy with this seal, and heard no answer.
+    pub(crate) committing: Option<Seal>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -12,7 +12,7 @@ pub(crate) use {
     load::Loader,
     plan::ReadSettings,
     reading::Reading,
-    scan::{digest_like, scan},
+    scan::{read_like, scan},
     source::Source,
     tree_plan::Census,
 };

@@ -24,6 +24,11 @@ pub(crate) struct ReadSettings {
     pub(crate) live: bool,
 }
 
+impl ReadSettings {
+    /// For a receiver's own target, which it holds open and so would find in use.
+    pub(crate) const OWN_TARGET: Self = Self { as_tree: true, checksum: Checksum::Xxh3, ignore_holes: false, live: true };
+}
+
 /// What becomes one item of a job.
 pub(crate) enum Step {
     Part { content: Arc<Content>, path: TreePath, piece: Piece },

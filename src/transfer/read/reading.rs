@@ -124,6 +124,10 @@ impl Reading {
         Ok(())
     }
 
+    pub(crate) fn settled_jobs(&self) -> u64 {
+        self.window.lock().settled
+    }
+
     pub(crate) fn is_settled(&self) -> bool {
         let window = self.window.lock();
         window.ended && window.jobs.is_empty()

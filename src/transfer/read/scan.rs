@@ -1,6 +1,6 @@
 //! Reads a whole volume on this machine, for its digest and its totals.
 
-use std::{path::Path, sync::Arc, thread};
+use std::{collections::HashSet, path::Path, sync::Arc, thread};
 
 use super::{Loader, ReadSettings, Reading, Source};
 use crate::{
@@ -13,11 +13,11 @@ use crate::{
         fold::Fold,
         threads::{Failures, raise_descriptor_limit},
     },
-    volume::{buffer::Workspace, handle::Storage, mark},
+    volume::{buffer::Workspace, handle::Storage, mark, tree::TreePath},
     wire::job::Job,
 };
 
-/// How [`digest`] and [`check`] read.
+/// How [`digest`], [`check`] and [`inspect`](crate::inspect) read.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct DigestOptions {
@@ -34,11 +34,11 @@ pub struct DigestOptions {
 }
 
 impl DigestOptions {
-    fn storage(&self) -> Arc<Storage> {
+    pub(crate) fn storage(&self) -> Arc<Storage> {
         Storage::new(&Environment::default().disk, self.direct, &self.monitor)
     }
 
-    fn settings(&self) -> ReadSettings {
+    pub(crate) fn settings(&self) -> ReadSettings {
         ReadSettings { as_tree: true, checksum: self.checksum, ignore_holes: self.ignore_holes, live: self.live }
     }
 }
@@ -54,7 +54,7 @@ pub fn digest(path: impl AsRef<Path>, options: &DigestOptions) -> Result<Digest>
 pub fn check(path: impl AsRef<Path>, expected: &Digest, options: &DigestOptions) -> Result<()> {
     let path = path.as_ref();
     mark::refuse_unfinished(path)?;
-    let found = digest_like(path, expected, &options.storage(), options.settings(), |_| {})?;
+    let found = read_like(path, expected, &options.storage(), options.settings(), HashSet::new())?.digests().0;
     if found != *expected {
         bail!(Mismatch, "{} has the digest {found}, not {expected}; it is not that copy", quoted(path));
     }
@@ -62,20 +62,20 @@ pub fn check(path: impl AsRef<Path>, expected: &Digest, options: &DigestOptions)
 }
 
 /// Reads a volume with the checksum of `like`, and a device or file only up to that length.
-pub(crate) fn digest_like(
+pub(crate) fn read_like(
     path: &Path,
     like: &Digest,
     storage: &Arc<Storage>,
     settings: ReadSettings,
-    adjust: impl FnOnce(&mut Source),
-) -> Result<Digest> {
+    left_out: HashSet<TreePath>,
+) -> Result<Fold> {
     let shorten = !like.is_tree && !path.is_dir();
     let mut source = Source::open(path, settings.live, storage, |image| {
         image.size = if shorten { image.size.min(like.length) } else { image.size };
         Ok(())
     })?;
-    adjust(&mut source);
-    Ok(scan(&source, ReadSettings { checksum: like.checksum, ..settings }, |_| {})?.digests().0)
+    source.left_out = left_out;
+    scan(&source, ReadSettings { checksum: like.checksum, ..settings }, |_| {})
 }
 
 /// Reads everything once. `observe` sees each job, in no particular order.
@@ -95,8 +95,6 @@ pub(crate) fn scan(source: &Source, settings: ReadSettings, observe: impl Fn(&Jo
     };
     thread::scope(|scope| (0..default_streams()).for_each(|_| failures.spawn(scope, "reader", work)));
     failures.check()?;
-    if source.left_out.is_empty() {
-        reading.check_unchanged(source)?;
-    }
+    reading.check_unchanged(source)?;
     Ok(reading.with_fold(Fold::clone))
 }

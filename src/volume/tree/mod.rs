@@ -18,7 +18,7 @@ pub(crate) use self::{
     extras::Extras,
     order::Order,
     path::TreePath,
-    removal::{other_than, remove},
+    removal::{for_others_than, other_than, remove},
     root::{Cursor, Root},
     target::{TreeTarget, extra_entry},
     walk::{Found, Walk, unless_vanished},

@@ -7,7 +7,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::{Inode, Root, TreePath, Walk};
+use super::{Inode, Root, TreePath, Walk, listing::Listing};
 use crate::error::Result;
 
 /// Removes an entry and all that is in it. `permit` sees each path first, and may object.
@@ -56,9 +56,22 @@ pub(super) fn unlock(root: &Root, folder: &File, name: &[u8], needed: u32) {
     }
 }
 
+/// Visits each name in a folder that counts as content and is not `except`.
+pub(crate) fn for_others_than(root: &Root, except: &[&[u8]], visit: impl Fn(&TreePath) -> Result<()>) -> Result<()> {
+    let mut listing = Listing::default();
+    while let Some(path) = next_other(&mut listing, root, except)? {
+        visit(&path)?;
+    }
+    Ok(())
+}
+
 /// The first name in a folder that counts as content and is not `except`.
 pub(crate) fn other_than(root: &Root, except: &[&[u8]]) -> Result<Option<TreePath>> {
-    let (mut listing, top) = (super::listing::Listing::default(), TreePath::default());
+    next_other(&mut Listing::default(), root, except)
+}
+
+fn next_other(listing: &mut Listing, root: &Root, except: &[&[u8]]) -> Result<Option<TreePath>> {
+    let top = TreePath::default();
     while let Some(name) = listing.next(root, &top).map_err(|cause| root.error("list", &top, cause))? {
         if !except.contains(&&*name) {
             return Ok(top.join(&name));

@@ -217,8 +217,7 @@ impl TreeTarget {
 
     fn permit_removal(&self, path: &TreePath) -> Result<()> {
         self.storage.monitor.check()?;
-        let partial_image = mark::partial_path(mark::IMAGE_NAME.as_ref());
-        if self.delete || path.as_ref() == partial_image || self.journal.created_earlier(path)? {
+        if self.delete || path.as_bytes() == mark::PARTIAL_IMAGE_NAME.as_bytes() || self.journal.created_earlier(path)? {
             return Ok(());
         }
         Err(extra_entry(&self.root, path))

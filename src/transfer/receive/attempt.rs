@@ -1,0 +1,246 @@
+//! The receiver's side of one connection, from its first message to the confirmation.
+
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+
+use super::{
+    gate::{Gate, Pass},
+    plan::Plan,
+    session::{self, Finished, Session},
+    stream::Stream,
+};
+use crate::{
+    error::{Error, Result, bail, failure},
+    net::{
+        link::{Link, Watch},
+        listener::GREETING_TIMEOUT,
+    },
+    options::{MAX_STREAMS, ReceiveOptions},
+    report::{Counter, Phase},
+    transfer::{
+        compare::PageHasher,
+        lines::{CONTROL_TICK, Lines},
+        threads::Failures,
+    },
+    wire::control::{Accept, Control, Offer, Token},
+};
+
+/// An acknowledgement also steers the sender's compression, so it comes even without progress.
+const ACK_AT_LEAST_EVERY: Duration = Duration::from_millis(100);
+
+pub(super) struct Receiver {
+    pub(super) target: PathBuf,
+    pub(super) options: ReceiveOptions,
+    /// False where the sender is in this process, and reports failures itself.
+    log_failures: bool,
+    pub(super) gate: Gate,
+    /// Only the holder of the gate locks this.
+    memory: Mutex<Memory>,
+    /// The result, and when it was reached.
+    pub(super) finished: Mutex<Option<(Finished, Instant)>>,
+    pub(super) confirmed: AtomicBool,
+    pub(super) closed: AtomicBool,
+}
+
+#[derive(Default)]
+struct Memory {
+    session: Option<Session>,
+    /// For a sender that lost its connection before it heard why it failed.
+    failure: Option<(Token, Error)>,
+    /// What the target holds is the work of this server.
+    has_written: bool,
+}
+
+impl Receiver {
+    pub(super) fn new(target: PathBuf, options: &ReceiveOptions, log_failures: bool) -> Self {
+        let (gate, memory, finished, confirmed, closed) = Default::default();
+        Self { target, options: options.clone(), log_failures, gate, memory, finished, confirmed, closed }
+    }
+
+    pub(super) fn watch(&self) -> Arc<Watch> {
+        let shared = &self.options.shared;
+        Watch::new(&shared.monitor, "sender", shared.environment.silence)
+    }
+
+    /// Lets go of the target. The gate must be free.
+    pub(super) fn forget(&self) {
+        self.memory.lock().session = None;
+    }
+
+    pub(super) fn greet(&self, mut link: Link) {
+        link.deadline = Some(Instant::now() + GREETING_TIMEOUT);
+        let first = link.hear();
+        link.deadline = None;
+        let outcome = match first {
+            Ok(Control::Join { attempt }) => return self.gate.join(&attempt, link),
+            Ok(Control::Offer(offer)) => self.attempt(&mut link, &offer),
+            Ok(other) => Err(link.unexpected(other)),
+            Err(error) => Err(error),
+        };
+        if let Err(error) = outcome {
+            self.options.shared.monitor.add(Counter::Failures, 1);
+            if self.log_failures && self.options.shared.monitor.check().is_ok() {
+                tracing::warn!("an attempt failed, and the server stays up: {error}");
+            }
+            link.give_up(&error);
+        }
+    }
+
+    fn attempt(&self, control: &mut Link, offer: &Offer) -> Result<()> {
+        let pass = self.gate.enter(&offer.session, control)?;
+        if self.closed.load(Relaxed) {
+            bail!(Interrupted, "the server is shutting down; start it again to resume");
+        }
+        let memory = &mut *self.memory.lock();
+        if let Some((_, error)) = memory.failure.as_ref().filter(|(session, _)| *session == offer.session) {
+            return Err(error.clone());
+        }
+        let earlier = self.finished.lock().clone();
+        let outcome = match earlier {
+            Some((finished, _)) => Ok(finished),
+            None => self.clone_volume(control, offer, &pass, memory).map_err(|error| control.explain(error)),
+        };
+        let monitor = &self.options.shared.monitor;
+        let finished = outcome.inspect_err(|error| {
+            monitor.enter(Phase::Waiting);
+            if !error.is_passing() {
+                (memory.session, memory.failure) = (None, Some((offer.session.clone(), error.clone())));
+            }
+        })?;
+        // The target is free before the sender hears that it is ready.
+        memory.session = None;
+        self.finished.lock().get_or_insert_with(|| (finished.clone(), Instant::now()));
+        monitor.enter(Phase::Done);
+        let Finished { source, is_tree, summary } = finished;
+        control.say(&Control::Done { source, is_tree, summary: Box::new(summary) })?;
+        match control.hear()? {
+            Control::Confirm => self.confirmed.store(true, Relaxed),
+            other => return Err(control.unexpected(other)),
+        }
+        Ok(())
+    }
+
+    fn clone_volume(&self, control: &mut Link, offer: &Offer, pass: &Pass<'_>, memory: &mut Memory) -> Result<Finished> {
+        let monitor = &self.options.shared.monitor;
+        monitor.enter(Phase::Preparing);
+        let remembered = memory.session.take().filter(|session| session.token == offer.session);
+        let resume_at = remembered.as_ref().map(|session| session.ledger.next());
+        monitor.add(Counter::Retries, resume_at.is_some().into());
+        let session = match remembered {
+            Some(session) => session,
+            None => {
+                let options = session::agree(&self.options, offer);
+                if let Some(finished) = control.while_beating(|| session::find_finished(&self.target, offer, &options))? {
+                    return Ok(finished);
+                }
+                self.begin(control, offer, options, memory.has_written)?
+            }
+        };
+        memory.has_written = true;
+        let session = &*memory.session.insert(session);
+        session.ledger.rewind();
+        control.say(&Control::Accept(Accept {
+            attempt: pass.attempt.clone(),
+            resume_at,
+            is_tree: session.target.image().is_none(),
+            compare: session.target.compare(),
+            checksum: session.options.shared.checksum,
+            verify: session.options.shared.verify,
+        }))?;
+        monitor.enter(Phase::Copying);
+        // The sender hangs these up first, so that it never takes our close for a failure.
+        let lines = Lines::new(MAX_STREAMS);
+        self.stream(control, session, pass, &lines)?;
+        let seal = loop {
+            match control.hear()? {
+                Control::Seal(seal) => break seal,
+                Control::Total { .. } => {}
+                other => return Err(control.unexpected(other)),
+            }
+        };
+        monitor.set(Counter::Total, monitor.get(Counter::Done));
+        control.while_beating(|| session.seal(&seal))?;
+        control.say(&Control::Sealed)?;
+        match control.hear()? {
+            Control::Commit => control.while_beating(|| session.publish(seal)),
+            other => Err(control.unexpected(other)),
+        }
+    }
+
+    fn begin(&self, control: &mut Link, offer: &Offer, options: ReceiveOptions, ours: bool) -> Result<Session> {
+        let plan = control.while_beating(|| Plan::new(&self.target, offer, &options))?;
+        plan.check_room(offer, options.shared.preallocate, || {
+            control.say(&Control::Measure)?;
+            match control.hear()? {
+                Control::Measured { bytes } => Ok(bytes),
+                other => Err(control.unexpected(other)),
+            }
+        })?;
+        for counter in [Counter::Total, Counter::Done, Counter::Data] {
+            options.shared.monitor.set(counter, 0);
+        }
+        control.while_beating(|| Session::open(plan, offer, options, ours))
+    }
+
+    /// Runs a stream for each connection that joins, until every job is written and acknowledged.
+    fn stream(&self, control: &mut Link, session: &Session, pass: &Pass<'_>, lines: &Lines) -> Result<()> {
+        let (failures, watch, hasher) = (Failures::default(), self.watch(), PageHasher::new(&pass.attempt));
+        let acknowledge = |control: &mut Link, next: u64| {
+            control.say(&Control::Ack { next, starved_micros: watch.starved_micros.load(Relaxed) })
+        };
+        let outcome = thread::scope(|scope| {
+            let mut unused = lines.all.iter();
+            let mut acknowledged = (session.ledger.next(), Instant::now());
+            let mut follow = || {
+                while !session.ledger.is_complete() {
+                    failures.check()?;
+                    // A stream finds out for itself that its connection is dead.
+                    lines.tend().ok();
+                    for mut link in pass.joins.try_iter() {
+                        let line = unused.next().ok_or_else(|| failure!(Protocol, "the sender opened over {MAX_STREAMS} streams; lower --streams"))?;
+                        link.watch = Arc::clone(&watch);
+                        line.open(link);
+                        let stream = Stream::new(session, line, &watch, &hasher);
+                        failures.spawn(scope, "receiver", || stream.run());
+                    }
+                    let next = session.ledger.next();
+                    if next != acknowledged.0 || acknowledged.1.elapsed() >= ACK_AT_LEAST_EVERY {
+                        acknowledge(control, next)?;
+                        acknowledged = (next, Instant::now());
+                    }
+                    // The last acknowledgement may be out already, and its answer is not for here.
+                    if !control.has_frame(CONTROL_TICK)? || session.ledger.is_complete() {
+                        continue;
+                    }
+                    match control.hear_within(Duration::ZERO)? {
+                        Some(Control::Total { bytes }) => watch.monitor.set(Counter::Total, bytes),
+                        Some(other) => return Err(control.unexpected(other)),
+                        None => {}
+                    }
+                }
+                acknowledge(control, session.ledger.next())
+            };
+            let outcome = follow();
+            if outcome.is_err() {
+                watch.abandon();
+            }
+            // A stream may wait long for storage, and the sender must not take that for our death.
+            while failures.any_running() {
+                control.beat().ok();
+                thread::sleep(Duration::from_millis(1));
+            }
+            outcome
+        });
+        outcome.map_err(|error| failures.best_of(error))?;
+        failures.check()
+    }
+}

@@ -1,0 +1,170 @@
+//! The upload server: its identity, its port, and how long it lives.
+
+use std::{
+    fmt,
+    net::{Ipv4Addr, SocketAddr},
+    path::Path,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    thread,
+    time::{Duration, SystemTime},
+};
+
+use super::{attempt::Receiver, plan::Shape, routes::Routes};
+use crate::{
+    error::{Result, bail},
+    net::{
+        address::{Address, DEFAULT_PORT},
+        identity::{Identity, Renewed},
+        listener::{self, Background, Listener, Peer},
+        ticket::{CLIENT_NAME, Ticket},
+        tls,
+    },
+    options::ReceiveOptions,
+    report::{Phase, Summary},
+    text::quoted,
+    transfer::threads::raise_descriptor_limit,
+    volume::{device_target::DeviceTarget, place::resolve},
+};
+
+/// How long a result is repeated to a sender that has not confirmed it.
+const LINGER: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(10);
+
+/// Receives one volume. It serves from the moment it is made, and stays up after a failed clone.
+pub struct Server {
+    receiver: Arc<Receiver>,
+    listener: Background,
+}
+
+impl Server {
+    /// Serves with a one-off identity, and writes a ticket for the sender to `ticket_path`.
+    ///
+    /// A current ticket for the same target that is already there is honoured. Without `listen`,
+    /// or with port 0, the server then takes the ticket's port again; otherwise the default is
+    /// `0.0.0.0:8443`. `advertise` is where senders reach the server, if not where it listens.
+    pub fn with_ticket(
+        target: impl AsRef<Path>,
+        listen: Option<SocketAddr>,
+        advertise: Option<Address>,
+        ticket_path: impl AsRef<Path>,
+        options: &ReceiveOptions,
+    ) -> Result<Self> {
+        let (target, ticket_path) = (resolve(target.as_ref()), ticket_path.as_ref());
+        if resolve(ticket_path).starts_with(&target) {
+            bail!(Usage, "the ticket {} would lie in the target; name another file with --ticket", quoted(ticket_path));
+        }
+        let earlier = Ticket::to_replace(ticket_path)?.filter(|ticket| ticket.is_current_for(&target));
+        let earlier_port = earlier.as_ref().map(Ticket::listening_port);
+        let listener = match (listen, earlier_port) {
+            (Some(any), Some(port)) if any.port() == 0 => Listener::bind((any.ip(), port).into()).or_else(|_| Listener::bind(any)),
+            (Some(listen), _) => Listener::bind(listen),
+            (None, port) => Listener::bind((Ipv4Addr::UNSPECIFIED, port.unwrap_or(DEFAULT_PORT)).into()),
+        }?;
+        let mut address = advertise.unwrap_or_else(|| Address::reaching(listener.address));
+        address.port = address.port.or(Some(listener.address.port()));
+        let mut ticket = earlier.map_or_else(|| Ticket::issue(address.clone(), &target), Ok)?;
+        ticket.move_to(address, listener.address.port());
+        let server = Self::start(&target, listener, &ticket.server_identity(), CLIENT_NAME, options, true)?;
+        ticket.write(ticket_path)?;
+        tracing::info!("wrote the ticket {} for {}", quoted(ticket_path), ticket.address);
+        Ok(server)
+    }
+
+    /// Serves with your own certificates, to the one client whose certificate has `client_name`
+    /// as its common name or among its DNS names. The default address is `0.0.0.0:8443`.
+    pub fn with_identity(
+        target: impl AsRef<Path>,
+        listen: Option<SocketAddr>,
+        identity: &Identity,
+        client_name: &str,
+        options: &ReceiveOptions,
+    ) -> Result<Self> {
+        let listener = Listener::bind(listen.unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()))?;
+        Self::start(target.as_ref(), listener, identity, client_name, options, true)
+    }
+
+    /// The address in use, which tells the port if 0 was asked for.
+    pub fn address(&self) -> SocketAddr {
+        self.listener.address
+    }
+
+    /// Waits for a clone to succeed, and then up to a minute for its sender to confirm that it knows.
+    /// Fails only if the monitor is stopped first.
+    pub fn wait(self) -> Result<Summary> {
+        loop {
+            if let Some(summary) = self.wait_until(None)? {
+                return Ok(summary);
+            }
+        }
+    }
+
+    /// None if the deadline has passed and no attempt is under way.
+    pub(crate) fn wait_until(&self, deadline: Option<SystemTime>) -> Result<Option<Summary>> {
+        let receiver = &self.receiver;
+        loop {
+            let (idle, running) = (!receiver.gate.is_held(), receiver.options.shared.monitor.check());
+            match &*receiver.finished.lock() {
+                Some((finished, at)) if receiver.confirmed.load(Relaxed) || running.is_err() || (idle && at.elapsed() > LINGER) => {
+                    return Ok(Some(finished.summary.clone()));
+                }
+                None if idle && deadline.is_some_and(|deadline| SystemTime::now() >= deadline) => return Ok(None),
+                _ => running?,
+            }
+            thread::sleep(POLL);
+        }
+    }
+
+    /// A server for a sender in this process, with a ticket that is never written.
+    pub(crate) fn private(target: &Path, listen: SocketAddr, options: &ReceiveOptions) -> Result<(Self, Ticket)> {
+        let listener = Listener::bind(listen)?;
+        let ticket = Ticket::issue(Address::reaching(listener.address), target)?;
+        Ok((Self::start(target, listener, &ticket.server_identity(), CLIENT_NAME, options, false)?, ticket))
+    }
+
+    /// Refuses a target that no clone could use.
+    pub(crate) fn check_target(target: &Path) -> Result<()> {
+        let target = resolve(target);
+        if Shape::of(&target)? == Shape::Device {
+            DeviceTarget::check_access(&target)?;
+        }
+        Ok(())
+    }
+
+    fn start(target: &Path, listener: Listener, identity: &Identity, client_name: &str, options: &ReceiveOptions, log: bool) -> Result<Self> {
+        if client_name.is_empty() {
+            bail!(Usage, "the client's name is empty; give the common name of the sender's certificate");
+        }
+        raise_descriptor_limit();
+        options.shared.monitor.reset();
+        options.shared.monitor.enter(Phase::Waiting);
+        let config = Renewed::new(identity, tls::server_config)?;
+        if log {
+            tracing::info!("listening on {} for a clone to {}", listener.address, quoted(target));
+            // The sender is told as well, and the problem may be gone by the time it comes.
+            Self::check_target(target).unwrap_or_else(|error| tracing::warn!("{error}"));
+        }
+        let receiver = Arc::new(Receiver::new(target.to_owned(), options, log));
+        let routes = Routes::new(&receiver, client_name);
+        let answer = move |request, peer: Arc<Peer>| listener::ready(routes.answer(request, &peer));
+        let listener = listener.spawn(Some(Arc::new(move || config.get())), Arc::new(answer))?;
+        Ok(Self { receiver, listener })
+    }
+}
+
+/// Ends any attempt, and waits until the target is closed.
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.receiver.closed.store(true, Relaxed);
+        while self.receiver.gate.is_held() {
+            self.receiver.gate.evict();
+            thread::sleep(Duration::from_millis(1));
+        }
+        self.receiver.forget();
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Server({})", self.address())
+    }
+}

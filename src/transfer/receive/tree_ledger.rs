@@ -1,0 +1,140 @@
+//! What a tree needs done in the order of its walk: finishing large files and folders, making
+//! hard links, and finding extra entries.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use nix::errno::Errno;
+use parking_lot::Mutex;
+
+use super::ledger::{PartsSoFar, out_of_order};
+use crate::{
+    error::{ErrorKind, Result, bail},
+    text::quoted,
+    volume::{
+        sink::Sink,
+        tree::{Cursor, Entry, Extras, Inode, Loss, Losses, Metadata, Node, Order, TreePath, TreeTarget},
+    },
+};
+
+/// How many kept extras are logged, and remembered for `--verify`.
+const MAX_KEPT_EXTRAS: usize = 1000;
+
+/// The large files that have parts under way. The window of jobs bounds their number.
+#[derive(Default)]
+pub(super) struct OpenFiles(Mutex<HashMap<TreePath, Arc<Sink>>>);
+
+impl OpenFiles {
+    pub(super) fn open(&self, tree: &TreeTarget, path: &TreePath, size: u64) -> Result<Arc<Sink>> {
+        let mut files = self.0.lock();
+        if let Some(sink) = files.get(path) {
+            return if sink.size == size { Ok(Arc::clone(sink)) } else { Err(out_of_order()) };
+        }
+        let cursor = &mut Cursor::default();
+        tree.announce(cursor, &[path])?;
+        let sink = Arc::new(tree.open_file(cursor, path, size, true)?);
+        files.insert(path.clone(), Arc::clone(&sink));
+        Ok(sink)
+    }
+
+    pub(super) fn get(&self, path: &TreePath) -> Option<Arc<Sink>> {
+        self.0.lock().get(path).cloned()
+    }
+
+    pub(super) fn keep_only(&self, kept: Option<&Arc<Sink>>) {
+        self.0.lock().retain(|_, sink| kept.is_some_and(|kept| Arc::ptr_eq(kept, sink)));
+    }
+}
+
+pub(super) struct TreeLedger {
+    order: Order,
+    extras: Extras,
+    /// Extra entries stay, and do not fail the clone.
+    keep_extras: bool,
+    kept: HashSet<TreePath>,
+    pub(super) kept_count: usize,
+    /// Applied last, since taking the mark off changes the root.
+    pub(super) root: Metadata,
+}
+
+impl TreeLedger {
+    pub(super) fn new(keep_extras: bool) -> Self {
+        let (order, extras, kept, root) = Default::default();
+        Self { order, extras, keep_extras, kept, kept_count: 0, root }
+    }
+
+    pub(super) fn is_complete(&self) -> bool {
+        self.order.is_complete()
+    }
+
+    /// The extra entries that a read of the target must pass over.
+    pub(super) fn left_out(&self) -> Result<HashSet<TreePath>> {
+        if self.kept_count > self.kept.len() {
+            bail!(Refused, "cannot verify a target with over {MAX_KEPT_EXTRAS} extra entries; remove them, or add --delete");
+        }
+        Ok(self.kept.clone())
+    }
+
+    /// `parts` came just before this entry. `kept` is false for a device node that the target lacks.
+    pub(super) fn commit(
+        &mut self,
+        tree: &TreeTarget,
+        files: &OpenFiles,
+        entry: &Entry,
+        inline: bool,
+        parts: Option<PartsSoFar>,
+        kept: bool,
+    ) -> Result<Losses> {
+        let (path, is_folder) = (&entry.path, entry.node == Node::Folder);
+        if !self.order.admits(path, is_folder) {
+            return Err(out_of_order());
+        }
+        let mut losses = Losses::new();
+        match (&entry.node, parts) {
+            (Node::File { size }, parts) if !inline => {
+                let sink = files.open(tree, path, *size)?;
+                files.0.lock().remove(path);
+                let parts = parts.unwrap_or_else(|| PartsSoFar::new(Arc::clone(&sink)));
+                if !Arc::ptr_eq(&parts.sink, &sink) {
+                    return Err(out_of_order());
+                }
+                parts.gaps.finish(&sink)?;
+                losses = tree.apply(Inode::Open(&sink.handle.file), path, &entry.metadata)?;
+            }
+            (_, Some(_)) => return Err(out_of_order()),
+            (Node::HardLink { first, .. }, None) if kept => tree.make_link(first, path)?,
+            (Node::HardLink { .. }, None) => {
+                tree.make_folder(&path.split().0)?;
+                tree.clear(path)?;
+                losses.insert(Loss::DeviceNode, Errno::EPERM);
+            }
+            _ => {}
+        }
+        let folder = is_folder.then(|| tree.make_folder(path)).transpose()?;
+        if !tree.fresh {
+            self.settle_extras(tree, path, is_folder)?;
+        }
+        match folder {
+            Some(_) if path.is_root() => self.root = entry.metadata.clone(),
+            Some(folder) => losses = tree.apply(Inode::Open(&folder), path, &entry.metadata)?,
+            None => {}
+        }
+        Ok(losses)
+    }
+
+    fn settle_extras(&mut self, tree: &TreeTarget, path: &TreePath, is_folder: bool) -> Result<()> {
+        self.extras.pass(&tree.root, path, is_folder, |extra| match tree.remove_extra(extra) {
+            Err(error) if self.keep_extras && error.kind() == ErrorKind::Refused => {
+                self.kept_count += 1;
+                if self.kept.len() < MAX_KEPT_EXTRAS {
+                    tracing::warn!("keeping {}, which the source does not have", quoted(tree.root.locate(extra)));
+                    self.kept.insert(extra.clone());
+                }
+                Ok(())
+            }
+            outcome => outcome,
+        })
+    }
+}

@@ -1,0 +1,102 @@
+//! Chooses how hard to compress, from who waits for whom.
+//!
+//! Only a slow link makes both ends wait at once: senders for room, and receivers for data. A slow
+//! target holds up the senders alone, and a slow source or CPU the receivers alone.
+
+use std::{
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use crate::options::Compression;
+
+const LADDER: [Compression; 4] =
+    [Compression::Off, Compression::Lz4, Compression::Zstd(1), Compression::Zstd(3)];
+/// Between two rungs, blocks alternate in proportion.
+const STEPS_PER_RUNG: u32 = 64;
+const TOP: u32 = 3 * STEPS_PER_RUNG;
+const INTERVAL: Duration = Duration::from_millis(100);
+/// The share of time in which both ends may wait before more compression pays.
+const SETTLED_PRESSURE: f64 = 0.3;
+/// Rungs a second, for each unit of pressure above or below that.
+const GAIN: f64 = 6.0;
+
+pub(super) struct Effort {
+    setting: Compression,
+    steps: AtomicU32,
+    dither: AtomicU32,
+}
+
+/// The totals of waiting, over all streams of one attempt.
+#[derive(Clone, Copy)]
+pub(super) struct Waits {
+    pub(super) at: Instant,
+    pub(super) blocked_micros: u64,
+    pub(super) starved_micros: u64,
+}
+
+impl Effort {
+    pub(super) fn new(setting: Compression) -> Self {
+        Self { setting, steps: AtomicU32::new(0), dither: AtomicU32::new(0) }
+    }
+
+    /// The setting for the next block.
+    pub(super) fn choose(&self) -> Compression {
+        if self.setting != Compression::Auto {
+            return self.setting;
+        }
+        let steps = self.steps.load(Relaxed);
+        let (rung, part) = (steps / STEPS_PER_RUNG, steps % STEPS_PER_RUNG);
+        let carry = (self.dither.fetch_add(part, Relaxed) % STEPS_PER_RUNG + part) / STEPS_PER_RUNG;
+        LADDER[(rung + carry) as usize]
+    }
+
+    /// Takes new totals, and replaces `earlier` with them if enough time has passed to judge.
+    pub(super) fn adjust(&self, earlier: &mut Waits, now: Waits, streams: usize) {
+        let elapsed = now.at - earlier.at;
+        if elapsed < INTERVAL {
+            return;
+        }
+        let share = |now: u64, earlier: u64| {
+            (now.saturating_sub(earlier) as f64 / 1e6 / elapsed.as_secs_f64() / streams as f64).min(1.0)
+        };
+        let blocked = share(now.blocked_micros, earlier.blocked_micros);
+        let starved = share(now.starved_micros, earlier.starved_micros);
+        let pressure = (blocked + starved - 1.0).max(0.0);
+        let rungs = (pressure - SETTLED_PRESSURE) * GAIN * elapsed.as_secs_f64().min(0.25);
+        let steps = f64::from(self.steps.load(Relaxed)) + rungs * f64::from(STEPS_PER_RUNG);
+        #[expect(clippy::cast_possible_truncation, reason = "clamped to the ladder")]
+        self.steps.store(steps.round().clamp(0.0, TOP.into()) as u32, Relaxed);
+        tracing::trace!(blocked, starved, steps, "compression");
+        *earlier = now;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The choice after five seconds in which each end waits for the given percentage of the time.
+    fn settle(effort: &Effort, blocked: u64, starved: u64) -> Compression {
+        let mut waits = Waits { at: Instant::now(), blocked_micros: 0, starved_micros: 0 };
+        for _ in 0..50 {
+            let now = Waits {
+                at: waits.at + INTERVAL,
+                blocked_micros: waits.blocked_micros + blocked * 1000,
+                starved_micros: waits.starved_micros + starved * 1000,
+            };
+            effort.adjust(&mut waits, now, 1);
+        }
+        effort.choose()
+    }
+
+    #[test]
+    fn only_a_slow_link_turns_compression_on() {
+        let effort = Effort::new(Compression::Auto);
+        for (blocked, starved) in [(95, 5), (5, 95), (50, 50)] {
+            assert_eq!(settle(&effort, 95, 95), Compression::Zstd(3));
+            assert_eq!(settle(&effort, blocked, starved), Compression::Off);
+        }
+        assert_eq!(settle(&Effort::new(Compression::Lz4), 95, 95), Compression::Lz4);
+    }
+}

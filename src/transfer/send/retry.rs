@@ -1,0 +1,67 @@
+//! Decides whether a failed attempt gets another, and after how long.
+
+use std::time::Duration;
+
+use crate::error::Error;
+
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(300);
+/// A server that has never accepted us is more likely a wrong address than a restart.
+const FIRST_PATIENCE: Duration = Duration::from_secs(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+pub(super) struct Retry {
+    patience: Option<Duration>,
+    /// Time lost since the clone last got further than ever.
+    lost: Duration,
+    pause: Duration,
+    last_reached: Option<u64>,
+    furthest: Option<u64>,
+}
+
+impl Retry {
+    pub(super) fn new(patience: Option<Duration>) -> Self {
+        Self { patience, lost: Duration::ZERO, pause: FIRST_PAUSE, last_reached: None, furthest: None }
+    }
+
+    /// The pause before the next attempt. `reached` counts the jobs that a receiver has taken.
+    pub(super) fn after(&mut self, error: &Error, reached: Option<u64>, took: Duration) -> Option<Duration> {
+        if reached > self.furthest {
+            (self.furthest, self.lost, self.pause) = (reached, Duration::ZERO, FIRST_PAUSE);
+        } else if reached == self.last_reached {
+            // Otherwise it was comparing with a restarted receiver, which may take hours.
+            self.lost += took;
+        }
+        self.last_reached = reached;
+        let default = if reached.is_some() { DEFAULT_PATIENCE } else { FIRST_PATIENCE };
+        let pause = self.pause.min(self.patience.unwrap_or(default).saturating_sub(self.lost));
+        self.lost += pause;
+        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        (error.is_passing() && !pause.is_zero()).then_some(pause)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::failure;
+
+    fn waited(patience: Option<Duration>, reached: impl Fn(u64) -> Option<u64>) -> Duration {
+        let (mut retry, lost) = (Retry::new(patience), failure!(Connection, "lost"));
+        (0..10_000).map_while(|attempt| retry.after(&lost, reached(attempt), Duration::ZERO)).sum()
+    }
+
+    #[test]
+    fn patience_runs_out_unless_the_clone_gets_further() {
+        assert_eq!(waited(None, |_| None), FIRST_PATIENCE);
+        assert_eq!(waited(None, |_| Some(7)), DEFAULT_PATIENCE);
+        assert_eq!(waited(None, |attempt| Some(7 - attempt % 2)), DEFAULT_PATIENCE);
+        assert_eq!(waited(None, Some), FIRST_PAUSE * 10_000);
+        assert_eq!(waited(Some(Duration::ZERO), Some), Duration::ZERO);
+    }
+
+    #[test]
+    fn a_lasting_failure_is_not_retried() {
+        assert_eq!(Retry::new(None).after(&failure!(Storage, "full"), Some(1), Duration::ZERO), None);
+    }
+}

@@ -1,0 +1,96 @@
+//! One of the sender's streams: reads a job, and sends what the target lacks of it.
+
+use std::sync::Arc;
+
+use super::Sender;
+use crate::{
+    error::{Result, bail},
+    net::link::Watch,
+    options::Compression,
+    transfer::{
+        compare::{PageHasher, Sampler},
+        lines::Line,
+        read::{Loader, Reading},
+    },
+    volume::{buffer::Workspace, pages::Pages},
+    wire::{
+        codec::{Codec, Packer},
+        control::Control,
+        frame::Kind,
+        job::{self, Held, Job},
+    },
+};
+
+/// What the streams of one attempt share.
+pub(super) struct Stream<'a> {
+    pub(super) sender: &'a Sender<'a>,
+    pub(super) reading: &'a Reading,
+    pub(super) attempt: &'a str,
+    pub(super) watch: &'a Arc<Watch>,
+    pub(super) hasher: PageHasher,
+    pub(super) sampler: Sampler,
+}
+
+impl Stream<'_> {
+    pub(super) fn run(&self, line: &Line) -> Result<()> {
+        let mut loader = Loader::new(&self.sender.source, self.reading.settings);
+        let (mut workspace, mut packer) = (Workspace::new()?, Packer::default());
+        while let Some(task) = self.reading.take(|| self.watch.check())? {
+            // Connecting only with a job in hand means that no stream joins after the end.
+            if !line.is_open() {
+                let mut link = self.sender.dialer.connect(self.watch)?;
+                link.say(&Control::Join { attempt: self.attempt.to_owned() })?;
+                line.open(link);
+            }
+            let (block, scratch) = workspace.split();
+            let loaded = loader.load(task.sequence, &task.steps, block)?;
+            let (mut kind, mut message, mut pages) = (Kind::Job, job::encode(&loaded.job)?, loaded.job.data());
+            if pages.iter().any(|pages| !pages.is_empty()) && (task.repeated || self.sampler.should_probe()) {
+                pages = self.probe(line, &loaded.job, &message, block)?;
+                (kind, message) = (Kind::Patch, job::encode(&pages)?);
+            }
+            let parts: Vec<&[u8]> = loaded.job.runs(&pages).into_iter().map(|run| &block[run]).collect();
+            self.reading.record(loaded);
+            let packed = match self.sender.effort.choose() {
+                Compression::Off => None,
+                setting => packer.pack(setting, gather(&parts, scratch)),
+            };
+            let (codec, payload) = packed.map_or((Codec::Raw, parts), |(codec, packed)| (codec, vec![packed]));
+            line.hold()?.send(kind, &message, codec, &payload, self.sender.throttle.as_ref())?;
+        }
+        Ok(())
+    }
+
+    /// The pages of each piece that the target lacks.
+    fn probe(&self, line: &Line, job: &Job, message: &[u8], block: &[u8]) -> Result<Vec<Pages>> {
+        let throttle = self.sender.throttle.as_ref();
+        let (header, answer) = {
+            let mut link = line.hold()?;
+            link.send(Kind::Probe, message, Codec::Raw, &[], throttle)?;
+            link.receive()?
+        };
+        // The answers share the link, so they count against the cap too.
+        throttle.map(|throttle| throttle.book(answer.len()));
+        let held: Vec<Held> = job::decode_bounded(&answer)?;
+        if header.kind != Kind::Hashes || held.len() != job.slots().count() {
+            bail!(Protocol, "the receiver answered a question that was not asked; upgrade it");
+        }
+        let lacking = job.slots().zip(&held).map(|((piece, slot), held)| self.hasher.lacking(piece, &block[slot], held));
+        let lacking = lacking.collect::<Result<Vec<_>>>()?;
+        self.sampler.learn(lacking != job.data());
+        Ok(lacking)
+    }
+}
+
+/// The parts as one slice, copied only if there are several.
+fn gather<'a>(parts: &[&'a [u8]], scratch: &'a mut [u8]) -> &'a [u8] {
+    if let [only] = parts {
+        return only;
+    }
+    let mut filled = 0;
+    for part in parts {
+        scratch[filled..filled + part.len()].copy_from_slice(part);
+        filled += part.len();
+    }
+    &scratch[..filled]
+}
