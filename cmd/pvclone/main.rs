@@ -1,1 +1,45 @@
-fn main(){}
+//! The `pvclone` command: parses its arguments, and wires them to the library.
+
+mod arguments;
+mod commands;
+mod logging;
+mod progress;
+mod signals;
+mod units;
+
+use std::{io::Write, process::ExitCode};
+
+use pvclone::{Error, ErrorKind, Monitor};
+
+use crate::arguments::Arguments;
+
+const LASTING_FAILURE: u8 = 1;
+const USAGE_ERROR: u8 = 2;
+/// `EX_TEMPFAIL`: the same command may succeed later.
+const PASSING_FAILURE: u8 = 75;
+
+fn main() -> ExitCode {
+    let arguments = Arguments::from_command_line_and_environment();
+    let (screen, monitor) = (logging::start(&arguments.output), Monitor::default());
+    match signals::stop_on_signal(&monitor)
+        .and_then(|()| commands::run(&arguments, &monitor, &screen))
+    {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error}");
+            if arguments.output.json {
+                let failure = serde_json::json!({"error": error.to_string(), "kind": error.kind()});
+                writeln!(std::io::stdout(), "{failure}").ok();
+            }
+            exit_code(&error).into()
+        }
+    }
+}
+
+fn exit_code(error: &Error) -> u8 {
+    match error.kind() {
+        ErrorKind::Usage => USAGE_ERROR,
+        _ if error.is_passing() => PASSING_FAILURE,
+        _ => LASTING_FAILURE,
+    }
+}

@@ -29,7 +29,11 @@ pub(super) fn leave(message: &str) -> Result<()> {
 pub(super) fn leave_failure(error: &Error) {
     let reason = error.to_string();
     let full = ["is too small", "No space left on device", "Disk quota exceeded"];
-    let prefix = if full.iter().any(|words| reason.contains(words)) { "no space left on device: " } else { "" };
+    let prefix = if full.iter().any(|words| reason.contains(words)) {
+        "no space left on device: "
+    } else {
+        ""
+    };
     // The caller reports the failure itself, which matters more than this one.
     leave(&format!("{prefix}{reason}")).ok();
 }

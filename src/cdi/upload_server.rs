@@ -33,22 +33,29 @@ pub fn run_upload_server(options: &ReceiveOptions) -> Result<Option<Summary>> {
 }
 
 fn serve(mut options: ReceiveOptions) -> Result<Option<Summary>> {
-    let target = PathBuf::from(variables::optional("DESTINATION").unwrap_or("/data/disk.img".into()));
-    let [certificate, key, authorities] = ["TLS_CERT_FILE", "TLS_KEY_FILE", "CLIENT_CERT_FILE"].map(variables::required);
+    let target =
+        PathBuf::from(variables::optional("DESTINATION").unwrap_or("/data/disk.img".into()));
+    let [certificate, key, authorities] =
+        ["TLS_CERT_FILE", "TLS_KEY_FILE", "CLIENT_CERT_FILE"].map(variables::required);
     let identity = Identity::from_files(certificate?, key?, authorities?);
     let (client_name, deadline) = (variables::required_text("CLIENT_NAME")?, deadline()?);
     (options.in_pod, options.overwrite, options.shared.image_only) = (true, true, true);
     options.shared.preallocate |= variables::is_true("PREALLOCATION");
     // A pod that fails shows its reason in the claim's events; one that waits shows nothing.
     Server::check_target(&target)?;
-    Server::with_identity(&target, Some(listen_address()?), &identity, &client_name, &options)?.wait_until(deadline)
+    Server::with_identity(&target, Some(listen_address()?), &identity, &client_name, &options)?
+        .wait_until(deadline)
 }
 
 fn deadline() -> Result<Option<SystemTime>> {
     let parse = |text: std::ffi::OsString| {
         let time = text.to_str().and_then(|text| OffsetDateTime::parse(text, &Rfc3339).ok());
         time.map(SystemTime::from).ok_or_else(|| {
-            failure!(Usage, "the variable DEADLINE is {}; give a time such as 2030-01-31T12:00:00Z", quoted(&text))
+            failure!(
+                Usage,
+                "the variable DEADLINE is {}; give a time such as 2030-01-31T12:00:00Z",
+                quoted(&text)
+            )
         })
     };
     variables::optional("DEADLINE").map(parse).transpose()
@@ -63,6 +70,14 @@ fn listen_address() -> Result<SocketAddr> {
     if host.is_empty() {
         return Ok((Ipv6Addr::UNSPECIFIED, port).into());
     }
-    let found = host.to_str().and_then(|host| (host.trim_matches(['[', ']']), port).to_socket_addrs().ok()?.next());
-    found.ok_or_else(|| failure!(Usage, "the variable LISTEN_ADDRESS is {}; give an address of this pod", quoted(&host)))
+    let found = host
+        .to_str()
+        .and_then(|host| (host.trim_matches(['[', ']']), port).to_socket_addrs().ok()?.next());
+    found.ok_or_else(|| {
+        failure!(
+            Usage,
+            "the variable LISTEN_ADDRESS is {}; give an address of this pod",
+            quoted(&host)
+        )
+    })
 }

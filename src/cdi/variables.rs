@@ -11,15 +11,22 @@ pub(super) fn optional(name: &str) -> Option<OsString> {
 
 pub(super) fn required(name: &str) -> Result<OsString> {
     optional(name).ok_or_else(|| {
-        failure!(Usage, "the variable {name} is not set; this command runs in CDI's pods, which set it")
+        failure!(
+            Usage,
+            "the variable {name} is not set; this command runs in CDI's pods, which set it"
+        )
     })
 }
 
 pub(super) fn required_text(name: &str) -> Result<String> {
-    required(name)?.into_string().map_err(|_| failure!(Usage, "the variable {name} is not UTF-8; correct it"))
+    required(name)?
+        .into_string()
+        .map_err(|_| failure!(Usage, "the variable {name} is not UTF-8; correct it"))
 }
 
 /// True only for the spellings that Go accepts.
 pub(super) fn is_true(name: &str) -> bool {
-    optional(name).is_some_and(|value| ["1", "t", "T", "true", "True", "TRUE"].iter().any(|yes| value == *yes))
+    optional(name).is_some_and(|value| {
+        ["1", "t", "T", "true", "True", "TRUE"].iter().any(|yes| value == *yes)
+    })
 }

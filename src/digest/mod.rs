@@ -50,7 +50,10 @@ impl FromStr for Digest {
 
     fn from_str(text: &str) -> Result<Self> {
         parse(text.trim()).ok_or_else(|| {
-            failure!(Usage, "a digest looks like pv1:xxh3:LENGTH:HEX, with 64 hex digits; copy it whole")
+            failure!(
+                Usage,
+                "a digest looks like pv1:xxh3:LENGTH:HEX, with 64 hex digits; copy it whole"
+            )
         })
     }
 }

@@ -50,15 +50,25 @@ impl TreeFold {
 
     /// Takes the next entry of a walk, with its content's digest if it is a file.
     /// Says whether the target has it, which for a hard link follows from its first name.
-    pub(crate) fn add(&mut self, entry: &Entry, content: Option<Digest>, kept: bool) -> Result<bool> {
+    pub(crate) fn add(
+        &mut self,
+        entry: &Entry,
+        content: Option<Digest>,
+        kept: bool,
+    ) -> Result<bool> {
         let hash = |kind: &[u8], detail: &[u8]| Sha256::new_with_prefix(kind).chain_update(detail);
         let numbers = |major: u32, minor: u32| [major.to_be_bytes(), minor.to_be_bytes()].concat();
         let hasher = match &entry.node {
             Node::Folder if entry.path.is_root() => return Ok(true),
             Node::HardLink { first, last } => {
-                let known = if *last { self.linked.remove(first) } else { self.linked.get(first).copied() };
+                let known =
+                    if *last { self.linked.remove(first) } else { self.linked.get(first).copied() };
                 let described = known.ok_or_else(|| {
-                    failure!(Protocol, "the hard link {} refers to no earlier entry", quoted(&entry.path))
+                    failure!(
+                        Protocol,
+                        "the hard link {} refers to no earlier entry",
+                        quoted(&entry.path)
+                    )
                 })?;
                 return Ok(self.record(&entry.path, described));
             }

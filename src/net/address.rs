@@ -57,8 +57,9 @@ impl FromStr for Address {
             None => text,
         };
         let authority = rest.split('/').next().unwrap_or_default();
-        parse_authority(authority)
-            .ok_or_else(|| failure!(Usage, "an address looks like HOST, HOST:PORT or https://HOST:PORT"))
+        parse_authority(authority).ok_or_else(|| {
+            failure!(Usage, "an address looks like HOST, HOST:PORT or https://HOST:PORT")
+        })
     }
 }
 
@@ -68,7 +69,8 @@ fn parse_authority(text: &str) -> Option<Address> {
         return Some(Address { host: ip.into(), port: None });
     }
     if let Ok(socket) = text.parse::<SocketAddr>() {
-        return (socket.port() != 0).then(|| Address { host: socket.ip().into(), port: Some(socket.port()) });
+        return (socket.port() != 0)
+            .then(|| Address { host: socket.ip().into(), port: Some(socket.port()) });
     }
     let (host, port) = match text.split_once(':') {
         Some((host, port)) => (host, Some(port.parse().ok().filter(|&port| port != 0)?)),

@@ -74,7 +74,11 @@ impl Authority {
     }
 
     /// A certificate and its key, as PEM. With `hosts` it is a server's, and without a client's.
-    pub(crate) fn issue(&self, name: &str, hosts: Vec<String>) -> Result<(String, String), rcgen::Error> {
+    pub(crate) fn issue(
+        &self,
+        name: &str,
+        hosts: Vec<String>,
+    ) -> Result<(String, String), rcgen::Error> {
         let purpose = match hosts.is_empty() {
             true => ExtendedKeyUsagePurpose::ClientAuth,
             false => ExtendedKeyUsagePurpose::ServerAuth,
@@ -87,7 +91,11 @@ impl Authority {
     }
 }
 
-fn parameters(name: &str, hosts: Vec<String>, lifetime: Duration) -> Result<CertificateParams, rcgen::Error> {
+fn parameters(
+    name: &str,
+    hosts: Vec<String>,
+    lifetime: Duration,
+) -> Result<CertificateParams, rcgen::Error> {
     let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name.push(DnType::CommonName, name);
     params.not_before = OffsetDateTime::now_utc() - Duration::from_secs(3600);

@@ -49,7 +49,11 @@ impl Destination {
     pub fn from_ticket(ticket: &Ticket, address: Option<Address>) -> Self {
         let mut address = address.unwrap_or_else(|| ticket.address.clone());
         address.port = address.port.or(ticket.address.port);
-        Self { address, identity: ticket.client_identity(), server_name: SERVER_NAME.try_into().ok() }
+        Self {
+            address,
+            identity: ticket.client_identity(),
+            server_name: SERVER_NAME.try_into().ok(),
+        }
     }
 }
 
@@ -98,11 +102,13 @@ impl Dialer {
         socket.set_nodelay(true).ok();
         let stream = TlsConnector::from(config).connect(self.server_name.clone(), socket).await;
         let stream = TokioIo::new(stream.map_err(|cause| self.explain(&cause))?);
-        let http = |cause: hyper::Error| match cause.source().and_then(|inner| inner.downcast_ref()) {
+        let http = |cause: hyper::Error| match cause.source().and_then(|inner| inner.downcast_ref())
+        {
             Some(inner) => self.explain(inner),
             None => self.unreachable(&cause),
         };
-        let (mut requests, connection) = hyper::client::conn::http1::handshake(stream).await.map_err(http)?;
+        let (mut requests, connection) =
+            hyper::client::conn::http1::handshake(stream).await.map_err(http)?;
         let connection = tokio::spawn(connection.with_upgrades());
         let request = Request::get(CLONE_ROUTE)
             .header(HOST, self.address.authority())
@@ -114,7 +120,9 @@ impl Dialer {
             Ok(response) => response,
             // An alert that came before the request was written is the connection's error.
             Err(cause) if cause.source().is_none() || cause.is_canceled() => {
-                return Err(http(connection.await.ok().and_then(|ended| ended.err()).unwrap_or(cause)));
+                return Err(http(
+                    connection.await.ok().and_then(|ended| ended.err()).unwrap_or(cause),
+                ));
             }
             Err(cause) => return Err(http(cause)),
         };
@@ -123,9 +131,11 @@ impl Dialer {
         }
         let upgraded = hyper::upgrade::on(response).await.map_err(http)?;
         let parts = upgraded.downcast::<TokioIo<TlsStream<TcpStream>>>();
-        let parts = parts.map_err(|_| self.unreachable(&"the upgrade gave an unexpected stream"))?;
+        let parts =
+            parts.map_err(|_| self.unreachable(&"the upgrade gave an unexpected stream"))?;
         let (socket, tls) = parts.io.into_inner().into_inner();
-        Link::new(socket, tls.into(), parts.read_buf, watch).map_err(|cause| self.unreachable(&cause))
+        Link::new(socket, tls.into(), parts.read_buf, watch)
+            .map_err(|cause| self.unreachable(&cause))
     }
 
     async fn refusal(&self, response: Response<Incoming>) -> Error {
@@ -134,10 +144,17 @@ impl Dialer {
         let body = body.map(|body| body.to_bytes()).unwrap_or_default();
         let reason = printable(String::from_utf8_lossy(&body).trim());
         match status.as_u16() {
-            401 | 403 => failure!(Identity, "the server at {address} refused our certificate: {reason}"),
-            426 => failure!(Protocol, "the server at {address} does not speak {PROTOCOL}: {reason}"),
+            401 | 403 => {
+                failure!(Identity, "the server at {address} refused our certificate: {reason}")
+            }
+            426 => {
+                failure!(Protocol, "the server at {address} does not speak {PROTOCOL}: {reason}")
+            }
             408 | 429 | 500.. => self.unreachable(&format_args!("it answered {status}: {reason}")),
-            _ => failure!(Protocol, "the server at {address} is not pvclone: it answered {status}; check the address"),
+            _ => failure!(
+                Protocol,
+                "the server at {address} is not pvclone: it answered {status}; check the address"
+            ),
         }
     }
 
@@ -160,7 +177,10 @@ impl Dialer {
                 "the server at {address} refused our certificate ({alert:?}); use its ticket, or a \
                  current certificate from its CA"
             ),
-            Some(error) => failure!(Protocol, "the server at {address} does not speak TLS 1.3 ({error}); check the address"),
+            Some(error) => failure!(
+                Protocol,
+                "the server at {address} does not speak TLS 1.3 ({error}); check the address"
+            ),
             None => self.unreachable(cause),
         }
     }

@@ -61,8 +61,8 @@ impl Identity {
 
     /// PEM text for the certificate, the key and the authorities, each after where it came from.
     pub(crate) fn from_text(parts: [(&str, &str); 3]) -> Self {
-        let [certificate, key, authorities] =
-            parts.map(|(origin, text)| Pem::Text { origin: origin.to_owned(), text: text.to_owned() });
+        let [certificate, key, authorities] = parts
+            .map(|(origin, text)| Pem::Text { origin: origin.to_owned(), text: text.to_owned() });
         Self { certificate, key, authorities }
     }
 
@@ -76,15 +76,17 @@ impl Identity {
         let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| {
             failure!(Identity, "{} holds no private key; give an unencrypted PEM key", self.key)
         })?;
-        let key = CertifiedKey::from_der(chain, key, &aws_lc_rs::default_provider()).map_err(|cause| {
-            failure!(
-                Identity,
-                "the key in {} and the certificate in {} are damaged or do not belong together \
+        let key = CertifiedKey::from_der(chain, key, &aws_lc_rs::default_provider()).map_err(
+            |cause| {
+                failure!(
+                    Identity,
+                    "the key in {} and the certificate in {} are damaged or do not belong together \
                  ({cause}); give a matching RSA or ECDSA pair",
-                self.key,
-                self.certificate
-            )
-        })?;
+                    self.key,
+                    self.certificate
+                )
+            },
+        )?;
         let mut roots = RootCertStore::empty();
         if roots.add_parsable_certificates(self.authorities.certificates(authorities)?).0 == 0 {
             bail!(Identity, "the CA certificate in {} is damaged; copy it again", self.authorities);
@@ -143,7 +145,11 @@ impl<T> Renewed<T> {
 }
 
 impl<T> Current<T> {
-    fn new(identity: &Identity, texts: [Vec<u8>; 3], build: &dyn Fn(Credentials) -> Result<T>) -> Result<Self> {
+    fn new(
+        identity: &Identity,
+        texts: [Vec<u8>; 3],
+        build: &dyn Fn(Credentials) -> Result<T>,
+    ) -> Result<Self> {
         let credentials = identity.parse(&texts)?;
         Ok(Self { texts, key: Arc::clone(&credentials.key), built: Arc::new(build(credentials)?) })
     }
@@ -161,7 +167,10 @@ impl Pem {
     fn certificates(&self, text: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
         let parsed: std::result::Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text).collect();
         parsed.ok().filter(|found| !found.is_empty()).ok_or_else(|| {
-            failure!(Identity, "{self} holds no certificate, or a damaged one; give a PEM certificate")
+            failure!(
+                Identity,
+                "{self} holds no certificate, or a damaged one; give a PEM certificate"
+            )
         })
     }
 
@@ -170,7 +179,10 @@ impl Pem {
             && let Some(problem) = certificate::out_of_date(leaf)
         {
             let name = certificate::describe(leaf);
-            bail!(Identity, "the certificate {name} in {self} {problem}; renew it, or correct the clock");
+            bail!(
+                Identity,
+                "the certificate {name} in {self} {problem}; renew it, or correct the clock"
+            );
         }
         Ok(())
     }

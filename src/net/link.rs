@@ -102,7 +102,15 @@ impl Link {
         socket2::SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_BYTES).ok();
         tls.set_buffer_limit(None);
         let (socket, now) = (BufReader::with_capacity(READ_BUFFER_BYTES, socket), Instant::now());
-        Ok(Self { socket, tls, early, watch: Arc::clone(watch), deadline: None, heard: now, spoke: now })
+        Ok(Self {
+            socket,
+            tls,
+            early,
+            watch: Arc::clone(watch),
+            deadline: None,
+            heard: now,
+            spoke: now,
+        })
     }
 
     pub(crate) fn send_message(&mut self, kind: Kind, message: &[u8]) -> Result<()> {
@@ -120,7 +128,8 @@ impl Link {
     ) -> Result<()> {
         let payload_bytes = payload.iter().map(|part| part.len()).sum();
         let header = Header { kind, codec, message_bytes: message.len(), payload_bytes }.encode();
-        let limit = throttle.map_or(WRITE_SLICE_BYTES, |throttle| throttle.slice_bytes.min(WRITE_SLICE_BYTES));
+        let limit = throttle
+            .map_or(WRITE_SLICE_BYTES, |throttle| throttle.slice_bytes.min(WRITE_SLICE_BYTES));
         let (mut slice, mut room) = (Vec::new(), limit);
         for mut part in [&header[..], message].into_iter().chain(payload.iter().copied()) {
             while !part.is_empty() {
@@ -176,7 +185,8 @@ impl Link {
 
     /// Sends a heartbeat if one is due. Never blocks. Only between the frames that we send.
     pub(crate) fn beat(&mut self) -> Result<()> {
-        if self.spoke.elapsed() >= HEARTBEAT.min(self.watch.silence / 4) && !self.tls.wants_write() {
+        if self.spoke.elapsed() >= HEARTBEAT.min(self.watch.silence / 4) && !self.tls.wants_write()
+        {
             self.tls.writer().write_all(&[PING]).map_err(|cause| self.watch.lost(cause))?;
         }
         self.try_flush().map(drop)
@@ -220,7 +230,12 @@ impl Link {
         }
     }
 
-    fn send_slice(&mut self, slice: &[IoSlice<'_>], bytes: usize, throttle: Option<&Throttle>) -> Result<()> {
+    fn send_slice(
+        &mut self,
+        slice: &[IoSlice<'_>],
+        bytes: usize,
+        throttle: Option<&Throttle>,
+    ) -> Result<()> {
         if let Some(throttle) = throttle {
             let (start, pause) = (Instant::now(), throttle.book(bytes));
             while let Some(left) = pause.checked_sub(start.elapsed()) {
@@ -230,7 +245,8 @@ impl Link {
             self.watch.blocked_micros.fetch_add(micros(pause), Relaxed);
         }
         // With no buffer limit, rustls takes all that it is given.
-        let taken = self.tls.writer().write_vectored(slice).map_err(|cause| self.watch.lost(cause))?;
+        let taken =
+            self.tls.writer().write_vectored(slice).map_err(|cause| self.watch.lost(cause))?;
         if taken != bytes {
             return Err(self.watch.lost("TLS took only part of a frame"));
         }
@@ -303,7 +319,9 @@ impl Link {
     fn check_waiting(&self) -> Result<()> {
         self.check_wanted()?;
         if self.heard.elapsed() > self.watch.silence {
-            return Err(self.watch.lost(format_args!("it was silent for {:?}", self.watch.silence)));
+            return Err(self
+                .watch
+                .lost(format_args!("it was silent for {:?}", self.watch.silence)));
         }
         Ok(())
     }
@@ -311,7 +329,9 @@ impl Link {
     fn check_wanted(&self) -> Result<()> {
         self.watch.check()?;
         match self.deadline {
-            Some(deadline) if Instant::now() > deadline => Err(self.watch.lost("it did not answer in time")),
+            Some(deadline) if Instant::now() > deadline => {
+                Err(self.watch.lost("it did not answer in time"))
+            }
             _ => Ok(()),
         }
     }

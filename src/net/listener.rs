@@ -72,7 +72,8 @@ impl Listener {
     pub(crate) fn spawn(self, tls: Option<TlsSource>, routes: Routes) -> Result<Background> {
         let Self { socket, address } = self;
         let fail = |cause| cannot_listen(address, cause);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(fail)?;
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(fail)?;
         let socket = {
             let _inside = runtime.enter();
             TcpListener::from_std(socket).map_err(fail)?
@@ -104,7 +105,11 @@ pub(crate) fn text(status: StatusCode, body: impl Into<Bytes>) -> Response<Full<
     typed(status, "text/plain; charset=utf-8", body)
 }
 
-pub(crate) fn typed(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Response<Full<Bytes>> {
+pub(crate) fn typed(
+    status: StatusCode,
+    kind: &'static str,
+    body: impl Into<Bytes>,
+) -> Response<Full<Bytes>> {
     let mut response = Response::new(Full::new(body.into()));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
@@ -166,7 +171,11 @@ async fn greet(stream: TcpStream, tls: Option<TlsSource>, peer: Arc<Peer>, route
     }
 }
 
-async fn serve(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, peer: Arc<Peer>, routes: Routes) {
+async fn serve(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    peer: Arc<Peer>,
+    routes: Routes,
+) {
     let service = service_fn(|request| {
         let reply = routes(request, Arc::clone(&peer));
         async { Ok::<_, Infallible>(reply.await) }

@@ -58,7 +58,10 @@ impl Ticket {
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let origin = format!("the ticket {}", quoted(&path));
         let bytes = read_small(path.as_ref()).map_err(|cause| {
-            failure!(Identity, "cannot read {origin}: {cause}; copy it from where `pvclone serve` wrote it")
+            failure!(
+                Identity,
+                "cannot read {origin}: {cause}; copy it from where `pvclone serve` wrote it"
+            )
         })?;
         Self::parse(&bytes, origin)
     }
@@ -66,7 +69,8 @@ impl Ticket {
     pub(crate) fn issue(address: Address, target: &Path) -> Result<Self> {
         let fail = |cause| failure!(Identity, "cannot make a ticket for {address}: {cause}");
         let authority = Authority::new(LIFETIME).map_err(fail)?;
-        let hosts = [SERVER_NAME, "localhost", "127.0.0.1", "::1", &address.host.to_str()].map(String::from);
+        let hosts = [SERVER_NAME, "localhost", "127.0.0.1", "::1", &address.host.to_str()]
+            .map(String::from);
         let (server_cert, server_key) = authority.issue(SERVER_NAME, hosts.into()).map_err(fail)?;
         let (client_cert, client_key) = authority.issue(CLIENT_NAME, Vec::new()).map_err(fail)?;
         let fields = Fields {
@@ -90,14 +94,18 @@ impl Ticket {
         }
         let in_the_way = |_| {
             let name = quoted(path);
-            failure!(Identity, "{name} exists and is not a whole ticket; remove it, or name another file with --ticket")
+            failure!(
+                Identity,
+                "{name} exists and is not a whole ticket; remove it, or name another file with --ticket"
+            )
         };
         Self::read(path).map(Some).map_err(in_the_way)
     }
 
     /// Whether a server for `target` may go on using it: it is that target's, and has not expired.
     pub(crate) fn is_current_for(&self, target: &Path) -> bool {
-        self.fields.target == fingerprint(target) && Renewed::new(&self.server_identity(), tls::server_config).is_ok()
+        self.fields.target == fingerprint(target)
+            && Renewed::new(&self.server_identity(), tls::server_config).is_ok()
     }
 
     pub(crate) fn listening_port(&self) -> u16 {
@@ -132,12 +140,17 @@ impl Ticket {
         write().map_err(|cause| {
             fs::remove_file(&draft).ok();
             let name = quoted(path);
-            failure!(Identity, "cannot write the ticket {name}: {cause}; name another file with --ticket")
+            failure!(
+                Identity,
+                "cannot write the ticket {name}: {cause}; name another file with --ticket"
+            )
         })
     }
 
     fn identity(&self, certificate: &str, key: &str) -> Identity {
-        Identity::from_text([certificate, key, &self.fields.ca].map(|text| (self.origin.as_str(), text)))
+        Identity::from_text(
+            [certificate, key, &self.fields.ca].map(|text| (self.origin.as_str(), text)),
+        )
     }
 
     fn parse(bytes: &[u8], origin: String) -> Result<Self> {
@@ -146,10 +159,14 @@ impl Ticket {
             pvclone_ticket: u32,
         }
         // serde's messages can quote the input, which holds keys.
-        let damaged = || failure!(Identity, "{origin} is damaged or is not a ticket; copy it again, whole");
+        let damaged =
+            || failure!(Identity, "{origin} is damaged or is not a ticket; copy it again, whole");
         let Version { pvclone_ticket } = serde_json::from_slice(bytes).map_err(|_| damaged())?;
         if pvclone_ticket != FORMAT {
-            bail!(Identity, "{origin} has format {pvclone_ticket}, and this is {FORMAT}; upgrade pvclone");
+            bail!(
+                Identity,
+                "{origin} has format {pvclone_ticket}, and this is {FORMAT}; upgrade pvclone"
+            );
         }
         let fields: Fields = serde_json::from_slice(bytes).map_err(|_| damaged())?;
         let address = fields.url.parse().map_err(|_| damaged())?;
@@ -170,10 +187,7 @@ fn fingerprint(target: &Path) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        ErrorKind,
-        testing::mutations,
-    };
+    use crate::{ErrorKind, testing::mutations};
 
     #[test]
     fn a_damaged_ticket_is_refused_without_quoting_its_keys() {
@@ -182,7 +196,9 @@ mod tests {
         let mut refused = 0;
         for bytes in mutations(&serde_json::to_vec(&ticket.fields).unwrap()).take(1500) {
             let parsed = Ticket::parse(&bytes, "the ticket".into());
-            if let Err(error) = parsed.and_then(|read| Renewed::new(&read.client_identity(), tls::client_config)) {
+            if let Err(error) =
+                parsed.and_then(|read| Renewed::new(&read.client_identity(), tls::client_config))
+            {
                 assert_eq!(error.kind(), ErrorKind::Identity);
                 assert!(!error.to_string().contains(&secret));
                 refused += 1;

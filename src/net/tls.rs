@@ -17,7 +17,9 @@ use crate::error::{Error, Result, failure};
 /// Sessions are never resumed, so that every connection shows a certificate that is valid now.
 pub(crate) fn client_config(credentials: Credentials) -> Result<ClientConfig> {
     let verifier: Arc<dyn ServerCertVerifier> =
-        WebPkiServerVerifier::builder_with_provider(credentials.roots, provider()).build().map_err(unusable)?;
+        WebPkiServerVerifier::builder_with_provider(credentials.roots, provider())
+            .build()
+            .map_err(unusable)?;
     let mut config = ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])
         .map_err(unusable)?
@@ -43,7 +45,9 @@ pub(crate) fn server_config(credentials: Credentials) -> Result<ServerConfig> {
 /// AES-128-GCM comes first: it takes fewer rounds than AES-256.
 fn provider() -> Arc<CryptoProvider> {
     let mut provider = aws_lc_rs::default_provider();
-    provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+    provider
+        .cipher_suites
+        .sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
     Arc::new(provider)
 }
 

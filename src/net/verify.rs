@@ -14,7 +14,10 @@ use super::certificate::{self, CLOCK_SKEW};
 #[derive(Debug)]
 pub(super) struct SkewTolerant<V: ?Sized>(pub(super) Arc<V>);
 
-fn allowing_skew<T>(now: UnixTime, verify: impl Fn(UnixTime) -> Result<T, Error>) -> Result<T, Error> {
+fn allowing_skew<T>(
+    now: UnixTime,
+    verify: impl Fn(UnixTime) -> Result<T, Error>,
+) -> Result<T, Error> {
     use CertificateError::{NotValidYet, NotValidYetContext};
     match verify(now) {
         Err(Error::InvalidCertificate(NotValidYetContext { not_before, .. }))
@@ -65,15 +68,18 @@ impl ServerCertVerifier for SkewTolerant<dyn ServerCertVerifier> {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        allowing_skew(now, |now| self.0.verify_server_cert(leaf, chain, name, ocsp, now)).map_err(|error| {
-            // Any other error keeps its own kind, which decides the alert that the server sees.
-            match certificate::out_of_date(leaf) {
-                Some(problem) => {
-                    Error::General(format!("its certificate {} {problem}", certificate::describe(leaf)))
+        allowing_skew(now, |now| self.0.verify_server_cert(leaf, chain, name, ocsp, now)).map_err(
+            |error| {
+                // Any other error keeps its own kind, which decides the alert that the server sees.
+                match certificate::out_of_date(leaf) {
+                    Some(problem) => Error::General(format!(
+                        "its certificate {} {problem}",
+                        certificate::describe(leaf)
+                    )),
+                    None => error,
                 }
-                None => error,
-            }
-        })
+            },
+        )
     }
 
     delegate_signatures!();
@@ -96,8 +102,12 @@ impl ClientCertVerifier for SkewTolerant<dyn ClientCertVerifier> {
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
         allowing_skew(now, |now| self.0.verify_client_cert(leaf, chain, now)).inspect_err(|error| {
-            let problem = certificate::out_of_date(leaf).unwrap_or_else(|| format!("is not trusted ({error})"));
-            tracing::warn!("refused a client: its certificate {} {problem}", certificate::describe(leaf));
+            let problem = certificate::out_of_date(leaf)
+                .unwrap_or_else(|| format!("is not trusted ({error})"));
+            tracing::warn!(
+                "refused a client: its certificate {} {problem}",
+                certificate::describe(leaf)
+            );
         })
     }
 

@@ -72,7 +72,8 @@ fn register(registry: &Registry, progress: &Progress) -> prometheus::Result<()> 
     let ratio = Gauge::new("pvclone_progress_ratio", "From 0 to 1, which means durable.")?;
     ratio.set(progress.percent() / 100.0);
     registry.register(Box::new(ratio))?;
-    let phases = IntGaugeVec::new(Opts::new("pvclone_phase", "1 for the current phase."), &["phase"])?;
+    let phases =
+        IntGaugeVec::new(Opts::new("pvclone_phase", "1 for the current phase."), &["phase"])?;
     for phase in Phase::ALL {
         phases.with_label_values(&[phase.name()]).set((phase == progress.phase).into());
     }

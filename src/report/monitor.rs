@@ -53,8 +53,14 @@ pub enum Phase {
 }
 
 impl Phase {
-    pub(crate) const ALL: [Self; 6] =
-        [Self::Waiting, Self::Preparing, Self::Copying, Self::Flushing, Self::Verifying, Self::Done];
+    pub(crate) const ALL: [Self; 6] = [
+        Self::Waiting,
+        Self::Preparing,
+        Self::Copying,
+        Self::Flushing,
+        Self::Verifying,
+        Self::Done,
+    ];
 
     /// Its name in logs and metrics.
     pub fn name(self) -> &'static str {

@@ -49,7 +49,12 @@ impl fmt::Display for Summary {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "Cloned {}", BinaryBytes(self.size_bytes))?;
         if self.entries > 0 {
-            write!(out, " in {} {}", self.entries, if self.entries == 1 { "entry" } else { "entries" })?;
+            write!(
+                out,
+                " in {} {}",
+                self.entries,
+                if self.entries == 1 { "entry" } else { "entries" }
+            )?;
         }
         let verified = if self.verified { ", verified" } else { "" };
         writeln!(out, " in {:.2} s{verified}", self.seconds)?;
@@ -62,13 +67,17 @@ impl fmt::Display for Summary {
         write!(out, "  digest  {}", self.digest)?;
         if self.free_bytes > 0 {
             let free = BinaryBytes(self.free_bytes);
-            write!(out, "\n  note    {free} of free blocks were left out: the copy is equal in files, not in bytes")?;
+            write!(
+                out,
+                "\n  note    {free} of free blocks were left out: the copy is equal in files, not in bytes"
+            )?;
         }
         if !self.consistent {
             write!(out, "\n  note    the source was live, so the copy is not consistent")?;
         }
         if !self.not_kept.is_empty() {
-            let kinds: Vec<_> = self.not_kept.iter().map(|(kind, count)| format!("{kind} {count}")).collect();
+            let kinds: Vec<_> =
+                self.not_kept.iter().map(|(kind, count)| format!("{kind} {count}")).collect();
             write!(out, "\n  note    metadata not kept: {}", kinds.join(", "))?;
         }
         self.notes.iter().try_for_each(|note| write!(out, "\n  note    {note}"))

@@ -30,7 +30,9 @@ impl PageHasher {
 
     /// The data pages of the source's piece that the target does not hold.
     pub(super) fn lacking(&self, piece: &Piece, slot: &[u8], held: &Held) -> Result<Pages> {
-        if !(held.pages - piece.data).is_empty() || held.hashes.len() != held.pages.iter().count() * HASH_BYTES {
+        if !(held.pages - piece.data).is_empty()
+            || held.hashes.len() != held.pages.iter().count() * HASH_BYTES
+        {
             bail!(Protocol, "the receiver described pages that it was not asked about; upgrade it");
         }
         let pairs = held.pages.iter().zip(held.hashes.chunks(HASH_BYTES));
@@ -113,7 +115,12 @@ mod tests {
         assert_eq!(hasher.lacking(&piece, &new, &answer).unwrap(), [1].into_iter().collect());
         for bytes in mutations(&job::encode(&vec![answer]).unwrap()) {
             for held in job::decode_bounded::<Held>(&bytes).into_iter().flatten() {
-                assert!(hasher.lacking(&piece, &new, &held).ok().is_none_or(|lacking| lacking.contains(1)));
+                assert!(
+                    hasher
+                        .lacking(&piece, &new, &held)
+                        .ok()
+                        .is_none_or(|lacking| lacking.contains(1))
+                );
             }
         }
     }

@@ -36,7 +36,11 @@ impl Link {
         }
         let (header, message) = self.receive()?;
         if header.kind != Kind::Control {
-            bail!(Protocol, "the {} sent data on its control connection; upgrade it", self.watch.peer);
+            bail!(
+                Protocol,
+                "the {} sent data on its control connection; upgrade it",
+                self.watch.peer
+            );
         }
         match Control::decode(&message)? {
             Control::Unknown => self.watch.check().map(|()| None),
@@ -52,7 +56,8 @@ impl Link {
     /// A lost connection is often the echo of the peer's own failure, so its reason gets a moment
     /// to arrive.
     pub(super) fn explain(&mut self, error: Error) -> Error {
-        let (start, patience) = (Instant::now(), (self.watch.silence / 30).min(Duration::from_secs(1)));
+        let (start, patience) =
+            (Instant::now(), (self.watch.silence / 30).min(Duration::from_secs(1)));
         while error.kind() == ErrorKind::Connection && start.elapsed() < patience {
             match self.hear_within(patience / 10) {
                 Err(reason) if reason.kind() != ErrorKind::Connection => return reason,
@@ -72,7 +77,10 @@ impl Link {
 
     /// Runs slow work on another thread, and sends heartbeats meanwhile. If the connection is
     /// lost the work still ends, so that its result can serve the next attempt.
-    pub(super) fn while_beating<T: Send>(&mut self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    pub(super) fn while_beating<T: Send>(
+        &mut self,
+        work: impl FnOnce() -> Result<T> + Send,
+    ) -> Result<T> {
         let (failures, (done, result)) = (Failures::default(), mpsc::channel());
         let outcome = thread::scope(|scope| {
             failures.spawn(scope, "work", move || work().map(|value| drop(done.send(value))));
@@ -92,6 +100,8 @@ impl Link {
 pub(super) fn new_token() -> Result<Token> {
     let mut bytes = [0; 16];
     let random = rustls::crypto::aws_lc_rs::default_provider().secure_random;
-    random.fill(&mut bytes).map_err(|_| failure!(Refused, "the kernel gave no random numbers; allow getrandom"))?;
+    random
+        .fill(&mut bytes)
+        .map_err(|_| failure!(Refused, "the kernel gave no random numbers; allow getrandom"))?;
     Ok(hex::encode(bytes))
 }

@@ -21,7 +21,8 @@ pub fn copy(
 ) -> Result<Summary> {
     let (mut receiving, monitor) = (receiving.clone(), Monitor::default());
     receiving.shared.monitor = monitor.clone();
-    let (server, ticket) = Server::private(target.as_ref(), (Ipv4Addr::LOCALHOST, 0).into(), &receiving)?;
+    let (server, ticket) =
+        Server::private(target.as_ref(), (Ipv4Addr::LOCALHOST, 0).into(), &receiving)?;
     let outcome = send(source, &Destination::from_ticket(&ticket, None), sending);
     monitor.stop();
     drop(server);

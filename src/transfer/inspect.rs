@@ -60,7 +60,8 @@ pub fn inspect(path: impl AsRef<Path>, options: &DigestOptions) -> Result<Inspec
     let survey = source.image.as_ref().map(|image| image.survey()).transpose()?;
     let free = survey.as_ref().map_or(&[][..], |survey| &survey.free);
     let map = Mutex::new(Map::new(source.image.as_ref().map_or(0, |image| image.size)));
-    let of_disk = |item: &&Item| item.path().is_root() || item.path().as_bytes() == IMAGE_NAME.as_bytes();
+    let of_disk =
+        |item: &&Item| item.path().is_root() || item.path().as_bytes() == IMAGE_NAME.as_bytes();
     let fold = scan(&source, options.settings(), |job| {
         for piece in job.items.iter().filter(of_disk).filter_map(Item::piece) {
             let mut map = map.lock();
@@ -105,7 +106,10 @@ struct Cell {
 impl Map {
     fn new(size: u64) -> Self {
         let cell_bytes = size.div_ceil(MAP_CELLS).max(1);
-        Self { cell_bytes, cells: (0..size.div_ceil(cell_bytes)).map(|_| Cell::default()).collect() }
+        Self {
+            cell_bytes,
+            cells: (0..size.div_ceil(cell_bytes)).map(|_| Cell::default()).collect(),
+        }
     }
 
     fn add(&mut self, data: Range<u64>, free: &[Range<u64>]) {
@@ -116,7 +120,8 @@ impl Map {
             }
             let near = free[free.partition_point(|range| range.end <= part.start)..].iter();
             let near = near.take_while(|range| range.start < part.end);
-            let deleted: u64 = near.map(|range| range.end.min(part.end) - range.start.max(part.start)).sum();
+            let deleted: u64 =
+                near.map(|range| range.end.min(part.end) - range.start.max(part.start)).sum();
             cell.deleted += deleted;
             cell.used += part.end - part.start - deleted;
         }
@@ -141,7 +146,12 @@ impl fmt::Display for Inspection {
         }
         writeln!(out, "\nsize     {} ({} bytes)", BinaryBytes(self.size_bytes), self.size_bytes)?;
         writeln!(out, "data     {}, which a clone sends", BinaryBytes(self.data_bytes))?;
-        write!(out, "zeros    {}, of which {} in holes", BinaryBytes(self.zero_bytes), BinaryBytes(self.hole_bytes))?;
+        write!(
+            out,
+            "zeros    {}, of which {} in holes",
+            BinaryBytes(self.zero_bytes),
+            BinaryBytes(self.hole_bytes)
+        )?;
         self.disk.iter().try_for_each(|disk| write!(out, "\n{disk}"))
     }
 }
@@ -157,12 +167,20 @@ impl fmt::Display for DiskLayout {
         for region in &self.partitions {
             let name = region.partition.map_or("disk".into(), |number| format!("part {number}"));
             let (size, offset) = (BinaryBytes(region.size_bytes), BinaryBytes(region.offset_bytes));
-            write!(out, "{name:8} {size} at {offset}, {}, ", region.filesystem.unwrap_or("unknown"))?;
+            write!(
+                out,
+                "{name:8} {size} at {offset}, {}, ",
+                region.filesystem.unwrap_or("unknown")
+            )?;
             match &region.copied_whole_because {
                 Some(reason) => writeln!(out, "copied whole: {reason}")?,
                 None => writeln!(out, "{} free", BinaryBytes(region.free_bytes))?,
             }
         }
-        write!(out, "map      [{}]\n         # mostly data  + some data  x deleted data  . zeros", self.map)
+        write!(
+            out,
+            "map      [{}]\n         # mostly data  + some data  x deleted data  . zeros",
+            self.map
+        )
     }
 }

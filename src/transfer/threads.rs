@@ -48,7 +48,8 @@ impl Failures {
     ) {
         let running = Arc::clone(&self.running);
         let run = move || {
-            let crashed = |_| Err(failure!(Storage, "a thread crashed, which is a bug; please report it"));
+            let crashed =
+                |_| Err(failure!(Storage, "a thread crashed, which is a bug; please report it"));
             if let Err(error) = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(crashed) {
                 self.report(error);
             }

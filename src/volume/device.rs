@@ -36,7 +36,8 @@ impl Device {
     pub(super) fn open_to_write(path: &Path) -> Result<Self> {
         let name = quoted(path);
         refuse_mounted_target(path)?;
-        let read_only = || failure!(Refused, "the target {name} is read-only; attach it read-write");
+        let read_only =
+            || failure!(Refused, "the target {name} is read-only; attach it read-write");
         let file = claim(path, true).map_err(|cause| match errno(&cause) {
             Errno::EBUSY => failure!(
                 Refused,
@@ -58,7 +59,8 @@ impl Device {
     }
 
     fn measure(mut file: File, path: &Path) -> Result<Self> {
-        let fail = |cause: io::Error| Error::storage(format_args!("measure {}", quoted(path)), cause);
+        let fail =
+            |cause: io::Error| Error::storage(format_args!("measure {}", quoted(path)), cause);
         let size = file.seek(SeekFrom::End(0)).map_err(fail)?;
         let sector = rustix::fs::ioctl_blksszget(&file).map_err(|cause| fail(cause.into()))?;
         if size == 0 {
@@ -92,7 +94,10 @@ fn open_error(path: &Path, cause: &io::Error) -> Error {
     let name = quoted(path);
     let denied = matches!(errno(cause), Errno::EACCES | Errno::EPERM);
     let Some(node) = fs::metadata(path).ok().filter(|_| denied) else {
-        return failure!(Refused, "cannot open the device {name}: {cause}; check that it is attached");
+        return failure!(
+            Refused,
+            "cannot open the device {name}: {cause}; check that it is attached"
+        );
     };
     let groups: Vec<u32> = unistd::getgroups().into_iter().flatten().map(u32::from).collect();
     failure!(

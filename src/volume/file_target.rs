@@ -70,7 +70,8 @@ impl FilePlan {
             None => create(&path, mode),
         }?;
         let handle = Handle::new(file, path.clone(), storage)?;
-        let old_size = handle.file.metadata().map_err(|cause| handle.error("measure", cause))?.len();
+        let old_size =
+            handle.file.metadata().map_err(|cause| handle.error("measure", cause))?.len();
         // The mark must be durable before the content changes, and so must what counts as copied.
         handle.sync()?;
         handle.drop_cache(0..0);
@@ -83,7 +84,8 @@ impl FilePlan {
 impl FileTarget {
     /// The unit in which a VM will read the image, where the filesystem tells.
     pub(crate) fn direct_alignment(&self) -> Option<usize> {
-        let found = statx(&self.sink.handle.file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).ok()?;
+        let found =
+            statx(&self.sink.handle.file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).ok()?;
         Some(found.stx_dio_offset_align as usize).filter(|&bytes| bytes > 0)
     }
 

@@ -169,7 +169,8 @@ impl Handle {
         let mut filled = 0;
         while filled < wanted {
             let at = offset + filled as u64;
-            let read = self.transfer("read", at, || self.call(Call::Read(&mut buffer[filled..], at)))?;
+            let read =
+                self.transfer("read", at, || self.call(Call::Read(&mut buffer[filled..], at)))?;
             filled += read;
             // A direct read ends off a sector only at the end of the file, and cannot go on there.
             if read == 0 || (self.is_direct() && !read.is_multiple_of(512)) {

@@ -38,11 +38,18 @@ impl ImageFolder {
         mark::lock(&root.folder, path)?;
         let may_update = options.overwrite || mark::refuse_unfinished(path).is_err();
         if !may_update && tree::other_than(&root, &[])?.is_some() {
-            bail!(Refused, "the target {} is not empty; add --overwrite to update it in place", quoted(path));
+            bail!(
+                Refused,
+                "the target {} is not empty; add --overwrite to update it in place",
+                quoted(path)
+            );
         }
         match tree::other_than(&root, IMAGE_NAMES)?.filter(|_| !options.delete) {
             Some(extra) if options.in_pod => {
-                tracing::warn!("keeping {}, which the source does not have", quoted(root.locate(&extra)));
+                tracing::warn!(
+                    "keeping {}, which the source does not have",
+                    quoted(root.locate(&extra))
+                );
             }
             Some(extra) => return Err(tree::extra_entry(&root, &extra)),
             None => {}

@@ -67,7 +67,8 @@ fn unescape(mut field: &[u8]) -> PathBuf {
     let mut bytes = Vec::new();
     while let Some((&first, rest)) = field.split_first() {
         let digits = rest.get(..3).filter(|_| first == b'\\');
-        let octal = digits.and_then(|digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok());
+        let octal =
+            digits.and_then(|digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok());
         bytes.push(octal.unwrap_or(first));
         field = if octal.is_some() { &rest[3..] } else { rest };
     }

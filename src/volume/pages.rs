@@ -30,9 +30,7 @@ impl Pages {
         // The comparison is libc's memcmp, which picks its vector instructions at run time and
         // stops at the first difference, so a page of data costs one cache line.
         let has_data = |page: &[u8]| page != &ZERO_PAGE[..page.len()];
-        self.iter()
-            .filter(|&page| has_data(&block[page_range(page, block.len())]))
-            .collect()
+        self.iter().filter(|&page| has_data(&block[page_range(page, block.len())])).collect()
     }
 
     pub(crate) fn is_empty(self) -> bool {

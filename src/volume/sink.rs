@@ -38,7 +38,12 @@ pub(crate) struct Sink {
 
 impl Sink {
     /// Gives a file that has `old_size` bytes its new size.
-    pub(crate) fn file(handle: Handle, old_size: u64, size: u64, preallocate: bool) -> Result<Self> {
+    pub(crate) fn file(
+        handle: Handle,
+        old_size: u64,
+        size: u64,
+        preallocate: bool,
+    ) -> Result<Self> {
         // Writes that extend a file take its lock exclusively, so the length comes first.
         if size != old_size {
             handle.call(Call::SetLength(size)).map_err(|cause| handle.error("resize", cause))?;

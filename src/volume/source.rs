@@ -71,7 +71,10 @@ impl Content {
                     stamp: None,
                 })
             }
-            _ => bail!(Refused, "{name} is not a block device, a file or a folder; name one of those"),
+            _ => bail!(
+                Refused,
+                "{name} is not a block device, a file or a folder; name one of those"
+            ),
         }
     }
 
@@ -93,8 +96,9 @@ impl Content {
 
     /// Reads the partition table and the allocation maps of the filesystems inside.
     pub(crate) fn survey(&self) -> Result<Survey> {
-        free::survey(&*self.handle, self.size)
-            .map_err(|cause| cause.downcast().unwrap_or_else(|cause| self.handle.error("read", cause)))
+        free::survey(&*self.handle, self.size).map_err(|cause| {
+            cause.downcast().unwrap_or_else(|cause| self.handle.error("read", cause))
+        })
     }
 
     /// Fails if a file was written to since it was opened. A new mode or owner is no change.
@@ -108,7 +112,9 @@ impl Content {
 
     /// The same, and also fails if its name has gone to another version of the file.
     pub(crate) fn check_still_named(&self) -> Result<()> {
-        if self.stamp.is_some() && !rustix::fs::stat(self.handle.path()).is_ok_and(|now| self.is(&now)) {
+        if self.stamp.is_some()
+            && !rustix::fs::stat(self.handle.path()).is_ok_and(|now| self.is(&now))
+        {
             return Err(changed(self.handle.path()));
         }
         self.check_unchanged()

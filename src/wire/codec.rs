@@ -45,7 +45,9 @@ impl Packer {
         }
         let (codec, length) = match setting {
             Compression::Auto | Compression::Off => return None,
-            Compression::Lz4 => (Codec::Lz4, lz4_flex::compress_into(input, &mut self.packed).ok()?),
+            Compression::Lz4 => {
+                (Codec::Lz4, lz4_flex::compress_into(input, &mut self.packed).ok()?)
+            }
             Compression::Zstd(level) => {
                 if self.zstd.as_ref().is_none_or(|(current, _)| *current != level) {
                     self.zstd = Some((level, compressor(level).ok()?));
@@ -70,7 +72,8 @@ fn compressor(level: i32) -> std::io::Result<Compressor<'static>> {
 
 /// Whether every sample has bytes as evenly spread as those of encrypted or compressed data.
 fn looks_random(input: &[u8]) -> bool {
-    let mut samples = input.chunks(SAMPLE_EVERY_BYTES).filter_map(<[u8]>::last_chunk::<SAMPLE_BYTES>);
+    let mut samples =
+        input.chunks(SAMPLE_EVERY_BYTES).filter_map(<[u8]>::last_chunk::<SAMPLE_BYTES>);
     let mut first = None;
     let even = samples.all(|sample| {
         let mut counts = [0_u32; 256];
@@ -105,7 +108,9 @@ impl Unpacker {
         let length = match codec {
             Codec::Raw => None,
             Codec::Lz4 => lz4_flex::decompress_into(packed, output).ok(),
-            Codec::Zstd => self.zstd.get_or_insert_default().decompress_to_buffer(packed, output).ok(),
+            Codec::Zstd => {
+                self.zstd.get_or_insert_default().decompress_to_buffer(packed, output).ok()
+            }
         };
         if length != Some(output.len()) {
             bail!(Protocol, "the sender's compressed data is damaged; try --compress off");
@@ -137,7 +142,8 @@ mod tests {
             assert!(unpack(packed, &mut output[2..]).is_err());
             unpack(packed, &mut output[1..]).unwrap();
             assert_eq!(output[1..], text);
-            let damaged = mutations(packed).filter(|bytes| unpack(bytes, &mut output[1..]).is_err());
+            let damaged =
+                mutations(packed).filter(|bytes| unpack(bytes, &mut output[1..]).is_err());
             assert!(damaged.count() > 0);
         }
     }

@@ -20,23 +20,39 @@ pub(crate) enum Control {
     Offer(Box<Offer>),
     /// Space is short: how many bytes of the image are data?
     Measure,
-    Measured { bytes: u64 },
+    Measured {
+        bytes: u64,
+    },
     Accept(Accept),
     /// The first message on a data connection.
-    Join { attempt: Token },
+    Join {
+        attempt: Token,
+    },
     /// The sender's estimate of the work, for progress.
-    Total { bytes: u64 },
+    Total {
+        bytes: u64,
+    },
     /// Every job before `next` is written. The receiver's streams have waited so long for data.
-    Ack { next: u64, starved_micros: u64 },
+    Ack {
+        next: u64,
+        starved_micros: u64,
+    },
     Seal(Seal),
     /// The digests match and the data is durable.
     Sealed,
     /// The source did not change, so the mark may come off.
     Commit,
     /// `source` differs from the summary's digest if the target could not keep device nodes.
-    Done { source: Digest, is_tree: bool, summary: Box<Summary> },
+    Done {
+        source: Digest,
+        is_tree: bool,
+        summary: Box<Summary>,
+    },
     Confirm,
-    Fail { kind: ErrorKind, message: String },
+    Fail {
+        kind: ErrorKind,
+        message: String,
+    },
     /// From a newer peer, and ignored.
     #[serde(other)]
     Unknown,
@@ -109,14 +125,18 @@ pub(crate) struct Seal {
 
 impl Control {
     pub(crate) fn encode(&self) -> Result<Vec<u8>> {
-        serde_json::to_vec(self).map_err(|cause| failure!(Protocol, "cannot encode a message: {cause}"))
+        serde_json::to_vec(self)
+            .map_err(|cause| failure!(Protocol, "cannot encode a message: {cause}"))
     }
 
     /// Makes every text in the message safe to print.
     pub(crate) fn decode(message: &[u8]) -> Result<Self> {
         let malformed = |cause: serde_json::Error| {
             let cause = printable(&cause.to_string());
-            failure!(Protocol, "the peer sent a malformed message ({cause}); check that it is pvclone")
+            failure!(
+                Protocol,
+                "the peer sent a malformed message ({cause}); check that it is pvclone"
+            )
         };
         let mut value = serde_json::from_slice(message).map_err(malformed)?;
         make_printable(&mut value);
@@ -166,7 +186,8 @@ mod tests {
     fn no_message_can_put_a_control_character_into_an_error() {
         let valid = br#"{"type":"fail","kind":"storage","message":"a\nb\u001b[2J"}"#;
         for bytes in mutations(valid) {
-            let error = Control::decode(&bytes).map_or_else(|error| error, |said| said.into_error("peer"));
+            let error =
+                Control::decode(&bytes).map_or_else(|error| error, |said| said.into_error("peer"));
             assert!(!error.to_string().contains(char::is_control), "{error:?}");
         }
     }

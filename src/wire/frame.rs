@@ -56,12 +56,20 @@ impl Header {
     /// Checks every field, so that nothing is allocated on a peer's word alone.
     pub fn decode(bytes: [u8; HEADER_BYTES]) -> Result<Self> {
         let [kind, codec, m0, m1, m2, m3, p0, p1, p2, p3] = bytes;
-        let unknown = |what| failure!(Protocol, "the peer sent a frame with an unknown {what}; upgrade this end");
+        let unknown = |what| {
+            failure!(Protocol, "the peer sent a frame with an unknown {what}; upgrade this end")
+        };
         let kinds = [Kind::Control, Kind::Job, Kind::Probe, Kind::Hashes, Kind::Patch];
         let codecs = [Codec::Raw, Codec::Lz4, Codec::Zstd];
         let header = Self {
-            kind: kinds.into_iter().find(|known| *known as u8 == kind).ok_or_else(|| unknown("kind"))?,
-            codec: codecs.into_iter().find(|known| *known as u8 == codec).ok_or_else(|| unknown("codec"))?,
+            kind: kinds
+                .into_iter()
+                .find(|known| *known as u8 == kind)
+                .ok_or_else(|| unknown("kind"))?,
+            codec: codecs
+                .into_iter()
+                .find(|known| *known as u8 == codec)
+                .ok_or_else(|| unknown("codec"))?,
             message_bytes: u32::from_be_bytes([m0, m1, m2, m3]) as usize,
             payload_bytes: u32::from_be_bytes([p0, p1, p2, p3]) as usize,
         };
@@ -71,7 +79,10 @@ impl Header {
             Kind::Job | Kind::Patch => (MAX_MESSAGE_BYTES, BLOCK_BYTES),
         };
         if header.message_bytes > max_message || header.payload_bytes > max_payload {
-            bail!(Protocol, "the peer sent an oversized frame ({header:?}); check that it is pvclone");
+            bail!(
+                Protocol,
+                "the peer sent an oversized frame ({header:?}); check that it is pvclone"
+            );
         }
         Ok(header)
     }
@@ -84,11 +95,15 @@ mod tests {
 
     #[test]
     fn accepted_headers_are_bounded_and_encode_to_the_same_bytes() {
-        let valid = Header { kind: Kind::Job, codec: Codec::Lz4, message_bytes: 90, payload_bytes: 4096 };
+        let valid =
+            Header { kind: Kind::Job, codec: Codec::Lz4, message_bytes: 90, payload_bytes: 4096 };
         assert_eq!(Header::decode(valid.encode()).unwrap(), valid);
         for bytes in mutations(&valid.encode()).filter_map(|bytes| bytes.try_into().ok()) {
             if let Ok(header) = Header::decode(bytes) {
-                assert!(header.message_bytes <= MAX_MESSAGE_BYTES && header.payload_bytes <= BLOCK_BYTES);
+                assert!(
+                    header.message_bytes <= MAX_MESSAGE_BYTES
+                        && header.payload_bytes <= BLOCK_BYTES
+                );
                 assert_eq!(header.encode(), bytes);
             }
         }

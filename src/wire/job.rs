@@ -69,12 +69,15 @@ impl Job {
                 job.items.len() == 1 && i64::try_from(*size).is_ok() && piece.fits(*size)
             }
             Item::Entry { entry, content } => match (&entry.node, content) {
-                (Node::File { size }, Some(piece)) => piece.fits(*size) && piece.range() == (0..*size),
+                (Node::File { size }, Some(piece)) => {
+                    piece.fits(*size) && piece.range() == (0..*size)
+                }
                 (Node::File { size }, None) => i64::try_from(*size).is_ok(),
                 (_, content) => content.is_none(),
             },
         };
-        if !job.items.iter().all(well_formed) || job.slots().any(|(_, slot)| slot.end > BLOCK_BYTES) {
+        if !job.items.iter().all(well_formed) || job.slots().any(|(_, slot)| slot.end > BLOCK_BYTES)
+        {
             bail!(Protocol, "the sender described data that does not fit its file; upgrade it");
         }
         Ok(job)
@@ -98,7 +101,9 @@ impl Job {
     /// The bytes of the block that make up a payload of these pages, one set for each piece.
     pub(crate) fn runs(&self, pages: &[Pages]) -> Vec<Range<usize>> {
         let of_piece = |((piece, slot), pages): ((&Piece, Range<usize>), &Pages)| {
-            pages.byte_runs(piece.length).map(move |run| slot.start + run.start..slot.start + run.end)
+            pages
+                .byte_runs(piece.length)
+                .map(move |run| slot.start + run.start..slot.start + run.end)
         };
         self.slots().zip(pages).flat_map(of_piece).collect()
     }
@@ -106,7 +111,9 @@ impl Job {
     /// Reads the message of a patch: which data pages of each piece follow.
     pub(crate) fn decode_patch(&self, message: &[u8]) -> Result<Vec<Pages>> {
         let (sent, data): (Vec<Pages>, _) = (decode_bounded(message)?, self.data());
-        if sent.len() != data.len() || sent.iter().zip(data).any(|(sent, data)| !(*sent - data).is_empty()) {
+        if sent.len() != data.len()
+            || sent.iter().zip(data).any(|(sent, data)| !(*sent - data).is_empty())
+        {
             bail!(Protocol, "the sender patched pages that its job does not have; upgrade it");
         }
         Ok(sent)
@@ -114,7 +121,8 @@ impl Job {
 }
 
 pub(crate) fn encode(message: &impl Serialize) -> Result<Vec<u8>> {
-    postcard::to_stdvec(message).map_err(|cause| failure!(Protocol, "cannot encode a message: {cause}"))
+    postcard::to_stdvec(message)
+        .map_err(|cause| failure!(Protocol, "cannot encode a message: {cause}"))
 }
 
 /// Reads a list with one element for each piece of a job.
@@ -126,8 +134,9 @@ pub(crate) fn decode_bounded<T: DeserializeOwned>(message: &[u8]) -> Result<Vec<
 }
 
 fn decode<T: DeserializeOwned>(message: &[u8]) -> Result<T> {
-    postcard::from_bytes(message)
-        .map_err(|cause| failure!(Protocol, "the peer sent a malformed message ({cause}); upgrade it"))
+    postcard::from_bytes(message).map_err(|cause| {
+        failure!(Protocol, "the peer sent a malformed message ({cause}); upgrade it")
+    })
 }
 
 #[cfg(test)]
@@ -138,7 +147,12 @@ mod tests {
     fn small_file(name: &str, size: u64) -> Item {
         let (path, node) = (TreePath::new(name).unwrap(), Node::File { size });
         let xattrs = vec![(b"user.a".to_vec().into(), b"b".to_vec().into())];
-        let entry = Entry { path, node, linked: false, metadata: Metadata { xattrs, ..Metadata::default() } };
+        let entry = Entry {
+            path,
+            node,
+            linked: false,
+            metadata: Metadata { xattrs, ..Metadata::default() },
+        };
         let piece = Piece::at(0, size);
         Item::Entry { entry, content: Some(Piece { data: piece.mapped, ..piece }) }
     }
@@ -153,7 +167,9 @@ mod tests {
             assert_eq!(Job::decode(&bytes).unwrap(), valid);
             for job in mutations(&bytes).filter_map(|bytes| Job::decode(&bytes).ok()) {
                 assert!(job.runs(&job.data()).iter().all(|run| run.end <= BLOCK_BYTES));
-                assert!(job.items.iter().all(|item| TreePath::new(item.path().as_bytes()).is_some()));
+                assert!(
+                    job.items.iter().all(|item| TreePath::new(item.path().as_bytes()).is_some())
+                );
             }
         }
     }
@@ -161,7 +177,9 @@ mod tests {
     #[test]
     fn jobs_that_overfill_a_block_are_refused() {
         for items in [vec![small_file("a", 600_000); 2], vec![small_file("a", 1); MAX_ITEMS + 1]] {
-            assert!(Job::decode(&encode(&Job { sequence: 0, items, last: false }).unwrap()).is_err());
+            assert!(
+                Job::decode(&encode(&Job { sequence: 0, items, last: false }).unwrap()).is_err()
+            );
         }
     }
 

@@ -19,7 +19,9 @@ use crate::{
         handle::Handle,
         piece::Piece,
         source::{Content, changed},
-        tree::{Cursor, Entry, Found, Inode, Metadata, Node, Root, allocated, size_of, unless_vanished},
+        tree::{
+            Cursor, Entry, Found, Inode, Metadata, Node, Root, allocated, size_of, unless_vanished,
+        },
     },
     wire::job::{Item, Job},
 };
@@ -42,13 +44,20 @@ impl<'a> Loader<'a> {
         Self { source, settings, cursor: Cursor::default() }
     }
 
-    pub(crate) fn load(&mut self, sequence: u64, steps: &[Step], mut block: &mut [u8]) -> Result<Loaded> {
+    pub(crate) fn load(
+        &mut self,
+        sequence: u64,
+        steps: &[Step],
+        mut block: &mut [u8],
+    ) -> Result<Loaded> {
         let (mut items, mut leaves) = (Vec::new(), Vec::new());
         for step in steps {
             let item = match (step, &self.source.root) {
-                (Step::Part { content, path, piece }, _) => {
-                    Item::Part { path: path.clone(), size: content.size, piece: self.read(content, *piece, block)? }
-                }
+                (Step::Part { content, path, piece }, _) => Item::Part {
+                    path: path.clone(),
+                    size: content.size,
+                    piece: self.read(content, *piece, block)?,
+                },
                 (Step::Entry { found, node, linked, inline }, Some(root)) => {
                     let entry = Entry {
                         path: found.path.clone(),
@@ -101,7 +110,8 @@ impl<'a> Loader<'a> {
         let opened = parent.and_then(|parent| open(root, parent, found));
         let Some(file) = unless_vanished(root, opened, &found.path, self.settings.live)? else {
             // Other jobs depend on a folder, on a file sent in parts, and on a first name.
-            let needed = entry.linked || (!inline && matches!(entry.node, Node::Folder | Node::File { .. }));
+            let needed =
+                entry.linked || (!inline && matches!(entry.node, Node::Folder | Node::File { .. }));
             if inline {
                 entry.node = Node::File { size: 0 };
             }

@@ -26,14 +26,24 @@ pub(crate) struct ReadSettings {
 
 impl ReadSettings {
     /// For a receiver's own target, which it holds open and so would find in use.
-    pub(crate) const OWN_TARGET: Self = Self { as_tree: true, checksum: Checksum::Xxh3, ignore_holes: false, live: true };
+    pub(crate) const OWN_TARGET: Self =
+        Self { as_tree: true, checksum: Checksum::Xxh3, ignore_holes: false, live: true };
 }
 
 /// What becomes one item of a job.
 pub(crate) enum Step {
-    Part { content: Arc<Content>, path: TreePath, piece: Piece },
+    Part {
+        content: Arc<Content>,
+        path: TreePath,
+        piece: Piece,
+    },
     /// `inline` if a file's content goes with its entry.
-    Entry { found: Found, node: Node, linked: bool, inline: bool },
+    Entry {
+        found: Found,
+        node: Node,
+        linked: bool,
+        inline: bool,
+    },
 }
 
 pub(super) enum Plan {
@@ -68,7 +78,11 @@ impl Parts {
     }
 
     pub(super) fn next(&mut self) -> Result<Option<Step>> {
-        let part = |piece| Step::Part { content: Arc::clone(&self.content), path: self.path.clone(), piece };
+        let part = |piece| Step::Part {
+            content: Arc::clone(&self.content),
+            path: self.path.clone(),
+            piece,
+        };
         Ok(self.extents.next_piece()?.map(part))
     }
 }

@@ -46,9 +46,14 @@ struct Window {
 impl Reading {
     pub(crate) fn new(source: &Source, settings: ReadSettings) -> Result<Self> {
         let plan = source.plan(settings)?;
-        let image_bytes = source.image.as_ref().filter(|_| matches!(plan, Plan::Image(_))).map(|image| image.size);
+        let image_bytes = source
+            .image
+            .as_ref()
+            .filter(|_| matches!(plan, Plan::Image(_)))
+            .map(|image| image.size);
         let fold = Fold::new(settings.checksum, image_bytes);
-        let window = Mutex::new(Window { jobs: VecDeque::new(), settled: 0, taken: 0, ended: false, fold });
+        let window =
+            Mutex::new(Window { jobs: VecDeque::new(), settled: 0, taken: 0, ended: false, fold });
         Ok(Self { settings, plan: Mutex::new(plan), window, moved: Condvar::new() })
     }
 
@@ -73,7 +78,8 @@ impl Reading {
             window.ended = steps.is_empty();
             window.jobs.push_back((steps.into(), None));
         }
-        let (sequence, steps) = (window.settled + window.taken as u64, Arc::clone(&window.jobs[window.taken].0));
+        let (sequence, steps) =
+            (window.settled + window.taken as u64, Arc::clone(&window.jobs[window.taken].0));
         window.taken += 1;
         Ok(Some(Task { sequence, steps, repeated }))
     }
@@ -86,7 +92,11 @@ impl Reading {
             }
         }
         let mut window = self.window.lock();
-        let index = loaded.job.sequence.checked_sub(window.settled).and_then(|index| usize::try_from(index).ok());
+        let index = loaded
+            .job
+            .sequence
+            .checked_sub(window.settled)
+            .and_then(|index| usize::try_from(index).ok());
         if let Some((_, outcome)) = index.and_then(|index| window.jobs.get_mut(index)) {
             *outcome = Some(loaded);
         }
@@ -96,9 +106,13 @@ impl Reading {
     pub(crate) fn settle(&self, next: Option<u64>) -> Result<()> {
         let mut window = self.window.lock();
         while next.is_none_or(|next| window.settled < next) {
-            let Some(loaded) = window.jobs.front_mut().and_then(|(_, outcome)| outcome.take()) else {
+            let Some(loaded) = window.jobs.front_mut().and_then(|(_, outcome)| outcome.take())
+            else {
                 match next {
-                    Some(_) => bail!(Protocol, "the receiver acknowledged data that was not sent; upgrade it"),
+                    Some(_) => bail!(
+                        Protocol,
+                        "the receiver acknowledged data that was not sent; upgrade it"
+                    ),
                     None => break,
                 }
             };
@@ -142,7 +156,8 @@ impl Reading {
         match (&*self.plan.lock(), &source.root) {
             _ if self.settings.live => Ok(()),
             (Plan::Tree(tree), Some(root)) => {
-                Census::take(root, || source.storage.monitor.check())?.check_same_as(&tree.census, root)
+                Census::take(root, || source.storage.monitor.check())?
+                    .check_same_as(&tree.census, root)
             }
             _ => source.image()?.check_still_named(),
         }

@@ -39,7 +39,12 @@ impl DigestOptions {
     }
 
     pub(crate) fn settings(&self) -> ReadSettings {
-        ReadSettings { as_tree: true, checksum: self.checksum, ignore_holes: self.ignore_holes, live: self.live }
+        ReadSettings {
+            as_tree: true,
+            checksum: self.checksum,
+            ignore_holes: self.ignore_holes,
+            live: self.live,
+        }
     }
 }
 
@@ -54,9 +59,15 @@ pub fn digest(path: impl AsRef<Path>, options: &DigestOptions) -> Result<Digest>
 pub fn check(path: impl AsRef<Path>, expected: &Digest, options: &DigestOptions) -> Result<()> {
     let path = path.as_ref();
     mark::refuse_unfinished(path)?;
-    let found = read_like(path, expected, &options.storage(), options.settings(), HashSet::new())?.digests().0;
+    let found = read_like(path, expected, &options.storage(), options.settings(), HashSet::new())?
+        .digests()
+        .0;
     if found != *expected {
-        bail!(Mismatch, "{} has the digest {found}, not {expected}; it is not that copy", quoted(path));
+        bail!(
+            Mismatch,
+            "{} has the digest {found}, not {expected}; it is not that copy",
+            quoted(path)
+        );
     }
     Ok(())
 }
@@ -79,7 +90,11 @@ pub(crate) fn read_like(
 }
 
 /// Reads everything once. `observe` sees each job, in no particular order.
-pub(crate) fn scan(source: &Source, settings: ReadSettings, observe: impl Fn(&Job) + Sync) -> Result<Fold> {
+pub(crate) fn scan(
+    source: &Source,
+    settings: ReadSettings,
+    observe: impl Fn(&Job) + Sync,
+) -> Result<Fold> {
     raise_descriptor_limit();
     let (reading, failures) = (Reading::new(source, settings)?, Failures::default());
     let go_on = || source.storage.monitor.check().and_then(|()| failures.check());
@@ -93,7 +108,9 @@ pub(crate) fn scan(source: &Source, settings: ReadSettings, observe: impl Fn(&Jo
         }
         Ok(())
     };
-    thread::scope(|scope| (0..default_streams()).for_each(|_| failures.spawn(scope, "reader", work)));
+    thread::scope(|scope| {
+        (0..default_streams()).for_each(|_| failures.spawn(scope, "reader", work))
+    });
     failures.check()?;
     reading.check_unchanged(source)?;
     Ok(reading.with_fold(Fold::clone))

@@ -56,7 +56,11 @@ impl Source {
 
     pub(crate) fn image(&self) -> Result<&Arc<Content>> {
         self.image.as_ref().ok_or_else(|| {
-            failure!(Refused, "the folder {} has no {IMAGE_NAME}; clone it to a folder", quoted(&self.path))
+            failure!(
+                Refused,
+                "the folder {} has no {IMAGE_NAME}; clone it to a folder",
+                quoted(&self.path)
+            )
         })
     }
 

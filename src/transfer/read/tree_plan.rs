@@ -82,7 +82,8 @@ impl TreePlan {
                 continue;
             };
             if let Step::Entry { found, inline, .. } = &step {
-                slot_bytes += if *inline { Piece::at(0, size_of(&found.stat)).slot_bytes() } else { 0 };
+                slot_bytes +=
+                    if *inline { Piece::at(0, size_of(&found.stat)).slot_bytes() } else { 0 };
                 path_bytes += found.path.as_bytes().len();
             }
             if slot_bytes > BLOCK_BYTES {
@@ -96,7 +97,9 @@ impl TreePlan {
 
     /// None for what is left out or has vanished.
     fn examine(&mut self, found: Found) -> Result<Option<Step>> {
-        if !self.left_out.is_empty() && found.path.and_above().any(|path| self.left_out.contains(&path)) {
+        if !self.left_out.is_empty()
+            && found.path.and_above().any(|path| self.left_out.contains(&path))
+        {
             return Ok(None);
         }
         self.census.count(&found);
@@ -108,7 +111,12 @@ impl TreePlan {
             if last {
                 self.links.remove(&inode);
             }
-            return Ok(Some(Step::Entry { found, node: Node::HardLink { first, last }, linked: false, inline: false }));
+            return Ok(Some(Step::Entry {
+                found,
+                node: Node::HardLink { first, last },
+                linked: false,
+                inline: false,
+            }));
         }
         let Some(node) = self.node(&found)? else {
             return Ok(None);
@@ -126,9 +134,14 @@ impl TreePlan {
             FileType::RegularFile => return self.file(found),
             FileType::Symlink => {
                 let name = found.path.split().1;
-                let target = self.walk.parent_of(&found.path).and_then(|parent| fs::readlinkat(parent, name, []));
+                let target = self
+                    .walk
+                    .parent_of(&found.path)
+                    .and_then(|parent| fs::readlinkat(parent, name, []));
                 let target = self.walk.unless_vanished(target, &found.path)?;
-                return Ok(target.map(|target| Node::Symlink { target: target.into_bytes().into() }));
+                return Ok(
+                    target.map(|target| Node::Symlink { target: target.into_bytes().into() })
+                );
             }
             FileType::Directory => Node::Folder,
             FileType::Fifo => Node::Fifo,
@@ -153,7 +166,10 @@ impl TreePlan {
             Some(image) if !image.free.is_empty() => image,
             _ if size <= INLINE_BYTES => return Ok(Some(Node::File { size })),
             _ => {
-                let opened = self.walk.parent_of(&found.path).and_then(|parent| load::open(&self.root, parent, found));
+                let opened = self
+                    .walk
+                    .parent_of(&found.path)
+                    .and_then(|parent| load::open(&self.root, parent, found));
                 let Some(file) = self.walk.unless_vanished(opened, &found.path)? else {
                     return Ok(None);
                 };

@@ -63,7 +63,16 @@ struct Memory {
 impl Receiver {
     pub(super) fn new(target: PathBuf, options: &ReceiveOptions, log_failures: bool) -> Self {
         let (gate, memory, finished, confirmed, closed) = Default::default();
-        Self { target, options: options.clone(), log_failures, gate, memory, finished, confirmed, closed }
+        Self {
+            target,
+            options: options.clone(),
+            log_failures,
+            gate,
+            memory,
+            finished,
+            confirmed,
+            closed,
+        }
     }
 
     pub(super) fn watch(&self) -> Arc<Watch> {
@@ -101,19 +110,24 @@ impl Receiver {
             bail!(Interrupted, "the server is shutting down; start it again to resume");
         }
         let memory = &mut *self.memory.lock();
-        if let Some((_, error)) = memory.failure.as_ref().filter(|(session, _)| *session == offer.session) {
+        if let Some((_, error)) =
+            memory.failure.as_ref().filter(|(session, _)| *session == offer.session)
+        {
             return Err(error.clone());
         }
         let earlier = self.finished.lock().clone();
         let outcome = match earlier {
             Some((finished, _)) => Ok(finished),
-            None => self.clone_volume(control, offer, &pass, memory).map_err(|error| control.explain(error)),
+            None => self
+                .clone_volume(control, offer, &pass, memory)
+                .map_err(|error| control.explain(error)),
         };
         let monitor = &self.options.shared.monitor;
         let finished = outcome.inspect_err(|error| {
             monitor.enter(Phase::Waiting);
             if !error.is_passing() {
-                (memory.session, memory.failure) = (None, Some((offer.session.clone(), error.clone())));
+                (memory.session, memory.failure) =
+                    (None, Some((offer.session.clone(), error.clone())));
             }
         })?;
         // The target is free before the sender hears that it is ready.
@@ -129,7 +143,13 @@ impl Receiver {
         Ok(())
     }
 
-    fn clone_volume(&self, control: &mut Link, offer: &Offer, pass: &Pass<'_>, memory: &mut Memory) -> Result<Finished> {
+    fn clone_volume(
+        &self,
+        control: &mut Link,
+        offer: &Offer,
+        pass: &Pass<'_>,
+        memory: &mut Memory,
+    ) -> Result<Finished> {
         let monitor = &self.options.shared.monitor;
         monitor.enter(Phase::Preparing);
         let remembered = memory.session.take().filter(|session| session.token == offer.session);
@@ -139,7 +159,9 @@ impl Receiver {
             Some(session) => session,
             None => {
                 let options = session::agree(&self.options, offer);
-                if let Some(finished) = control.while_beating(|| session::find_finished(&self.target, offer, &options))? {
+                if let Some(finished) = control
+                    .while_beating(|| session::find_finished(&self.target, offer, &options))?
+                {
                     return Ok(finished);
                 }
                 self.begin(control, offer, options, memory.has_written)?
@@ -176,7 +198,13 @@ impl Receiver {
         }
     }
 
-    fn begin(&self, control: &mut Link, offer: &Offer, options: ReceiveOptions, ours: bool) -> Result<Session> {
+    fn begin(
+        &self,
+        control: &mut Link,
+        offer: &Offer,
+        options: ReceiveOptions,
+        ours: bool,
+    ) -> Result<Session> {
         let plan = control.while_beating(|| Plan::new(&self.target, offer, &options))?;
         plan.check_room(offer, options.shared.preallocate, || {
             control.say(&Control::Measure)?;
@@ -192,8 +220,15 @@ impl Receiver {
     }
 
     /// Runs a stream for each connection that joins, until every job is written and acknowledged.
-    fn stream(&self, control: &mut Link, session: &Session, pass: &Pass<'_>, lines: &Lines) -> Result<()> {
-        let (failures, watch, hasher) = (Failures::default(), self.watch(), PageHasher::new(&pass.attempt));
+    fn stream(
+        &self,
+        control: &mut Link,
+        session: &Session,
+        pass: &Pass<'_>,
+        lines: &Lines,
+    ) -> Result<()> {
+        let (failures, watch, hasher) =
+            (Failures::default(), self.watch(), PageHasher::new(&pass.attempt));
         let acknowledge = |control: &mut Link, next: u64| {
             control.say(&Control::Ack { next, starved_micros: watch.starved_micros.load(Relaxed) })
         };
@@ -206,7 +241,12 @@ impl Receiver {
                     // A stream finds out for itself that its connection is dead.
                     lines.tend().ok();
                     for mut link in pass.joins.try_iter() {
-                        let line = unused.next().ok_or_else(|| failure!(Protocol, "the sender opened over {MAX_STREAMS} streams; lower --streams"))?;
+                        let line = unused.next().ok_or_else(|| {
+                            failure!(
+                                Protocol,
+                                "the sender opened over {MAX_STREAMS} streams; lower --streams"
+                            )
+                        })?;
                         link.watch = Arc::clone(&watch);
                         line.open(link);
                         let stream = Stream::new(session, line, &watch, &hasher);

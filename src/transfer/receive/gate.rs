@@ -40,11 +40,18 @@ impl Gate {
             let mut holder = self.0.lock();
             match &*holder {
                 Some(earlier) if earlier.session == session => earlier.control.abandon(),
-                Some(_) => bail!(Busy, "another sender is cloning to this target; wait for it, or stop it"),
+                Some(_) => {
+                    bail!(Busy, "another sender is cloning to this target; wait for it, or stop it")
+                }
                 None => {
                     let (sender, joins) = mpsc::sync_channel(MAX_STREAMS);
                     let control = Arc::clone(&control.watch);
-                    *holder = Some(Holder { session: session.to_owned(), attempt: attempt.clone(), control, joins: sender });
+                    *holder = Some(Holder {
+                        session: session.to_owned(),
+                        attempt: attempt.clone(),
+                        control,
+                        joins: sender,
+                    });
                     return Ok(Pass { gate: self, attempt, joins });
                 }
             }

@@ -148,7 +148,12 @@ impl Ledger {
     }
 
     /// Takes a written job, and commits all that are due. `go_on` can end a wait for room.
-    pub(super) fn enter(&self, target: &Target, written: Written, go_on: impl Fn() -> Result<()>) -> Result<()> {
+    pub(super) fn enter(
+        &self,
+        target: &Target,
+        written: Written,
+        go_on: impl Fn() -> Result<()>,
+    ) -> Result<()> {
         let mut queue = self.queue.lock();
         while queue.waiting_bytes > MAX_WAITING_BYTES && written.job.sequence != self.next() {
             self.moved.wait_for(&mut queue, Duration::from_millis(50));
@@ -182,13 +187,25 @@ impl Ledger {
             books.count(losses);
             match (item, target) {
                 (Item::Part { path, piece, .. }, _) => {
-                    let sink = target.image().cloned().or_else(|| self.files.get(path)).ok_or_else(out_of_order)?;
-                    let parts = books.parts.get_or_insert_with(|| PartsSoFar::new(Arc::clone(&sink)));
+                    let sink = target
+                        .image()
+                        .cloned()
+                        .or_else(|| self.files.get(path))
+                        .ok_or_else(out_of_order)?;
+                    let parts =
+                        books.parts.get_or_insert_with(|| PartsSoFar::new(Arc::clone(&sink)));
                     parts.pass(&sink, piece, repeated)?;
                     books.first_page_has_data |= piece.offset == 0 && piece.data.contains(0);
                 }
                 (Item::Entry { entry, content }, Target::Tree(tree)) => {
-                    let losses = books.tree.commit(tree, &self.files, entry, content.is_some(), books.parts.take(), kept)?;
+                    let losses = books.tree.commit(
+                        tree,
+                        &self.files,
+                        entry,
+                        content.is_some(),
+                        books.parts.take(),
+                        kept,
+                    )?;
                     books.count(&losses);
                 }
                 (Item::Entry { .. }, _) => return Err(out_of_order()),
@@ -216,5 +233,8 @@ impl Books {
 }
 
 pub(super) fn out_of_order() -> Error {
-    failure!(Protocol, "the sender sent data out of order, or for another kind of volume; upgrade it")
+    failure!(
+        Protocol,
+        "the sender sent data out of order, or for another kind of volume; upgrade it"
+    )
 }

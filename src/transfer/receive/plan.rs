@@ -55,19 +55,31 @@ impl Shape {
             Ok(kind) if kind.is_block_device() => Ok(Self::Device),
             Ok(kind) if kind.is_dir() => Ok(Self::Folder),
             Ok(kind) if kind.is_file() => Ok(Self::File),
-            Ok(_) => bail!(Refused, "the target {name} is not a block device, a file or a folder; name one of those"),
-            Err(cause) if cause.kind() != NotFound => Err(Error::storage(format_args!("use the target {name}"), cause)),
+            Ok(_) => bail!(
+                Refused,
+                "the target {name} is not a block device, a file or a folder; name one of those"
+            ),
+            Err(cause) if cause.kind() != NotFound => {
+                Err(Error::storage(format_args!("use the target {name}"), cause))
+            }
             Err(_) if path.starts_with("/dev") && !path.starts_with("/dev/shm") => {
                 bail!(Refused, "the device {name} does not exist; attach it, or correct the name")
             }
-            Err(_) if path.is_symlink() => bail!(Refused, "the target {name} is a link to nothing; remove it, or create what it names"),
+            Err(_) if path.is_symlink() => bail!(
+                Refused,
+                "the target {name} is a link to nothing; remove it, or create what it names"
+            ),
             Err(_) => Ok(Self::Missing),
         }
     }
 }
 
 /// Where this offer would go, and what is there.
-pub(super) fn locate(target: &Path, offer: &Offer, options: &ReceiveOptions) -> Result<(PathBuf, Shape)> {
+pub(super) fn locate(
+    target: &Path,
+    offer: &Offer,
+    options: &ReceiveOptions,
+) -> Result<(PathBuf, Shape)> {
     let mut path = resolve(target);
     // CDI names the image and means the volume that holds it.
     let names_image = path.ends_with(IMAGE_NAME) || offer.folder.is_some();
@@ -96,13 +108,21 @@ impl Plan {
         let name = quoted(&path);
         if let (Shape::Folder | Shape::Missing, Some(folder)) = (shape, &offer.folder) {
             if options.delete && folder.other_name.is_none() && offer.image.is_none() {
-                bail!(Refused, "the source is empty, so --delete would empty {name}; check that the source is mounted");
+                bail!(
+                    Refused,
+                    "the source is empty, so --delete would empty {name}; check that the source is mounted"
+                );
             }
-            let room_bytes = (!options.delete).then(|| room_bytes(&path.join(IMAGE_NAME))).transpose()?;
+            let room_bytes =
+                (!options.delete).then(|| room_bytes(&path.join(IMAGE_NAME))).transpose()?;
             return Ok(Self { path, kind: Kind::Tree, room_bytes });
         }
-        let Some(image) = offer.image.clone().filter(|image| i64::try_from(image.size).is_ok()) else {
-            bail!(Refused, "the source folder has no {IMAGE_NAME} to write to {name}; clone it to a folder");
+        let Some(image) = offer.image.clone().filter(|image| i64::try_from(image.size).is_ok())
+        else {
+            bail!(
+                Refused,
+                "the source folder has no {IMAGE_NAME} to write to {name}; clone it to a folder"
+            );
         };
         let other = offer.folder.as_ref().and_then(|folder| folder.other_name.as_ref());
         if let Some(other) = other.filter(|_| !options.shared.image_only) {
@@ -115,7 +135,8 @@ impl Plan {
         if shape == Shape::Device {
             return Ok(Self { path, kind: Kind::Device(image), room_bytes: None });
         }
-        let folder = (shape == Shape::Folder).then(|| ImageFolder::open(&path, options)).transpose()?;
+        let folder =
+            (shape == Shape::Folder).then(|| ImageFolder::open(&path, options)).transpose()?;
         let (file_path, overwrite, will_shrink) = match &folder {
             Some(folder) => (folder.image_path(), folder.may_update, folder.will_shrink()?),
             None => (path.clone(), options.overwrite, false),
@@ -126,7 +147,12 @@ impl Plan {
     }
 
     /// `measure` asks the sender to read its image, so it is called only when space is short.
-    pub(super) fn check_room(&self, offer: &Offer, preallocate: bool, measure: impl FnOnce() -> Result<u64>) -> Result<()> {
+    pub(super) fn check_room(
+        &self,
+        offer: &Offer,
+        preallocate: bool,
+        measure: impl FnOnce() -> Result<u64>,
+    ) -> Result<()> {
         let (Some(room), Some(image)) = (self.room_bytes, &offer.image) else {
             return Ok(());
         };
@@ -147,13 +173,20 @@ impl Plan {
     }
 
     /// Gives the target, and what the user should know. `ours` if this server has written there.
-    pub(super) fn open(self, ours: bool, options: &ReceiveOptions, storage: &Arc<Storage>) -> Result<(Target, Vec<String>)> {
+    pub(super) fn open(
+        self,
+        ours: bool,
+        options: &ReceiveOptions,
+        storage: &Arc<Storage>,
+    ) -> Result<(Target, Vec<String>)> {
         let Self { path, kind, .. } = self;
         match kind {
             Kind::Device(image) => {
                 let mut device = DeviceTarget::open(&path, image.size, ours, options, storage)?;
                 let mut notes = std::mem::take(&mut device.notes);
-                if let Some(theirs) = image.sector_bytes.filter(|&theirs| theirs != device.sector_bytes) {
+                if let Some(theirs) =
+                    image.sector_bytes.filter(|&theirs| theirs != device.sector_bytes)
+                {
                     notes.push(format!(
                         "the source has sectors of {theirs} bytes and the target of {}; a partition \
                          table or filesystem made for one may not work on the other",
@@ -165,16 +198,27 @@ impl Plan {
             }
             Kind::File(image, file, folder) => {
                 folder.iter().try_for_each(|folder| folder.remove_extras(storage))?;
-                let file = file.open(image.size, image.mode & 0o666 | 0o600, options.shared.preallocate, storage)?;
-                let notes = file.direct_alignment().and_then(|sector| unaligned(image.size, sector));
+                let file = file.open(
+                    image.size,
+                    image.mode & 0o666 | 0o600,
+                    options.shared.preallocate,
+                    storage,
+                )?;
+                let notes =
+                    file.direct_alignment().and_then(|sector| unaligned(image.size, sector));
                 Ok((Target::File(file, folder), notes.into_iter().collect()))
             }
             Kind::Tree => {
                 if !path.exists() {
                     let made = DirBuilder::new().mode(0o700).create(&path);
-                    made.map_err(|cause| Error::storage(format_args!("create {}", quoted(&path)), cause))?;
+                    made.map_err(|cause| {
+                        Error::storage(format_args!("create {}", quoted(&path)), cause)
+                    })?;
                 }
-                Ok((Target::Tree(TreeTarget::open(Root::target(&path)?, options, storage)?), Vec::new()))
+                Ok((
+                    Target::Tree(TreeTarget::open(Root::target(&path)?, options, storage)?),
+                    Vec::new(),
+                ))
             }
         }
     }

@@ -66,9 +66,13 @@ impl Routes {
     }
 
     fn upgrade(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
-        let offered = request.headers().get_all(UPGRADE).iter().filter_map(|value| value.to_str().ok());
+        let offered =
+            request.headers().get_all(UPGRADE).iter().filter_map(|value| value.to_str().ok());
         if !offered.flat_map(|value| value.split(',')).any(|protocol| protocol.trim() == PROTOCOL) {
-            return naming_protocol(text(StatusCode::UPGRADE_REQUIRED, format!("this server speaks {PROTOCOL}")));
+            return naming_protocol(text(
+                StatusCode::UPGRADE_REQUIRED,
+                format!("this server speaks {PROTOCOL}"),
+            ));
         }
         let Ok(permit) = Arc::clone(&self.greetings).try_acquire_owned() else {
             return text(StatusCode::SERVICE_UNAVAILABLE, "too many connections are open");
@@ -87,7 +91,11 @@ fn naming_protocol(mut response: Response<Full<Bytes>>) -> Response<Full<Bytes>>
 }
 
 /// Moves a connection to a thread of its own. If that fails it closes, and the sender tries again.
-async fn hand_over(request: Request<Incoming>, receiver: Arc<Receiver>, permit: OwnedSemaphorePermit) -> Option<()> {
+async fn hand_over(
+    request: Request<Incoming>,
+    receiver: Arc<Receiver>,
+    permit: OwnedSemaphorePermit,
+) -> Option<()> {
     let upgraded = hyper::upgrade::on(request).await.ok()?;
     let parts = upgraded.downcast::<TokioIo<TlsStream<TcpStream>>>().ok()?;
     let (socket, tls) = parts.io.into_inner().into_inner();

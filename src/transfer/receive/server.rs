@@ -51,20 +51,30 @@ impl Server {
     ) -> Result<Self> {
         let (target, ticket_path) = (resolve(target.as_ref()), ticket_path.as_ref());
         if resolve(ticket_path).starts_with(&target) {
-            bail!(Usage, "the ticket {} would lie in the target; name another file with --ticket", quoted(ticket_path));
+            bail!(
+                Usage,
+                "the ticket {} would lie in the target; name another file with --ticket",
+                quoted(ticket_path)
+            );
         }
-        let earlier = Ticket::to_replace(ticket_path)?.filter(|ticket| ticket.is_current_for(&target));
+        let earlier =
+            Ticket::to_replace(ticket_path)?.filter(|ticket| ticket.is_current_for(&target));
         let earlier_port = earlier.as_ref().map(Ticket::listening_port);
         let listener = match (listen, earlier_port) {
-            (Some(any), Some(port)) if any.port() == 0 => Listener::bind((any.ip(), port).into()).or_else(|_| Listener::bind(any)),
+            (Some(any), Some(port)) if any.port() == 0 => {
+                Listener::bind((any.ip(), port).into()).or_else(|_| Listener::bind(any))
+            }
             (Some(listen), _) => Listener::bind(listen),
-            (None, port) => Listener::bind((Ipv4Addr::UNSPECIFIED, port.unwrap_or(DEFAULT_PORT)).into()),
+            (None, port) => {
+                Listener::bind((Ipv4Addr::UNSPECIFIED, port.unwrap_or(DEFAULT_PORT)).into())
+            }
         }?;
         let mut address = advertise.unwrap_or_else(|| Address::reaching(listener.address));
         address.port = address.port.or(Some(listener.address.port()));
         let mut ticket = earlier.map_or_else(|| Ticket::issue(address.clone(), &target), Ok)?;
         ticket.move_to(address, listener.address.port());
-        let server = Self::start(&target, listener, &ticket.server_identity(), CLIENT_NAME, options, true)?;
+        let server =
+            Self::start(&target, listener, &ticket.server_identity(), CLIENT_NAME, options, true)?;
         ticket.write(ticket_path)?;
         tracing::info!("wrote the ticket {} for {}", quoted(ticket_path), ticket.address);
         Ok(server)
@@ -79,7 +89,8 @@ impl Server {
         client_name: &str,
         options: &ReceiveOptions,
     ) -> Result<Self> {
-        let listener = Listener::bind(listen.unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()))?;
+        let listener =
+            Listener::bind(listen.unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()))?;
         Self::start(target.as_ref(), listener, identity, client_name, options, true)
     }
 
@@ -102,12 +113,19 @@ impl Server {
     pub(crate) fn wait_until(&self, deadline: Option<SystemTime>) -> Result<Option<Summary>> {
         let receiver = &self.receiver;
         loop {
-            let (idle, running) = (!receiver.gate.is_held(), receiver.options.shared.monitor.check());
+            let (idle, running) =
+                (!receiver.gate.is_held(), receiver.options.shared.monitor.check());
             match &*receiver.finished.lock() {
-                Some((finished, at)) if receiver.confirmed.load(Relaxed) || running.is_err() || (idle && at.elapsed() > LINGER) => {
+                Some((finished, at))
+                    if receiver.confirmed.load(Relaxed)
+                        || running.is_err()
+                        || (idle && at.elapsed() > LINGER) =>
+                {
                     return Ok(Some(finished.summary.clone()));
                 }
-                None if idle && deadline.is_some_and(|deadline| SystemTime::now() >= deadline) => return Ok(None),
+                None if idle && deadline.is_some_and(|deadline| SystemTime::now() >= deadline) => {
+                    return Ok(None);
+                }
                 _ => running?,
             }
             thread::sleep(POLL);
@@ -115,10 +133,17 @@ impl Server {
     }
 
     /// A server for a sender in this process, with a ticket that is never written.
-    pub(crate) fn private(target: &Path, listen: SocketAddr, options: &ReceiveOptions) -> Result<(Self, Ticket)> {
+    pub(crate) fn private(
+        target: &Path,
+        listen: SocketAddr,
+        options: &ReceiveOptions,
+    ) -> Result<(Self, Ticket)> {
         let listener = Listener::bind(listen)?;
         let ticket = Ticket::issue(Address::reaching(listener.address), target)?;
-        Ok((Self::start(target, listener, &ticket.server_identity(), CLIENT_NAME, options, false)?, ticket))
+        Ok((
+            Self::start(target, listener, &ticket.server_identity(), CLIENT_NAME, options, false)?,
+            ticket,
+        ))
     }
 
     /// Refuses a target that no clone could use.
@@ -130,9 +155,19 @@ impl Server {
         Ok(())
     }
 
-    fn start(target: &Path, listener: Listener, identity: &Identity, client_name: &str, options: &ReceiveOptions, log: bool) -> Result<Self> {
+    fn start(
+        target: &Path,
+        listener: Listener,
+        identity: &Identity,
+        client_name: &str,
+        options: &ReceiveOptions,
+        log: bool,
+    ) -> Result<Self> {
         if client_name.is_empty() {
-            bail!(Usage, "the client's name is empty; give the common name of the sender's certificate");
+            bail!(
+                Usage,
+                "the client's name is empty; give the common name of the sender's certificate"
+            );
         }
         raise_descriptor_limit();
         options.shared.monitor.reset();

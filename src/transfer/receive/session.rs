@@ -58,11 +58,25 @@ pub(super) fn agree(own: &ReceiveOptions, offer: &Offer) -> ReceiveOptions {
 }
 
 impl Session {
-    pub(super) fn open(plan: Plan, offer: &Offer, options: ReceiveOptions, ours: bool) -> Result<Self> {
+    pub(super) fn open(
+        plan: Plan,
+        offer: &Offer,
+        options: ReceiveOptions,
+        ours: bool,
+    ) -> Result<Self> {
         let (began, storage) = (Instant::now(), storage(&options));
         let (target, notes) = plan.open(ours, &options, &storage)?;
         let ledger = Ledger::new(&target, &options);
-        Ok(Self { token: offer.session.clone(), options, storage, target, ledger, notes, began, sealed: Mutex::new(false) })
+        Ok(Self {
+            token: offer.session.clone(),
+            options,
+            storage,
+            target,
+            ledger,
+            notes,
+            began,
+            sealed: Mutex::new(false),
+        })
     }
 
     /// Makes a complete copy durable, once.
@@ -119,7 +133,11 @@ impl Session {
 }
 
 /// The result of a clone that an earlier server published but did not live to report.
-pub(super) fn find_finished(target: &Path, offer: &Offer, options: &ReceiveOptions) -> Result<Option<Finished>> {
+pub(super) fn find_finished(
+    target: &Path,
+    offer: &Offer,
+    options: &ReceiveOptions,
+) -> Result<Option<Finished>> {
     let (Some(seal), false) = (&offer.committing, options.overwrite) else {
         return Ok(None);
     };
@@ -140,7 +158,11 @@ pub(super) fn find_finished(target: &Path, offer: &Offer, options: &ReceiveOptio
         ..summarise(&fold, options, began)
     };
     let is_tree = shape == Shape::Folder && offer.folder.is_some();
-    Ok((summary.digest == seal.digest).then_some(Finished { source: seal.digest, is_tree, summary }))
+    Ok((summary.digest == seal.digest).then_some(Finished {
+        source: seal.digest,
+        is_tree,
+        summary,
+    }))
 }
 
 fn storage(options: &ReceiveOptions) -> Arc<Storage> {

@@ -52,7 +52,12 @@ struct Placement {
 }
 
 impl<'a> Stream<'a> {
-    pub(super) fn new(session: &'a Session, line: &'a Line, watch: &'a Watch, hasher: &'a PageHasher) -> Self {
+    pub(super) fn new(
+        session: &'a Session,
+        line: &'a Line,
+        watch: &'a Watch,
+        hasher: &'a PageHasher,
+    ) -> Self {
         let (cursor, unpacker, cached) = Default::default();
         Self { session, line, watch, hasher, cursor, unpacker, cached }
     }
@@ -127,7 +132,9 @@ impl<'a> Stream<'a> {
                     let image = target.image().filter(|sink| path.is_root() && sink.size == *size);
                     (Arc::clone(image.ok_or_else(out_of_order)?), piece)
                 }
-                (Item::Entry { entry, .. }, _) if entry.path.is_root() && entry.node != Node::Folder => {
+                (Item::Entry { entry, .. }, _)
+                    if entry.path.is_root() && entry.node != Node::Folder =>
+                {
                     return Err(out_of_order());
                 }
                 (Item::Entry { entry, content: Some(piece) }, Target::Tree(tree)) => {
@@ -144,11 +151,22 @@ impl<'a> Stream<'a> {
     }
 
     /// Tells the sender what the target holds, and takes the rest. Gives the bytes that it saved.
-    fn patch(&mut self, job: &Job, placements: &mut [Placement], repeated: bool, block: &mut [u8], scratch: &mut [u8]) -> Result<u64> {
+    fn patch(
+        &mut self,
+        job: &Job,
+        placements: &mut [Placement],
+        repeated: bool,
+        block: &mut [u8],
+        scratch: &mut [u8],
+    ) -> Result<u64> {
         let (mut found, mut answer) = (Vec::new(), Vec::<Held>::new());
         for ((piece, slot), Placement { sink, .. }) in job.slots().zip(&*placements) {
             let slot = &mut block[slot];
-            let held = if sink.is_clean() && !repeated { Pages::default() } else { sink.fetch(piece, slot)? };
+            let held = if sink.is_clean() && !repeated {
+                Pages::default()
+            } else {
+                sink.fetch(piece, slot)?
+            };
             answer.push(self.hasher.describe(piece, held & piece.data, slot));
             found.push(held);
         }
@@ -161,10 +179,15 @@ impl<'a> Stream<'a> {
         let sent = job.decode_patch(&message)?;
         self.read_payload(&mut link, &header, job, &sent, block, scratch)?;
         let mut reused_bytes = 0;
-        for ((((piece, _), placement), sent), held) in job.slots().zip(placements).zip(sent).zip(found) {
+        for ((((piece, _), placement), sent), held) in
+            job.slots().zip(placements).zip(sent).zip(found)
+        {
             let reused = piece.data - sent;
             if !(reused - held).is_empty() {
-                bail!(Protocol, "the sender left out data that the target does not hold; upgrade it");
+                bail!(
+                    Protocol,
+                    "the sender left out data that the target does not hold; upgrade it"
+                );
             }
             reused_bytes += reused.byte_count(piece.length) as u64;
             placement.pages = placement.sink.outdated(piece, sent, held);
@@ -173,7 +196,15 @@ impl<'a> Stream<'a> {
     }
 
     /// Puts `pages` of each piece in their places in the block.
-    fn read_payload(&mut self, link: &mut Link, header: &Header, job: &Job, pages: &[Pages], block: &mut [u8], scratch: &mut [u8]) -> Result<()> {
+    fn read_payload(
+        &mut self,
+        link: &mut Link,
+        header: &Header,
+        job: &Job,
+        pages: &[Pages],
+        block: &mut [u8],
+        scratch: &mut [u8],
+    ) -> Result<()> {
         let runs = job.runs(pages);
         let length: usize = runs.iter().map(ExactSizeIterator::len).sum();
         if header.codec == Codec::Raw {
@@ -196,7 +227,12 @@ impl<'a> Stream<'a> {
         Ok(())
     }
 
-    fn write(&mut self, job: &mut Job, placements: Vec<Placement>, mut block: &mut [u8]) -> Result<Vec<(Vec<digest::Leaf>, Losses)>> {
+    fn write(
+        &mut self,
+        job: &mut Job,
+        placements: Vec<Placement>,
+        mut block: &mut [u8],
+    ) -> Result<Vec<(Vec<digest::Leaf>, Losses)>> {
         let (mut placements, mut outcomes) = (placements.into_iter(), Vec::new());
         for item in &mut job.items {
             let (mut leaves, mut written) = (Vec::new(), None);
@@ -219,7 +255,11 @@ impl<'a> Stream<'a> {
     }
 
     /// Completes an entry that depends on no other. The ledger does the rest.
-    fn finish_entry(&mut self, entry: &mut Entry, content: Option<(Arc<Sink>, Piece)>) -> Result<Losses> {
+    fn finish_entry(
+        &mut self,
+        entry: &mut Entry,
+        content: Option<(Arc<Sink>, Piece)>,
+    ) -> Result<Losses> {
         let Target::Tree(tree) = &self.session.target else {
             return Err(out_of_order());
         };
@@ -228,13 +268,16 @@ impl<'a> Stream<'a> {
                 let mut gaps = Gaps::default();
                 gaps.pass(&sink, &piece, false)?;
                 gaps.finish(&sink)?;
-                let losses = tree.apply(Inode::Open(&sink.handle.file), &entry.path, &entry.metadata)?;
+                let losses =
+                    tree.apply(Inode::Open(&sink.handle.file), &entry.path, &entry.metadata)?;
                 if sink.start_eviction()? {
                     self.cached.push(sink);
                 }
                 losses
             }
-            (None, Node::File { .. } | Node::Folder | Node::HardLink { .. }) => return Ok(Losses::new()),
+            (None, Node::File { .. } | Node::Folder | Node::HardLink { .. }) => {
+                return Ok(Losses::new());
+            }
             (None, _) => tree.make_special(&mut self.cursor, entry)?,
         };
         entry.metadata.xattrs = Vec::new();

@@ -53,14 +53,20 @@ impl Target {
     }
 
     /// Reads the synced copy back from the storage.
-    pub(super) fn verify(&self, written: &Digest, left_out: HashSet<TreePath>, storage: &Arc<Storage>) -> Result<()> {
+    pub(super) fn verify(
+        &self,
+        written: &Digest,
+        left_out: HashSet<TreePath>,
+        storage: &Arc<Storage>,
+    ) -> Result<()> {
         let path = match self {
             Self::Device(device) => device.sink.handle.path(),
             Self::File(file, _) => &file.working_path,
             Self::Tree(tree) => &tree.root.path,
         };
         self.image().inspect(|sink| sink.handle.drop_cache(0..0));
-        let found = read_like(path, written, storage, ReadSettings::OWN_TARGET, left_out)?.digests().0;
+        let found =
+            read_like(path, written, storage, ReadSettings::OWN_TARGET, left_out)?.digests().0;
         if found != *written {
             bail!(
                 Mismatch,

@@ -15,7 +15,9 @@ use crate::{
     text::quoted,
     volume::{
         sink::Sink,
-        tree::{Cursor, Entry, Extras, Inode, Loss, Losses, Metadata, Node, Order, TreePath, TreeTarget},
+        tree::{
+            Cursor, Entry, Extras, Inode, Loss, Losses, Metadata, Node, Order, TreePath, TreeTarget,
+        },
     },
 };
 
@@ -72,7 +74,10 @@ impl TreeLedger {
     /// The extra entries that a read of the target must pass over.
     pub(super) fn left_out(&self) -> Result<HashSet<TreePath>> {
         if self.kept_count > self.kept.len() {
-            bail!(Refused, "cannot verify a target with over {MAX_KEPT_EXTRAS} extra entries; remove them, or add --delete");
+            bail!(
+                Refused,
+                "cannot verify a target with over {MAX_KEPT_EXTRAS} extra entries; remove them, or add --delete"
+            );
         }
         Ok(self.kept.clone())
     }
@@ -129,7 +134,10 @@ impl TreeLedger {
             Err(error) if self.keep_extras && error.kind() == ErrorKind::Refused => {
                 self.kept_count += 1;
                 if self.kept.len() < MAX_KEPT_EXTRAS {
-                    tracing::warn!("keeping {}, which the source does not have", quoted(tree.root.locate(extra)));
+                    tracing::warn!(
+                        "keeping {}, which the source does not have",
+                        quoted(tree.root.locate(extra))
+                    );
                     self.kept.insert(extra.clone());
                 }
                 Ok(())

@@ -1,7 +1,10 @@
 //! The sender's side of one control connection, from the offer to the confirmation.
 
 use std::{
-    sync::{Arc, atomic::{AtomicU64, Ordering::Relaxed}},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     thread,
     time::Instant,
 };
@@ -54,7 +57,9 @@ impl Sender<'_> {
             }
         };
         let reading = self.reading_for(&accept)?;
-        let outcome = self.stream(control, &accept, &reading).and_then(|()| self.seal(control, &accept, &reading));
+        let outcome = self
+            .stream(control, &accept, &reading)
+            .and_then(|()| self.seal(control, &accept, &reading));
         self.reading = Some(reading);
         self.offer.committing = Some(outcome?);
         control.say(&Control::Commit)?;
@@ -63,7 +68,12 @@ impl Sender<'_> {
     }
 
     fn settings(&self, as_tree: bool, checksum: Checksum) -> ReadSettings {
-        ReadSettings { as_tree, checksum, ignore_holes: self.options.ignore_holes, live: self.options.live }
+        ReadSettings {
+            as_tree,
+            checksum,
+            ignore_holes: self.options.ignore_holes,
+            live: self.options.live,
+        }
     }
 
     /// The space that the image takes in a sparse file.
@@ -79,7 +89,10 @@ impl Sender<'_> {
     /// Goes on with the pass under way if the receiver remembers it, and starts one otherwise.
     fn reading_for(&mut self, accept: &Accept) -> Result<Reading> {
         let settings = self.settings(accept.is_tree, accept.checksum);
-        let kept = self.reading.take().filter(|kept| accept.resume_at.is_some() && kept.settings == settings);
+        let kept = self
+            .reading
+            .take()
+            .filter(|kept| accept.resume_at.is_some() && kept.settings == settings);
         let reading = kept.map_or_else(|| Reading::new(&self.source, settings), Ok)?;
         reading.resume_at(accept.resume_at.unwrap_or(0))?;
         Ok(reading)
@@ -88,22 +101,37 @@ impl Sender<'_> {
     /// Returns once the receiver has acknowledged every job.
     fn stream(&self, control: &mut Link, accept: &Accept, reading: &Reading) -> Result<()> {
         self.options.shared.monitor.enter(Phase::Copying);
-        let (lines, failures, watch) = (Lines::new(self.streams), Failures::default(), self.watch());
+        let (lines, failures, watch) =
+            (Lines::new(self.streams), Failures::default(), self.watch());
         let (hasher, sampler) = (PageHasher::new(&accept.attempt), Sampler::new(accept.compare));
-        let stream =
-            Stream { sender: self, reading, attempt: &accept.attempt, watch: &watch, hasher, sampler };
+        let stream = Stream {
+            sender: self,
+            reading,
+            attempt: &accept.attempt,
+            watch: &watch,
+            hasher,
+            sampler,
+        };
         let outcome = thread::scope(|scope| {
             for line in &lines.all {
                 failures.spawn(scope, "sender", || stream.run(line));
             }
-            if let Some(root) = self.source.root.as_ref().filter(|_| accept.is_tree && self.tree_bytes.get().is_none()) {
+            if let Some(root) = self
+                .source
+                .root
+                .as_ref()
+                .filter(|_| accept.is_tree && self.tree_bytes.get().is_none())
+            {
                 // Only for progress: the main walk reports whatever is wrong with the tree.
                 failures.spawn(scope, "census", || {
-                    Census::take(root, || watch.check()).map(|census| self.tree_bytes.set(census.mapped_bytes)).ok();
+                    Census::take(root, || watch.check())
+                        .map(|census| self.tree_bytes.set(census.mapped_bytes))
+                        .ok();
                     Ok(())
                 });
             }
-            let outcome = self.follow(control, reading, &watch, || failures.check().and_then(|()| lines.tend()));
+            let outcome = self
+                .follow(control, reading, &watch, || failures.check().and_then(|()| lines.tend()));
             watch.abandon();
             outcome
         });
@@ -111,7 +139,13 @@ impl Sender<'_> {
     }
 
     /// Takes acknowledgements, and with them steers the compression.
-    fn follow(&self, control: &mut Link, reading: &Reading, streams: &Watch, go_on: impl Fn() -> Result<()>) -> Result<()> {
+    fn follow(
+        &self,
+        control: &mut Link,
+        reading: &Reading,
+        streams: &Watch,
+        go_on: impl Fn() -> Result<()>,
+    ) -> Result<()> {
         let monitor = &self.options.shared.monitor;
         let mut waits = Waits { at: Instant::now(), blocked_micros: 0, starved_micros: 0 };
         let mut announced = None;
@@ -131,7 +165,11 @@ impl Sender<'_> {
                     reading.settle(Some(next))?;
                     reading.with_fold(|fold| fold.show(monitor));
                     let blocked_micros = streams.blocked_micros.load(Relaxed);
-                    self.effort.adjust(&mut waits, Waits { at: Instant::now(), blocked_micros, starved_micros }, self.streams);
+                    self.effort.adjust(
+                        &mut waits,
+                        Waits { at: Instant::now(), blocked_micros, starved_micros },
+                        self.streams,
+                    );
                 }
                 Some(other) => return Err(control.unexpected(other)),
                 None => {}
@@ -172,7 +210,9 @@ impl Sender<'_> {
 
     /// Reads every byte, so that a wrong map of holes cannot fool both passes.
     fn verify(&self, settings: ReadSettings, sent: Digest) -> Result<()> {
-        let now = scan(&self.source, ReadSettings { ignore_holes: true, ..settings }, |_| {})?.digests().0;
+        let now = scan(&self.source, ReadSettings { ignore_holes: true, ..settings }, |_| {})?
+            .digests()
+            .0;
         if now != sent {
             bail!(
                 Mismatch,
@@ -189,8 +229,13 @@ impl Sender<'_> {
         let Control::Done { source, is_tree, summary } = done else {
             return Err(control.unexpected(done));
         };
-        let read = || Ok(scan(&self.source, self.settings(is_tree, source.checksum), |_| {})?.digests().0);
-        let ours = self.offer.committing.as_ref().map_or_else(|| control.while_beating(read), |seal| Ok(seal.digest))?;
+        let read =
+            || Ok(scan(&self.source, self.settings(is_tree, source.checksum), |_| {})?.digests().0);
+        let ours = self
+            .offer
+            .committing
+            .as_ref()
+            .map_or_else(|| control.while_beating(read), |seal| Ok(seal.digest))?;
         if ours != source {
             bail!(
                 Mismatch,

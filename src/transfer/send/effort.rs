@@ -58,7 +58,8 @@ impl Effort {
             return;
         }
         let share = |now: u64, earlier: u64| {
-            (now.saturating_sub(earlier) as f64 / 1e6 / elapsed.as_secs_f64() / streams as f64).min(1.0)
+            (now.saturating_sub(earlier) as f64 / 1e6 / elapsed.as_secs_f64() / streams as f64)
+                .min(1.0)
         };
         let blocked = share(now.blocked_micros, earlier.blocked_micros);
         let starved = share(now.starved_micros, earlier.starved_micros);

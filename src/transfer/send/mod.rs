@@ -5,11 +5,7 @@ mod effort;
 mod retry;
 mod stream;
 
-use std::{
-    path::Path,
-    sync::OnceLock,
-    time::Instant,
-};
+use std::{path::Path, sync::OnceLock, time::Instant};
 
 use self::{effort::Effort, retry::Retry};
 use super::{
@@ -131,7 +127,8 @@ fn leave_out_free_blocks(image: &mut Content) -> Result<Vec<String>> {
     image.free = survey.free.into();
     let notes = survey.regions.iter().filter_map(|region| {
         let reason = region.copied_whole_because.as_ref()?;
-        let name = region.partition.map_or("the disk".into(), |number| format!("partition {number}"));
+        let name =
+            region.partition.map_or("the disk".into(), |number| format!("partition {number}"));
         Some(format!("{name} was copied whole: {reason}"))
     });
     Ok(notes.take(MAX_NOTES).collect())

@@ -21,11 +21,22 @@ pub(super) struct Retry {
 
 impl Retry {
     pub(super) fn new(patience: Option<Duration>) -> Self {
-        Self { patience, lost: Duration::ZERO, pause: FIRST_PAUSE, last_reached: None, furthest: None }
+        Self {
+            patience,
+            lost: Duration::ZERO,
+            pause: FIRST_PAUSE,
+            last_reached: None,
+            furthest: None,
+        }
     }
 
     /// The pause before the next attempt. `reached` counts the jobs that a receiver has taken.
-    pub(super) fn after(&mut self, error: &Error, reached: Option<u64>, took: Duration) -> Option<Duration> {
+    pub(super) fn after(
+        &mut self,
+        error: &Error,
+        reached: Option<u64>,
+        took: Duration,
+    ) -> Option<Duration> {
         if reached > self.furthest {
             (self.furthest, self.lost, self.pause) = (reached, Duration::ZERO, FIRST_PAUSE);
         } else if reached == self.last_reached {
@@ -62,6 +73,9 @@ mod tests {
 
     #[test]
     fn a_lasting_failure_is_not_retried() {
-        assert_eq!(Retry::new(None).after(&failure!(Storage, "full"), Some(1), Duration::ZERO), None);
+        assert_eq!(
+            Retry::new(None).after(&failure!(Storage, "full"), Some(1), Duration::ZERO),
+            None
+        );
     }
 }

@@ -44,18 +44,23 @@ impl Stream<'_> {
             }
             let (block, scratch) = workspace.split();
             let loaded = loader.load(task.sequence, &task.steps, block)?;
-            let (mut kind, mut message, mut pages) = (Kind::Job, job::encode(&loaded.job)?, loaded.job.data());
-            if pages.iter().any(|pages| !pages.is_empty()) && (task.repeated || self.sampler.should_probe()) {
+            let (mut kind, mut message, mut pages) =
+                (Kind::Job, job::encode(&loaded.job)?, loaded.job.data());
+            if pages.iter().any(|pages| !pages.is_empty())
+                && (task.repeated || self.sampler.should_probe())
+            {
                 pages = self.probe(line, &loaded.job, &message, block)?;
                 (kind, message) = (Kind::Patch, job::encode(&pages)?);
             }
-            let parts: Vec<&[u8]> = loaded.job.runs(&pages).into_iter().map(|run| &block[run]).collect();
+            let parts: Vec<&[u8]> =
+                loaded.job.runs(&pages).into_iter().map(|run| &block[run]).collect();
             self.reading.record(loaded);
             let packed = match self.sender.effort.choose() {
                 Compression::Off => None,
                 setting => packer.pack(setting, gather(&parts, scratch)),
             };
-            let (codec, payload) = packed.map_or((Codec::Raw, parts), |(codec, packed)| (codec, vec![packed]));
+            let (codec, payload) =
+                packed.map_or((Codec::Raw, parts), |(codec, packed)| (codec, vec![packed]));
             line.hold()?.send(kind, &message, codec, &payload, self.sender.throttle.as_ref())?;
         }
         Ok(())
@@ -75,7 +80,10 @@ impl Stream<'_> {
         if header.kind != Kind::Hashes || held.len() != job.slots().count() {
             bail!(Protocol, "the receiver answered a question that was not asked; upgrade it");
         }
-        let lacking = job.slots().zip(&held).map(|((piece, slot), held)| self.hasher.lacking(piece, &block[slot], held));
+        let lacking = job
+            .slots()
+            .zip(&held)
+            .map(|((piece, slot), held)| self.hasher.lacking(piece, &block[slot], held));
         let lacking = lacking.collect::<Result<Vec<_>>>()?;
         self.sampler.learn(lacking != job.data());
         Ok(lacking)

@@ -9,11 +9,7 @@ pub(super) const ONES: u64 = 0xffff_ffff;
 
 /// Continues CRC-32C from `state` with no final inversion, as the kernel's `crc32c` does.
 pub(super) fn crc32c(state: u64, parts: &[&[u8]]) -> u64 {
-    feed(
-        Digest::new_with_init_state(CrcAlgorithm::Crc32Iscsi, state),
-        parts,
-    )
-    .get_state()
+    feed(Digest::new_with_init_state(CrcAlgorithm::Crc32Iscsi, state), parts).get_state()
 }
 
 /// The CRC-32 of GPT.

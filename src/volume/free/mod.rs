@@ -86,11 +86,7 @@ pub(crate) fn survey(disk: &dyn ReadAt, size_bytes: u64) -> io::Result<Survey> {
             .map(|range| range.end - range.start)
             .sum();
     }
-    Ok(Survey {
-        table,
-        regions,
-        free,
-    })
+    Ok(Survey { table, regions, free })
 }
 
 impl Region {
@@ -145,10 +141,7 @@ fn read_map(
     free: &mut FreeRanges,
 ) -> Checked<()> {
     let head = Head::read(window)?;
-    ensure!(
-        table::detect(&head).is_none(),
-        "the partition holds another partition table"
-    );
+    ensure!(table::detect(&head).is_none(), "the partition holds another partition table");
     let content = match head.contents()[..] {
         [] => return doubt("no ext2, ext3, ext4 or XFS filesystem was found"),
         [content] => content,

@@ -36,15 +36,8 @@ impl<'a> Disk<'a> {
     }
 
     pub fn whole(&self) -> Checked<Window<'_>> {
-        ensure!(
-            self.size_bytes <= MAX_DISK_BYTES,
-            "the disk is larger than 1 EiB"
-        );
-        Ok(Window {
-            disk: self,
-            offset_bytes: 0,
-            size_bytes: self.size_bytes,
-        })
+        ensure!(self.size_bytes <= MAX_DISK_BYTES, "the disk is larger than 1 EiB");
+        Ok(Window { disk: self, offset_bytes: 0, size_bytes: self.size_bytes })
     }
 
     fn spend(&self, bytes: u64) -> Checked<()> {
@@ -83,10 +76,7 @@ impl Window<'_> {
     }
 
     pub fn read(&self, offset: u64, len: u64) -> Checked<Vec<u8>> {
-        ensure!(
-            len <= MAX_READ_BYTES,
-            "a metadata structure is implausibly large"
-        );
+        ensure!(len <= MAX_READ_BYTES, "a metadata structure is implausibly large");
         ensure!(
             offset.saturating_add(len) <= self.size_bytes,
             "metadata points past the end of the disk or partition"
@@ -106,10 +96,7 @@ impl Window<'_> {
     pub fn gather(&self, offsets: impl Iterator<Item = u64>, len: u64) -> Checked<Vec<u8>> {
         let mut wanted: Vec<(u64, usize)> = offsets.zip(0..).collect();
         let total = len.saturating_mul(wanted.len() as u64);
-        ensure!(
-            total <= MAX_READ_BYTES,
-            "a metadata structure is implausibly large"
-        );
+        ensure!(total <= MAX_READ_BYTES, "a metadata structure is implausibly large");
         wanted.sort_unstable();
         let mut gathered = vec![0; index(total)];
         let mut rest = &wanted[..];

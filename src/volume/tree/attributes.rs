@@ -66,7 +66,8 @@ pub(crate) enum Inode<'a> {
 
 impl<'a> Inode<'a> {
     pub(crate) fn read_xattrs(self, path: impl Fn() -> PathBuf) -> Result<Vec<(ByteBuf, ByteBuf)>> {
-        let fail = |cause| Error::storage(format_args!("read the xattrs of {}", quoted(path())), cause);
+        let fail =
+            |cause| Error::storage(format_args!("read the xattrs of {}", quoted(path())), cause);
         let mut xattrs = Vec::new();
         let mut total = 0;
         for name in self.xattr_names().map_err(fail)? {
@@ -84,7 +85,10 @@ impl<'a> Inode<'a> {
             }
             if total > MAX_XATTR_BYTES || xattrs.len() > MAX_XATTRS {
                 let path = quoted(path());
-                bail!(Refused, "{path} has over {MAX_XATTRS} xattrs or {MAX_XATTR_BYTES} bytes of them; remove some");
+                bail!(
+                    Refused,
+                    "{path} has over {MAX_XATTRS} xattrs or {MAX_XATTR_BYTES} bytes of them; remove some"
+                );
             }
         }
         Ok(xattrs)
@@ -156,7 +160,9 @@ impl<'a> Inode<'a> {
         if mode & 0o200 == 0 {
             tolerate(self.set_mode(mode & 0o7777 | 0o200), Loss::Mode, losses)?;
         }
-        for name in present.iter().filter(|name| wanted.xattrs.iter().all(|(kept, _)| kept != *name)) {
+        for name in
+            present.iter().filter(|name| wanted.xattrs.iter().all(|(kept, _)| kept != *name))
+        {
             let removed = match self {
                 Self::Open(file) => fs::fremovexattr(file, &name[..]),
                 _ => fs::removexattr(self.proc_path(), &name[..]),
@@ -164,7 +170,8 @@ impl<'a> Inode<'a> {
             tolerate(removed.map_err(Into::into), kind_of(name), losses)?;
         }
         // An access ACL can take away the write permission that the others need.
-        let mut ordered: Vec<_> = wanted.xattrs.iter().filter(|(name, _)| name != SELINUX).collect();
+        let mut ordered: Vec<_> =
+            wanted.xattrs.iter().filter(|(name, _)| name != SELINUX).collect();
         ordered.sort_by_key(|(name, _)| kind_of(name));
         for (name, value) in ordered {
             let set = match self {
@@ -218,7 +225,8 @@ impl<'a> Inode<'a> {
             Err(rustix::io::Errno::OPNOTSUPP | rustix::io::Errno::NOENT) => Vec::new(),
             list => list?,
         };
-        let names = list.split(|&byte| byte == 0).filter(|name| !name.is_empty() && *name != SELINUX);
+        let names =
+            list.split(|&byte| byte == 0).filter(|name| !name.is_empty() && *name != SELINUX);
         Ok(names.map(<[u8]>::to_vec).collect())
     }
 

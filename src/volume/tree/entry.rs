@@ -22,16 +22,29 @@ pub(crate) struct Entry {
 /// The order of the variants is part of the protocol.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Node {
-    File { size: u64 },
+    File {
+        size: u64,
+    },
     /// Comes after everything in it.
     Folder,
-    Symlink { target: ByteBuf },
+    Symlink {
+        target: ByteBuf,
+    },
     /// Another name for an earlier entry. After the `last`, no more refer to that entry.
-    HardLink { first: TreePath, last: bool },
+    HardLink {
+        first: TreePath,
+        last: bool,
+    },
     Fifo,
     Socket,
-    CharDevice { major: u32, minor: u32 },
-    BlockDevice { major: u32, minor: u32 },
+    CharDevice {
+        major: u32,
+        minor: u32,
+    },
+    BlockDevice {
+        major: u32,
+        minor: u32,
+    },
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

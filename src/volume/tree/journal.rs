@@ -43,7 +43,8 @@ impl Journal {
         let name = quoted(root.path.join(FOLDER_MARK));
         let fail = |cause: std::io::Error| Error::storage(format_args!("write {name}"), cause);
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::APPEND | OFlags::NOFOLLOW;
-        let opened = openat(&root.folder, FOLDER_MARK, flags | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR);
+        let opened =
+            openat(&root.folder, FOLDER_MARK, flags | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR);
         let mut file = File::from(opened.map_err(|cause| fail(cause.into()))?);
         let found = file.metadata().map_err(fail)?;
         if !found.is_file() || found.nlink() > 1 {

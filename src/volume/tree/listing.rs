@@ -43,7 +43,10 @@ impl Listing {
         while let Some(entry) = entries.next() {
             let entry = entry?;
             let name = entry.file_name().to_bytes();
-            if name <= &*self.after || matches!(name, b"." | b"..") || (at_root && is_reserved(name)) {
+            if name <= &*self.after
+                || matches!(name, b"." | b"..")
+                || (at_root && is_reserved(name))
+            {
                 continue;
             }
             if least.len() < LOT_NAMES {

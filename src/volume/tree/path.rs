@@ -42,7 +42,8 @@ impl TreePath {
 
     /// This path and each folder above it, without the root.
     pub(crate) fn and_above(&self) -> impl Iterator<Item = Self> {
-        std::iter::successors(Some(self.clone()), |path| Some(path.split().0)).take_while(|path| !path.is_root())
+        std::iter::successors(Some(self.clone()), |path| Some(path.split().0))
+            .take_while(|path| !path.is_root())
     }
 
     /// The folder that holds this, and the name in it. The root gives itself and `.`.
@@ -80,7 +81,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(7);
         let mut accepted = 0;
         for _ in 0..20_000 {
-            let bytes: Vec<u8> = (0..random.usize(..8)).map(|_| b"a./\0"[random.usize(..4)]).collect();
+            let bytes: Vec<u8> =
+                (0..random.usize(..8)).map(|_| b"a./\0"[random.usize(..4)]).collect();
             if let Some(path) = TreePath::new(bytes) {
                 let components: Vec<_> = path.as_ref().components().collect();
                 assert!(components.iter().all(|part| matches!(part, Component::Normal(_))));

@@ -57,7 +57,11 @@ pub(super) fn unlock(root: &Root, folder: &File, name: &[u8], needed: u32) {
 }
 
 /// Visits each name in a folder that counts as content and is not `except`.
-pub(crate) fn for_others_than(root: &Root, except: &[&[u8]], visit: impl Fn(&TreePath) -> Result<()>) -> Result<()> {
+pub(crate) fn for_others_than(
+    root: &Root,
+    except: &[&[u8]],
+    visit: impl Fn(&TreePath) -> Result<()>,
+) -> Result<()> {
     let mut listing = Listing::default();
     while let Some(path) = next_other(&mut listing, root, except)? {
         visit(&path)?;
@@ -72,7 +76,9 @@ pub(crate) fn other_than(root: &Root, except: &[&[u8]]) -> Result<Option<TreePat
 
 fn next_other(listing: &mut Listing, root: &Root, except: &[&[u8]]) -> Result<Option<TreePath>> {
     let top = TreePath::default();
-    while let Some(name) = listing.next(root, &top).map_err(|cause| root.error("list", &top, cause))? {
+    while let Some(name) =
+        listing.next(root, &top).map_err(|cause| root.error("list", &top, cause))?
+    {
         if !except.contains(&&*name) {
             return Ok(top.join(&name));
         }

@@ -77,7 +77,12 @@ impl Root {
     }
 
     /// Opens one name without following it.
-    pub(crate) fn open_in(&self, folder: &File, name: &[u8], flags: OFlags) -> rustix::io::Result<File> {
+    pub(crate) fn open_in(
+        &self,
+        folder: &File,
+        name: &[u8],
+        flags: OFlags,
+    ) -> rustix::io::Result<File> {
         self.resolve_at(folder, name, flags).unwrap_or_else(|| {
             let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
             openat(folder, name, flags, Mode::empty()).map(File::from)
@@ -85,7 +90,12 @@ impl Root {
     }
 
     /// None where the kernel or a seccomp profile has no `openat2`.
-    fn resolve_at(&self, from: &File, path: &[u8], flags: OFlags) -> Option<rustix::io::Result<File>> {
+    fn resolve_at(
+        &self,
+        from: &File,
+        path: &[u8],
+        flags: OFlags,
+    ) -> Option<rustix::io::Result<File>> {
         if !self.has_openat2.load(Relaxed) {
             return None;
         }

@@ -43,7 +43,11 @@ pub(crate) struct TreeTarget {
 }
 
 impl TreeTarget {
-    pub(crate) fn open(root: Arc<Root>, options: &ReceiveOptions, storage: &Arc<Storage>) -> Result<Self> {
+    pub(crate) fn open(
+        root: Arc<Root>,
+        options: &ReceiveOptions,
+        storage: &Arc<Storage>,
+    ) -> Result<Self> {
         mark::lock(&root.folder, &root.path)?;
         let fresh = removal::other_than(&root, &[])?.is_none();
         let marked = mark::refuse_unfinished(&root.path).is_err();
@@ -81,7 +85,8 @@ impl TreeTarget {
             let parent = cursor.enter(&parent, |parent| self.root.open_folder(parent));
             parent.and_then(|parent| fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)).is_err()
         };
-        let recorded = self.journal.record(paths.iter().copied().filter(|path| self.fresh || is_new(path)));
+        let recorded =
+            self.journal.record(paths.iter().copied().filter(|path| self.fresh || is_new(path)));
         if !self.fresh {
             // That folder was opened without being made writable.
             *cursor = Cursor::default();
@@ -90,7 +95,13 @@ impl TreeTarget {
     }
 
     /// Opens a regular file for its content: the one that is there if that is safe, or a new one.
-    pub(crate) fn open_file(&self, cursor: &mut Cursor, path: &TreePath, size: u64, bulk: bool) -> Result<Sink> {
+    pub(crate) fn open_file(
+        &self,
+        cursor: &mut Cursor,
+        path: &TreePath,
+        size: u64,
+        bulk: bool,
+    ) -> Result<Sink> {
         let (parent, name) = path.split();
         let parent = cursor.enter(&parent, |parent| self.make_folder(parent))?;
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
@@ -125,8 +136,12 @@ impl TreeTarget {
         let parent = cursor.enter(&parent, |parent| self.make_folder(parent))?;
         let node = |kind, device| fs::mknodat(parent, name, kind, Mode::RUSR | Mode::WUSR, device);
         let (kind, device) = match entry.node {
-            Node::CharDevice { major, minor } => (FileType::CharacterDevice, fs::makedev(major, minor)),
-            Node::BlockDevice { major, minor } => (FileType::BlockDevice, fs::makedev(major, minor)),
+            Node::CharDevice { major, minor } => {
+                (FileType::CharacterDevice, fs::makedev(major, minor))
+            }
+            Node::BlockDevice { major, minor } => {
+                (FileType::BlockDevice, fs::makedev(major, minor))
+            }
             Node::Socket => (FileType::Socket, 0),
             Node::Symlink { .. } => (FileType::Symlink, 0),
             _ => (FileType::Fifo, 0),
@@ -156,11 +171,13 @@ impl TreeTarget {
         let fail = |cause| self.root.error("create the hard link", path, cause);
         let ((from, old_name), (to, name)) = (first.split(), path.split());
         let (from, to) = (self.root.open_folder(&from).map_err(fail)?, self.make_folder(&to)?);
-        let inode = |folder, name| fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).map(identity);
+        let inode =
+            |folder, name| fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).map(identity);
         if inode(&to, name) == Ok(inode(&from, old_name).map_err(fail)?) {
             return Ok(());
         }
-        self.replacing(path, || fs::linkat(&from, old_name, &to, name, AtFlags::empty()))?.map_err(fail)
+        self.replacing(path, || fs::linkat(&from, old_name, &to, name, AtFlags::empty()))?
+            .map_err(fail)
     }
 
     /// Opens a folder for writing, creating it and its parents as needed.
@@ -182,7 +199,12 @@ impl TreeTarget {
         Ok(folder)
     }
 
-    pub(crate) fn apply(&self, inode: Inode<'_>, path: &TreePath, metadata: &Metadata) -> Result<Losses> {
+    pub(crate) fn apply(
+        &self,
+        inode: Inode<'_>,
+        path: &TreePath,
+        metadata: &Metadata,
+    ) -> Result<Losses> {
         let losses = inode.apply(metadata, &*self.storage.disk, &self.root.locate(path))?;
         self.judge(path, losses)
     }
@@ -195,7 +217,8 @@ impl TreeTarget {
 
     /// Removes whatever has this name, to make room for the source's entry.
     pub(crate) fn clear(&self, path: &TreePath) -> Result<()> {
-        let permit = |inner: &TreePath| if inner == path { Ok(()) } else { self.permit_removal(inner) };
+        let permit =
+            |inner: &TreePath| if inner == path { Ok(()) } else { self.permit_removal(inner) };
         removal::remove(&self.root, path, permit)
     }
 
@@ -217,7 +240,10 @@ impl TreeTarget {
 
     fn permit_removal(&self, path: &TreePath) -> Result<()> {
         self.storage.monitor.check()?;
-        if self.delete || path.as_bytes() == mark::PARTIAL_IMAGE_NAME.as_bytes() || self.journal.created_earlier(path)? {
+        if self.delete
+            || path.as_bytes() == mark::PARTIAL_IMAGE_NAME.as_bytes()
+            || self.journal.created_earlier(path)?
+        {
             return Ok(());
         }
         Err(extra_entry(&self.root, path))

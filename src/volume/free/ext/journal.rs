@@ -40,10 +40,7 @@ pub(super) fn check(
         return doubt("the journal's inode does not exist");
     };
     let slot = number.saturating_sub(1) % sb.inodes_per_group;
-    let inode = window.read(
-        table * sb.block_bytes + slot * sb.inode_bytes,
-        sb.inode_bytes,
-    )?;
+    let inode = window.read(table * sb.block_bytes + slot * sb.inode_bytes, sb.inode_bytes)?;
     let mut walk = Walk {
         window,
         sb,
@@ -76,13 +73,7 @@ fn check_inode(sb: &Superblock, number: u64, inode: &[u8]) -> Checked<Option<u64
     let (before, low) = (inode.field(0, 0x7c), inode.le16(0x7c));
     let has_high_half = inode.le16(0x80) >= 4;
     let intact = if has_high_half {
-        let parts = [
-            before,
-            &[0; 2],
-            inode.field(0x7e, 4),
-            &[0; 2],
-            inode.tail(0x84),
-        ];
+        let parts = [before, &[0; 2], inode.field(0x7e, 4), &[0; 2], inode.tail(0x84)];
         crc32c(seed, &parts) == low | inode.le16(0x82) << 16
     } else {
         crc32c(seed, &[before, &[0; 2], inode.tail(0x7e)]) & 0xffff == low
@@ -97,24 +88,14 @@ fn check_empty(journal: &[u8]) -> Checked<()> {
         journal.be32(0) == JOURNAL_MAGIC && matches!(version, JOURNAL_V1 | JOURNAL_V2),
         "the journal has no superblock"
     );
-    let features = if version == JOURNAL_V2 {
-        journal.be32(0x28)
-    } else {
-        0
-    };
-    ensure!(
-        features & !JOURNAL_KNOWN == 0,
-        "the journal has unknown features"
-    );
+    let features = if version == JOURNAL_V2 { journal.be32(0x28) } else { 0 };
+    ensure!(features & !JOURNAL_KNOWN == 0, "the journal has unknown features");
     ensure!(
         features & JOURNAL_CHECKSUMS == 0
             || crc32c(ONES, &blanked(journal, 0xfc)) == journal.be32(0xfc),
         "the journal's superblock has a bad checksum"
     );
-    ensure!(
-        journal.be32(0x1c) == 0,
-        "the journal holds transactions that need recovery"
-    );
+    ensure!(journal.be32(0x1c) == 0, "the journal holds transactions that need recovery");
     ensure!(journal.be32(0x20) == 0, "the journal has recorded an error");
     Ok(())
 }
@@ -178,10 +159,7 @@ impl Walk<'_> {
 
     fn read_map_block(&mut self, block: u64) -> Checked<Vec<u8>> {
         self.map_blocks += 1;
-        ensure!(
-            self.map_blocks <= MAX_MAP_BLOCKS,
-            "the journal's block map is too large"
-        );
+        ensure!(self.map_blocks <= MAX_MAP_BLOCKS, "the journal's block map is too large");
         self.found.add(block, 1)?;
         (self.window).read(block * self.sb.block_bytes, self.sb.block_bytes)
     }

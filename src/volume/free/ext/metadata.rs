@@ -31,10 +31,7 @@ pub(super) struct Builder {
 
 impl Builder {
     pub fn new(sb: &Superblock) -> Self {
-        Self {
-            valid: sb.block_after_superblock()..sb.blocks,
-            extents: Vec::new(),
-        }
+        Self { valid: sb.block_after_superblock()..sb.blocks, extents: Vec::new() }
     }
 
     /// Succeeds only if the blocks lie inside the filesystem.
@@ -58,10 +55,7 @@ impl Builder {
     }
 
     pub fn finish(mut self) -> Checked<Metadata> {
-        ensure!(
-            sort_disjoint(&mut self.extents),
-            "two metadata structures claim the same block"
-        );
+        ensure!(sort_disjoint(&mut self.extents), "two metadata structures claim the same block");
         Ok(Metadata(self.extents))
     }
 }

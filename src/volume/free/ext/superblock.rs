@@ -133,11 +133,7 @@ impl Superblock {
         let descriptor_bytes = if wide { raw.le16(0xfe) } else { 32 };
         let inodes_per_group = raw.le32(0x28);
         let is_original_revision = raw.le32(0x4c) == 0;
-        let inode_bytes = if is_original_revision {
-            128
-        } else {
-            raw.le16(0x58)
-        };
+        let inode_bytes = if is_original_revision { 128 } else { raw.le16(0x58) };
         ensure!(
             first_block == u64::from(cluster_log == 0)
                 && blocks > first_block
@@ -152,10 +148,7 @@ impl Superblock {
             "the superblock's geometry is invalid"
         );
         let groups = (blocks - first_block).div_ceil(blocks_per_group);
-        ensure!(
-            groups <= MAX_GROUPS,
-            "the filesystem has more than {MAX_GROUPS} block groups"
-        );
+        ensure!(groups <= MAX_GROUPS, "the filesystem has more than {MAX_GROUPS} block groups");
         let sb = Self {
             block_bytes,
             blocks,
@@ -268,11 +261,7 @@ struct Features {
 
 impl Features {
     fn of(raw: &[u8]) -> Self {
-        Self {
-            compat: raw.le32(0x5c),
-            incompat: raw.le32(0x60),
-            ro: raw.le32(0x64),
-        }
+        Self { compat: raw.le32(0x5c), incompat: raw.le32(0x60), ro: raw.le32(0x64) }
     }
 }
 
@@ -306,10 +295,7 @@ fn check_clean(raw: &[u8], features: &Features) -> Checked<()> {
         state & STATE_ERRORS == 0 && raw.le32(0x194) == 0,
         "the filesystem has recorded errors"
     );
-    ensure!(
-        state == STATE_CLEAN,
-        "the filesystem is mounted or was not unmounted cleanly"
-    );
+    ensure!(state == STATE_CLEAN, "the filesystem is mounted or was not unmounted cleanly");
     ensure!(
         raw.le32(0xe8) == 0 && features.ro & RO_ORPHAN_PRESENT == 0,
         "the filesystem has orphaned inodes"
@@ -327,19 +313,13 @@ fn check_understood(raw: &[u8], features: &Features) -> Checked<()> {
         !has_journal || (raw.le32(0xe0) != 0 && raw.le32(0xe4) == 0),
         "the journal is on another device"
     );
-    ensure!(
-        raw.le32(0x4c) <= 1,
-        "the filesystem has an unknown revision"
-    );
+    ensure!(raw.le32(0x4c) <= 1, "the filesystem has an unknown revision");
     for (set, unknown) in [
         ("compat", features.compat & !COMPAT_KNOWN),
         ("incompat", features.incompat & !INCOMPAT_KNOWN),
         ("ro_compat", features.ro & !RO_KNOWN),
     ] {
-        ensure!(
-            unknown == 0,
-            "the filesystem has unknown features ({set} {unknown:#x})"
-        );
+        ensure!(unknown == 0, "the filesystem has unknown features ({set} {unknown:#x})");
     }
     Ok(())
 }

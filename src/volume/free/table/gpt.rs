@@ -13,9 +13,7 @@ const REVISION: u64 = 0x1_0000;
 
 /// The sector sizes at which the second sector starts with a GPT signature.
 pub(super) fn sector_sizes(head: &[u8]) -> Vec<u64> {
-    (SECTOR_SIZES.into_iter())
-        .filter(|&size| head.holds(index(size), MAGIC))
-        .collect()
+    (SECTOR_SIZES.into_iter()).filter(|&size| head.holds(index(size), MAGIC)).collect()
 }
 
 pub(super) fn read(disk: &Window, head: &[u8]) -> Checked<Vec<Partition>> {

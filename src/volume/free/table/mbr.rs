@@ -67,9 +67,7 @@ pub(super) fn read(disk: &Window, head: &[u8]) -> Checked<Vec<Partition>> {
             other => fallback = fallback.or(Some(other)),
         }
     }
-    (chosen.map(Ok).or(fallback))
-        .unwrap_or(Ok(Vec::new()))
-        .map_err(Stop::Doubt)
+    (chosen.map(Ok).or(fallback)).unwrap_or(Ok(Vec::new())).map_err(Stop::Doubt)
 }
 
 fn any_signature(disk: &Window, partitions: &[Partition]) -> Checked<bool> {
@@ -85,10 +83,7 @@ fn any_signature(disk: &Window, partitions: &[Partition]) -> Checked<bool> {
 fn read_as(disk: &Window, primaries: &[Entry], sector_bytes: u64) -> Checked<Vec<Partition>> {
     let (extended, plain): (Vec<_>, Vec<_>) = primaries.iter().partition(|e| e.is_extended());
     let mut partitions: Vec<_> = (plain.iter())
-        .map(|entry| Partition {
-            number: Some(entry.slot),
-            bytes: entry.bytes(0, sector_bytes),
-        })
+        .map(|entry| Partition { number: Some(entry.slot), bytes: entry.bytes(0, sector_bytes) })
         .collect();
     let mut own: Vec<_> = (extended.iter().map(|entry| entry.bytes(0, sector_bytes))).collect();
     let container = own.first().cloned();
@@ -134,10 +129,7 @@ fn logical(disk: &Window, container: &Range<u64>, sector_bytes: u64) -> Checked<
                 bytes.end <= container.end,
                 "partition {number} runs past the end of the extended partition"
             );
-            partitions.push(Partition {
-                number: Some(number),
-                bytes,
-            });
+            partitions.push(Partition { number: Some(number), bytes });
             number += 1;
         }
         next = (links.first()).map(|link| link.bytes(container.start, sector_bytes).start);

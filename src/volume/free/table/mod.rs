@@ -37,10 +37,7 @@ pub(super) struct Partition {
 impl Partition {
     /// Stands for a disk without a table.
     pub fn whole(size_bytes: u64) -> Self {
-        Self {
-            number: None,
-            bytes: 0..size_bytes,
-        }
+        Self { number: None, bytes: 0..size_bytes }
     }
 }
 
@@ -74,9 +71,6 @@ fn check_layout(disk: &Window, partitions: &[Partition], mut own: Vec<Range<u64>
         own.iter().all(|bytes| bytes.end <= disk.size_bytes()),
         "a partition runs past the end of the disk"
     );
-    ensure!(
-        sort_disjoint(&mut own),
-        "partitions overlap each other or the partition table"
-    );
+    ensure!(sort_disjoint(&mut own), "partitions overlap each other or the partition table");
     Ok(())
 }

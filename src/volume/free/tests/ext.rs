@@ -53,11 +53,7 @@ fn declines_each_doubtful_state() {
             (SUPERBLOCK + 0x64, 0x80, "unknown features (ro_compat"),
             (SUPERBLOCK + 0xe0, 0x08, "another device"),
             (SUPERBLOCK + 0x06, 0x01, "larger than its disk"),
-            (
-                SUPERBLOCK + 0x0c,
-                0x01,
-                "superblock and the groups disagree",
-            ),
+            (SUPERBLOCK + 0x0c, 0x01, "superblock and the groups disagree"),
             (DESCRIPTORS + 0x0c, 0x01, "descriptor of group 0 disagree"),
             (DESCRIPTORS + 0x12, 0x02, "group 0 is invalid"),
             (DESCRIPTORS + 0x0b, 0x01, "outside the filesystem"),
@@ -80,12 +76,7 @@ fn declines_each_bad_checksum() {
     for (sums, count) in [(Sums::Crc16, 1), (Sums::Crc32, 4)] {
         let image = ExtImage::with(sums, &mut Rng::with_seed(1));
         let bitmap = image.bitmaps[0] * 1024 + 31;
-        let places = [
-            DESCRIPTORS + 0x10,
-            SUPERBLOCK + 0x78,
-            bitmap,
-            image.journal_inode_at,
-        ];
+        let places = [DESCRIPTORS + 0x10, SUPERBLOCK + 0x78, bitmap, image.journal_inode_at];
         for &at in &places[..count] {
             let mut bytes = image.bytes.clone();
             bytes[index(at)] ^= 1;

@@ -46,16 +46,13 @@ impl ExtImage {
             used[index(start_of(group))..][..2].fill(true);
         }
         let mut allocate = |group, count| {
-            let first = (start_of(group)..)
-                .find(|&block| !used[index(block)])
-                .unwrap();
+            let first = (start_of(group)..).find(|&block| !used[index(block)]).unwrap();
             used[index(first)..][..index(count)].fill(true);
             first
         };
         // As `flex_bg` allows, a group's metadata lands in any group, uninitialised or not.
-        let bitmaps: Vec<_> = (0..groups)
-            .map(|_| allocate(rng.u64(..groups), 2 + TABLE_BLOCKS))
-            .collect();
+        let bitmaps: Vec<_> =
+            (0..groups).map(|_| allocate(rng.u64(..groups), 2 + TABLE_BLOCKS)).collect();
         let journal = allocate(0, JOURNAL_BLOCKS);
         let mut image = Self {
             bytes: vec![0; index(blocks * 1024)],
@@ -126,8 +123,7 @@ impl ExtImage {
             self.bytes.put_le(at + 4 * nth, 4, bitmap + nth);
         }
         self.bytes.put_le(at + 0x0c, 2, total(&unused_runs(used)));
-        self.bytes
-            .put_le(at + 0x12, 2, 2 * u64::from(uninitialised));
+        self.bytes.put_le(at + 0x12, 2, 2 * u64::from(uninitialised));
         self.structures.push(at..at + self.descriptor_bytes);
         if uninitialised {
             return;

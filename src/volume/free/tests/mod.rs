@@ -130,14 +130,7 @@ fn mangle(disk: &mut [u8], structures: &[Range<u64>], rng: &mut Rng) {
     for _ in 0..rng.u32(1..4) {
         let structure = rng.choice(structures).unwrap().clone();
         let len = 1 << rng.u32(..4);
-        let values = [
-            0,
-            1,
-            u64::MAX,
-            1 << rng.u32(..64),
-            rng.u64(..64),
-            rng.u64(..),
-        ];
+        let values = [0, 1, u64::MAX, 1 << rng.u32(..64), rng.u64(..64), rng.u64(..)];
         let (at, value) = (rng.u64(structure) / len * len, rng.choice(values).unwrap());
         if rng.bool() {
             disk.put_le(at, index(len), value);

@@ -191,12 +191,7 @@ fn declines_each_doubtful_gpt() {
         (512, 0, false, "primary GPT header is missing"),
         (512 + 56, 1, false, "primary GPT header has a bad checksum"),
         (1024 + 56, 1, false, "primary GPT's entries"),
-        (
-            backup + 56,
-            1,
-            false,
-            "backup GPT header has a bad checksum",
-        ),
+        (backup + 56, 1, false, "backup GPT header has a bad checksum"),
         (backup + 40, 35, true, "disagree"),
         (1024 + 40, starts[1] / 512, true, "overlap"),
         (1024 + 32, 3, true, "usable sectors"),
@@ -238,10 +233,7 @@ fn declines_a_disk_that_can_be_read_in_two_ways() {
     let mut both = image.clone();
     put_entry(&mut both, 0, 0, 0x83, 100, 100);
     assert_declined(&survey_of(&both), "both a partition table and");
-    assert_declined(
-        &survey_of(&gpt_disk(&[both], 512).0),
-        "another partition table",
-    );
+    assert_declined(&survey_of(&gpt_disk(&[both], 512).0), "another partition table");
 
     let sectors = image.len() as u64 / 512;
     let mut disk = vec![0; image.len() * 16];

@@ -74,12 +74,7 @@ fn declines_each_doubtful_state() {
             (AGI + 16, 4, 0, "miscounts its inodes"),
             (AGI + 100, 4, 70, "orphaned"),
             (first_slot, 4, free_block, "in use as free"),
-            (
-                tree(AGI + 20) + 56,
-                8,
-                (free_block * 2) << 32,
-                "in use as free",
-            ),
+            (tree(AGI + 20) + 56, 8, (free_block * 2) << 32, "in use as free"),
             (tree(AGF + 88) + 56, 4, free_block, "in use as free"),
             (by_block + 56, 8, 64 << 32 | 1, "in use as free"),
             (by_block + 56, 4, 1, "out of bounds"),

@@ -102,17 +102,10 @@ impl XfsImage {
         );
         self.bytes.put(header + 304, UUID);
         self.bytes.put(body + 8, &[0xaa, 0x20]);
-        let parts = [
-            self.bytes.field(index(header), 328),
-            self.bytes.field(index(body), 512),
-        ];
+        let parts = [self.bytes.field(index(header), 328), self.bytes.field(index(body), 512)];
         let sum = crc32c(ONES, &parts) ^ ONES;
         self.bytes.put_le(header + 32, 4, sum);
-        let parts = [
-            header..header + 48,
-            header + 320..header + 324,
-            body..body + 12,
-        ];
+        let parts = [header..header + 48, header + 320..header + 324, body..body + 12];
         self.structures.extend(parts);
     }
 
@@ -144,20 +137,14 @@ impl XfsImage {
         let longest = runs.last().map_or(0, |run| run.end - run.start);
         self.bytes.put(base, b"XFSB");
         self.structure(base + AGF..base + AGI, 216, 96, b"XAGF", 64);
-        self.words(
-            base + AGF + 4,
-            &[1, group, len, by_block[0], by_size[0], owners[0]],
-        );
+        self.words(base + AGF + 4, &[1, group, len, by_block[0], by_size[0], owners[0]]);
         self.words(base + AGF + 28, &[by_block[1], by_size[1], owners[1]]);
         self.words(base + AGF + 40, &[first, (first + 3) % 119, 4]);
         self.words(base + AGF + 52, &[total(&runs), longest, tree_blocks]);
         self.words(base + AGF + 88, &shared);
         self.structure(base + AGI..base + AGFL, 312, 48, b"XAGI", 296);
         let count = if holes == 0 { 64 } else { 32 };
-        self.words(
-            base + AGI + 4,
-            &[1, group, len, count, inodes[0], inodes[1]],
-        );
+        self.words(base + AGI + 4, &[1, group, len, count, inodes[0], inodes[1]]);
         self.words(base + AGI + 40, &[NULL; 64]);
         self.words(base + AGI + 328, &free_inodes);
         self.structure(base + AGFL..base + 2048, 32, 52, b"XAFL", 8);
@@ -180,10 +167,7 @@ impl XfsImage {
                 let sibling = |block| if blocks.contains(&block) { block } else { NULL };
                 let shape = level << 16 | entries.len() as u64;
                 self.structure(at..at + 1024, 52, 24, magic, 32);
-                self.words(
-                    at + 4,
-                    &[shape, sibling(block - 1), sibling(block + 1), 0, at / 512],
-                );
+                self.words(at + 4, &[shape, sibling(block - 1), sibling(block + 1), 0, at / 512]);
                 self.words(at + 48, &[group]);
                 let body = at + 56 + if level == 0 { 0 } else { 968 / (key + 4) * key };
                 self.words(body, &entries.concat());
@@ -201,11 +185,7 @@ impl XfsImage {
         self.bytes.put(bytes.start, magic);
         self.bytes.put(bytes.start + uuid_at, UUID);
         // Headers are few beside the blocks of trees, so they get more of the mutations.
-        let weight = if bytes.end - bytes.start == 512 {
-            20
-        } else {
-            1
-        };
+        let weight = if bytes.end - bytes.start == 512 { 20 } else { 1 };
         (self.structures).extend(std::iter::repeat_n(bytes.start..bytes.start + len, weight));
         self.sealed.push((bytes, sum_at));
     }

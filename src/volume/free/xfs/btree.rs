@@ -38,19 +38,8 @@ impl Tree {
         key_bytes: usize,
         record_bytes: usize,
     ) -> Self {
-        let stamp = Stamp {
-            name,
-            magic,
-            lsn_at: 24,
-            uuid_at: 32,
-            group_at: 48,
-            checksum_at: 52,
-        };
-        Self {
-            stamp,
-            key_bytes,
-            record_bytes,
-        }
+        let stamp = Stamp { name, magic, lsn_at: 24, uuid_at: 32, group_at: 48, checksum_at: 52 };
+        Self { stamp, key_bytes, record_bytes }
     }
 
     /// Visits every record in order, and returns the tree's own blocks.
@@ -76,11 +65,7 @@ impl Tree {
                 block.map_or(NULL, |&block| block.into())
             };
             let mut addresses = row.clone().map(|nth| block_at(&blocks, nth));
-            ensure!(
-                addresses.all(|block| valid.contains(&block)),
-                "{}",
-                invalid()
-            );
+            ensure!(addresses.all(|block| valid.contains(&block)), "{}", invalid());
             for first in row.clone().step_by(batch_len) {
                 let batch = first..(first + batch_len).min(row.end);
                 let offsets =

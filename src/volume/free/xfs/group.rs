@@ -117,11 +117,7 @@ impl<'a> Group<'a> {
             longest.push(narrow(blocks.start)..narrow(blocks.end));
             Ok(())
         })?;
-        let group = Self {
-            fs,
-            number,
-            free: longest.into_sorted(),
-        };
+        let group = Self { fs, number, free: longest.into_sorted() };
         let mut tree_blocks = group.check_tree_blocks(own)?;
 
         let mut by_size = Tally::default();
@@ -160,16 +156,8 @@ impl<'a> Group<'a> {
         let sb = &self.fs.sb;
         let mut inodes = 0;
         self.walk(&btree::INODES, root(agi, 20, 24), |chunk| {
-            let holes = if sb.has_sparse_inodes {
-                chunk.be16(4)
-            } else {
-                0
-            };
-            let step = if holes == 0 {
-                CHUNK_INODES
-            } else {
-                HOLE_INODES
-            };
+            let holes = if sb.has_sparse_inodes { chunk.be16(4) } else { 0 };
+            let step = if holes == 0 { CHUNK_INODES } else { HOLE_INODES };
             for nth in (0..CHUNK_INODES / step).filter(|nth| holes >> nth & 1 == 0) {
                 let first = chunk.be32(0) + nth * step;
                 let end = (first + step).div_ceil(sb.inodes_per_block);
@@ -178,11 +166,7 @@ impl<'a> Group<'a> {
             }
             Ok(())
         })?;
-        ensure!(
-            inodes == agi.be32(16),
-            "allocation group {} miscounts its inodes",
-            self.number
-        );
+        ensure!(inodes == agi.be32(16), "allocation group {} miscounts its inodes", self.number);
         if sb.has_finobt {
             self.walk(&btree::FREE_INODES, root(agi, 328, 332), |_| Ok(()))?;
         }
@@ -238,10 +222,7 @@ impl Tally {
 }
 
 fn root(header: &[u8], block_at: usize, levels_at: usize) -> Root {
-    Root {
-        block: header.be32(block_at),
-        levels: header.be32(levels_at),
-    }
+    Root { block: header.be32(block_at), levels: header.be32(levels_at) }
 }
 
 fn extent(start: u64, count: u64) -> Range<u64> {

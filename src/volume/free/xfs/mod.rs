@@ -24,15 +24,8 @@ pub(super) fn detect(head: &[u8]) -> bool {
 /// Pushes the free bytes in order. They may be used only if the result is `Ok`.
 pub(super) fn read_free(window: &Window, head: &[u8], free: &mut FreeRanges) -> Checked<()> {
     let sb = Superblock::parse(head, window.size_bytes())?;
-    let fs = Filesystem {
-        window,
-        log_head: log::clean_head(window, &sb)?,
-        sb,
-    };
-    ensure!(
-        fs.log_covers(fs.sb.lsn),
-        "the superblock is newer than the log"
-    );
+    let fs = Filesystem { window, log_head: log::clean_head(window, &sb)?, sb };
+    ensure!(fs.log_covers(fs.sb.lsn), "the superblock is newer than the log");
     let mut spare_blocks = 0;
     for number in 0..fs.sb.groups {
         spare_blocks += group::read_free(&fs, number, free)?;

@@ -101,11 +101,7 @@ impl Superblock {
             groups,
             inodes_per_block: block_bytes / inode_bytes,
             uuid: raw.array(32),
-            metadata_uuid: raw.array(if incompat & INCOMPAT_META_UUID != 0 {
-                248
-            } else {
-                32
-            }),
+            metadata_uuid: raw.array(if incompat & INCOMPAT_META_UUID != 0 { 248 } else { 32 }),
             lsn: raw.be64(240),
             log_group: log_start / group_span,
             log_blocks: log_start % group_span..log_start % group_span + raw.be32(96),
@@ -143,10 +139,7 @@ impl Superblock {
 
 fn check_understood(raw: &[u8]) -> Checked<()> {
     ensure!(raw.byte(126) == 0, "mkfs did not finish");
-    ensure!(
-        raw.be32(216) & INCOMPAT_NEEDS_REPAIR == 0,
-        "the filesystem needs repair"
-    );
+    ensure!(raw.be32(216) & INCOMPAT_NEEDS_REPAIR == 0, "the filesystem needs repair");
     ensure!(raw.be64(48) != 0, "the log is on another device");
     ensure!(raw.be64(16) == 0, "the filesystem has a realtime section");
     // Version 5 requires the second log format, so the bit's absence is the unknown feature.
@@ -159,10 +152,7 @@ fn check_understood(raw: &[u8]) -> Checked<()> {
         ("incompat", raw.be32(216) & !INCOMPAT_KNOWN),
         ("log_incompat", raw.be32(220)),
     ] {
-        ensure!(
-            unknown == 0,
-            "the filesystem has unknown features ({set} {unknown:#x})"
-        );
+        ensure!(unknown == 0, "the filesystem has unknown features ({set} {unknown:#x})");
     }
     Ok(())
 }

@@ -18,20 +18,14 @@ fn make(size_mib: u64, options: &str) -> Image {
 fn listed(image: &Image) -> Vec<Range<u64>> {
     let dump = sh(&format!("dumpe2fs {}", image.path()));
     let number = |text: &str| text.trim().parse::<u64>().unwrap();
-    let size = |name| {
-        dump.lines()
-            .find_map(|line| line.strip_prefix(name))
-            .map(number)
-    };
+    let size = |name| dump.lines().find_map(|line| line.strip_prefix(name)).map(number);
     let block = size("Block size:").unwrap();
     let cluster = size("Cluster size:").unwrap_or(block);
-    (dump
-        .lines()
-        .filter_map(|line| line.strip_prefix("  Free blocks: ")))
-    .flat_map(|line| line.split_terminator(", "))
-    .map(|run| run.split_once('-').unwrap_or((run, run)))
-    .map(|(first, last)| number(first) * block..number(last) * block + cluster)
-    .collect()
+    (dump.lines().filter_map(|line| line.strip_prefix("  Free blocks: ")))
+        .flat_map(|line| line.split_terminator(", "))
+        .map(|run| run.split_once('-').unwrap_or((run, run)))
+        .map(|(first, last)| number(first) * block..number(last) * block + cluster)
+        .collect()
 }
 
 #[test]
@@ -43,38 +37,20 @@ fn aged_filesystems_survive_zeroing() {
         (300, "-t ext3 -b 4096"),
         (100, "-t ext3 -b 1024 -E stride=7"),
         (1100, "-t ext4 -b 4096"),
-        (
-            201,
-            "-t ext4 -b 1024 -O metadata_csum_seed,orphan_file,fast_commit",
-        ),
+        (201, "-t ext4 -b 1024 -O metadata_csum_seed,orphan_file,fast_commit"),
         (200, "-t ext4 -b 4096 -g 2048 -O ^flex_bg,^64bit"),
         (200, "-t ext4 -b 1024 -O ^metadata_csum,uninit_bg"),
-        (
-            200,
-            "-t ext4 -b 1024 -O ^metadata_csum,uninit_bg,^64bit,^flex_bg",
-        ),
+        (200, "-t ext4 -b 1024 -O ^metadata_csum,uninit_bg,^64bit,^flex_bg"),
         (200, "-t ext4 -b 2048 -O ^metadata_csum,^has_journal"),
         (200, "-t ext4 -b 1024 -g 1024 -O meta_bg,^resize_inode"),
-        (
-            200,
-            "-t ext4 -b 1024 -g 1024 -O meta_bg,^resize_inode,^flex_bg,^64bit",
-        ),
+        (200, "-t ext4 -b 1024 -g 1024 -O meta_bg,^resize_inode,^flex_bg,^64bit"),
         (200, "-t ext4 -b 1024 -O sparse_super2"),
-        (
-            200,
-            "-t ext4 -b 1024 -O sparse_super2 -E num_backup_sb=0,packed_meta_blocks=1",
-        ),
+        (200, "-t ext4 -b 1024 -O sparse_super2 -E num_backup_sb=0,packed_meta_blocks=1"),
         (200, "-t ext4 -b 1024 -g 1024 -G 128 -i 2048"),
         (5000, "-t ext4 -b 4096 -O bigalloc -C 16384 -J size=8"),
         (300, "-t ext4 -b 1024 -O bigalloc -C 4096"),
-        (
-            900,
-            "-t ext4 -b 1024 -O bigalloc,meta_bg,^resize_inode -C 2048",
-        ),
-        (
-            200,
-            "-t ext4 -O inline_data,ea_inode,large_dir,encrypt,verity -E desc_size=128",
-        ),
+        (900, "-t ext4 -b 1024 -O bigalloc,meta_bg,^resize_inode -C 2048"),
+        (200, "-t ext4 -O inline_data,ea_inode,large_dir,encrypt,verity -E desc_size=128"),
     ] {
         let image = make(size_mib, options);
         let files = image.attach("").age("noinit_itable", 400);
@@ -104,11 +80,7 @@ fn filesystems_that_a_kernel_may_not_mount_survive_zeroing() {
 fn resized_and_relabelled_filesystems_survive_zeroing() {
     let image = make(100, "-t ext4 -b 1024 -O metadata_csum_seed");
     let files = image.attach("").age("rw", 400);
-    for step in [
-        "tune2fs -U random $0",
-        "resize2fs -f $0 700M",
-        "resize2fs -f $0 60M",
-    ] {
+    for step in ["tune2fs -U random $0", "resize2fs -f $0 700M", "resize2fs -f $0 60M"] {
         sh(&step.replace("$0", &image.path()));
         prove(&image, &listed(&image), CHECKER, &files);
     }
@@ -117,12 +89,7 @@ fn resized_and_relabelled_filesystems_survive_zeroing() {
 #[test]
 #[ignore = "needs root, loop devices, e2fsprogs and xfs_io"]
 fn mounted_and_crashed_filesystems_are_copied_whole() {
-    for options in [
-        "-t ext4",
-        "-t ext4 -O orphan_file",
-        "-t ext4 -O ^has_journal",
-        "-t ext3",
-    ] {
+    for options in ["-t ext4", "-t ext4 -O orphan_file", "-t ext4 -O ^has_journal", "-t ext3"] {
         let image = make(100, options);
         let device = image.attach("");
         let mount = device.mount("rw");
@@ -148,10 +115,7 @@ fn a_full_journal_is_noticed_without_the_recovery_flag() {
         mount.age(100);
         mount.crash();
         let commands = "feature -needs_recovery\nssv last_orphan 0";
-        sh(&format!(
-            "echo '{commands}' | debugfs -w -f - {}",
-            image.path()
-        ));
+        sh(&format!("echo '{commands}' | debugfs -w -f - {}", image.path()));
         assert_declined(&image.survey(), "holds transactions");
     }
 }
@@ -172,10 +136,7 @@ fn edited_metadata_is_copied_whole() {
     ] {
         let image = make(100, "-t ext4 -b 1024 -N 1000");
         assert!(!image.survey().free.is_empty());
-        sh(&format!(
-            "echo '{commands}' | debugfs -w -f - {}",
-            image.path()
-        ));
+        sh(&format!("echo '{commands}' | debugfs -w -f - {}", image.path()));
         assert_declined(&image.survey(), reason);
     }
 }
@@ -186,14 +147,9 @@ fn a_filesystem_that_another_host_holds_is_copied_whole() {
     let image = make(100, "-t ext4 -b 1024 -O mmp");
     assert_free(&image.survey(), &rounded(&listed(&image), 0));
     let dump = sh(&format!("dumpe2fs -h {}", image.path()));
-    let block = dump
-        .lines()
-        .find_map(|line| line.strip_prefix("MMP block number:"));
+    let block = dump.lines().find_map(|line| line.strip_prefix("MMP block number:"));
     let block: u64 = block.unwrap().trim().parse().unwrap();
-    image
-        .file()
-        .write_all_at(&[1, 0, 0, 0], block * 1024 + 4)
-        .unwrap();
+    image.file().write_all_at(&[1, 0, 0, 0], block * 1024 + 4).unwrap();
     assert_declined(&image.survey(), "multi-mount");
 }
 

@@ -84,11 +84,7 @@ impl Device {
 
     pub fn mount(&self, options: &str) -> Mount {
         let dir = TempDir::new().unwrap();
-        sh(&format!(
-            "mount -o {options} {} {}",
-            self.0,
-            dir.path().display()
-        ));
+        sh(&format!("mount -o {options} {} {}", self.0, dir.path().display()));
         Mount(dir)
     }
 
@@ -178,9 +174,7 @@ impl Mount {
             } else {
                 let mut value = [0; 700];
                 let len = rustix::fs::getxattr(&path, "user.noise", &mut value).unwrap_or(0);
-                hasher
-                    .update(&value[..len])
-                    .update(&fs::read(&path).unwrap());
+                hasher.update(&value[..len]).update(&fs::read(&path).unwrap());
             }
             let name = path.strip_prefix(self.path()).unwrap().to_owned();
             files.insert(name, hasher.finalize());

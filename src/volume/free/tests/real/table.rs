@@ -32,9 +32,7 @@ fn partitioned_disks_survive_zeroing() {
             script += &format!("p{}: start={start}, size={size}\n", part.0);
         }
         let disk = image.attach(&format!("--sector-size {sector}"));
-        disk.run(&format!(
-            "echo '{script}' | sfdisk --no-reread --no-tell-kernel"
-        ));
+        disk.run(&format!("echo '{script}' | sfdisk --no-reread --no-tell-kernel"));
         let table = disk.run("sfdisk --dump");
 
         let attach = |part| {
@@ -49,25 +47,15 @@ fn partitioned_disks_survive_zeroing() {
         // A volume is often larger than the image that was written to it.
         image.file().set_len(4096 * MIB).unwrap();
         let found = image.survey();
-        assert_eq!(
-            found.table,
-            Some(if label == "dos" { "mbr" } else { "gpt" })
-        );
+        assert_eq!(found.table, Some(if label == "dos" { "mbr" } else { "gpt" }));
         assert_eq!(found.regions.len(), PARTS.len());
         image.zero(&found.free);
         for ((part, region), files) in PARTS.iter().zip(&found.regions).zip(files) {
-            assert_eq!(
-                (region.partition, region.filesystem),
-                (Some(part.0), part.3)
-            );
+            assert_eq!((region.partition, region.filesystem), (Some(part.0), part.3));
             assert_eq!((region.offset_bytes, region.size_bytes), bytes(part));
             let Some(files) = files else { continue };
             assert!(region.free_bytes > region.size_bytes / 2, "{region:?}");
-            let checker = if part.3 == Some("xfs") {
-                xfs::CHECKER
-            } else {
-                ext::CHECKER
-            };
+            let checker = if part.3 == Some("xfs") { xfs::CHECKER } else { ext::CHECKER };
             attach(part).assert_intact(checker, &files);
         }
         disk.run("blockdev --flushbufs");

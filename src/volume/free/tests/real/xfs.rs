@@ -17,10 +17,7 @@ fn make(options: &str) -> Image {
 }
 
 fn print(image: &Image, structure: &str, field: &str) -> u64 {
-    let text = sh(&format!(
-        "xfs_db -r -c '{structure}' -c 'p {field}' {}",
-        image.path()
-    ));
+    let text = sh(&format!("xfs_db -r -c '{structure}' -c 'p {field}' {}", image.path()));
     text.split_whitespace().last().unwrap().parse().unwrap()
 }
 
@@ -30,10 +27,7 @@ fn listed(image: &Image) -> Vec<Range<u64>> {
         ["blocksize", "agblocks", "agcount"].map(|field| print(image, "sb 0", field));
     let mut free = Vec::new();
     for group in 0..groups {
-        let dump = sh(&format!(
-            "xfs_db -r -c 'freesp -d -a {group}' {}",
-            image.path()
-        ));
+        let dump = sh(&format!("xfs_db -r -c 'freesp -d -a {group}' {}", image.path()));
         let rows = dump.lines().filter_map(|line| {
             let numbers: Result<Vec<u64>, _> = line.split_whitespace().map(str::parse).collect();
             <[u64; 3]>::try_from(numbers.ok()?).ok()
@@ -69,10 +63,7 @@ fn aged_filesystems_survive_zeroing() {
         ("-m rmapbt=1 -i nrext64=1", "logbsize=256k"),
         ("-b size=1024 -m rmapbt=1", "rw"),
         ("-s size=4096 -d agcount=5", "rw"),
-        (
-            "-m finobt=0,reflink=0,inobtcount=0,bigtime=0 -i sparse=0",
-            "rw",
-        ),
+        ("-m finobt=0,reflink=0,inobtcount=0,bigtime=0 -i sparse=0", "rw"),
         ("-b size=2048 -i size=1024 -n size=8192", "logbsize=64k"),
         ("-d su=256k,sw=2,agcount=3 -l su=256k", "rw"),
     ] {
@@ -164,10 +155,7 @@ fn edited_metadata_is_copied_whole() {
         ("-c 'agfl 1' -c 'write bno[1] 9000'", "in use as free"),
         ("-c 'agf 3' -c 'write -c crc 1'", "checksum"),
         (&move_extent("cntroot"), "two free-space trees"),
-        (
-            &[move_extent("bnoroot"), move_extent("cntroot")].join(" "),
-            "in use as free",
-        ),
+        (&[move_extent("bnoroot"), move_extent("cntroot")].join(" "), "in use as free"),
     ] {
         let image = make("");
         sh(&format!("xfs_db -x {commands} {}", image.path()));

@@ -1,0 +1,317 @@
+//! The command line, and the variables that stand in for its options.
+
+use std::{env, net::SocketAddr, path::PathBuf, time::Duration};
+
+use clap::{
+    Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum,
+    builder::BoolishValueParser,
+};
+use pvclone::{Address, Checksum, Compression, Digest, Direct, MetadataPolicy};
+
+use crate::units::{parse_duration, parse_rate};
+
+const EXAMPLES: &str = "\
+Examples:
+  pvclone copy disk.img copy.img                     clone on this machine
+  pvclone serve /dev/vdb --ticket clone.ticket       on the target, and then
+  pvclone send /dev/vdb --ticket clone.ticket        on the source, with a copy of the ticket
+  pvclone digest /dev/vdb --check pv1:xxh3:...       check a copy later
+
+Every option is also read from PVCLONE_<OPTION>, such as PVCLONE_SKIP_FREE=true.
+
+Exit codes: 0 done, 1 failed, 2 wrong usage, 75 failed for now (run it again to resume).";
+const COPY_EXAMPLES: &str = "\
+Examples:
+  pvclone copy /dev/vdb disk.img --skip-free         a device to a sparse image
+  pvclone copy /old /new --live                      an early pass, and then
+  pvclone copy /old /new --overwrite --delete        the cut-over, with the writer stopped";
+const SERVE_EXAMPLES: &str = "\
+Examples:
+  pvclone serve /dev/vdb --ticket clone.ticket --advertise node-2.example
+  pvclone serve /data --cert tls.crt --key tls.key --ca ca.crt --client-name mover";
+const SEND_EXAMPLES: &str = "\
+Examples:
+  pvclone send /dev/vdb --ticket clone.ticket --bwlimit 500Mbit
+  pvclone send /data --to node-2.example --cert tls.crt --key tls.key --ca ca.crt";
+
+/// Copies a block device, a disk image or a folder over mutual TLS: fast, checked and resumable.
+#[derive(Parser)]
+#[command(name = "pvclone", version, after_help = EXAMPLES, args_override_self = true)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) output: Output,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Clone a volume on this machine
+    #[command(after_help = COPY_EXAMPLES)]
+    Copy {
+        /// A block device, an image file or a folder
+        source: PathBuf,
+        /// The same; a missing one takes the source's kind
+        target: PathBuf,
+        #[command(flatten)]
+        shared: Shared,
+        #[command(flatten)]
+        sending: Sending,
+        #[command(flatten)]
+        receiving: Receiving,
+    },
+    /// Receive one volume, and write a ticket for its sender
+    #[command(after_help = SERVE_EXAMPLES)]
+    Serve {
+        /// A block device, an image file or a folder; a missing one takes the source's kind
+        target: PathBuf,
+        /// Where to listen [default: 0.0.0.0:8443, or the port of an earlier ticket]
+        #[arg(long, value_name = "ADDR:PORT", value_parser = parse_socket)]
+        listen: Option<SocketAddr>,
+        /// Where the sender reaches this server, for the ticket
+        #[arg(long, value_name = "HOST[:PORT]", conflicts_with = "cert")]
+        advertise: Option<Address>,
+        /// The common name, or a DNS name, that the sender's certificate must have
+        #[arg(long, value_name = "NAME", requires = "cert")]
+        client_name: Option<String>,
+        #[command(flatten)]
+        trust: Trust,
+        #[command(flatten)]
+        shared: Shared,
+        #[command(flatten)]
+        receiving: Receiving,
+    },
+    /// Send a volume to a server
+    #[command(after_help = SEND_EXAMPLES)]
+    Send {
+        /// A block device, an image file or a folder
+        source: PathBuf,
+        /// The server's address, in place of the ticket's
+        #[arg(long, value_name = "URL")]
+        to: Option<Address>,
+        #[command(flatten)]
+        trust: Trust,
+        #[command(flatten)]
+        shared: Shared,
+        #[command(flatten)]
+        sending: Sending,
+    },
+    /// Print the digest that a clone of a volume reports, or check one
+    Digest {
+        /// A block device, an image file or a folder
+        path: PathBuf,
+        /// Fail unless the volume has this digest; only that length of a device is read
+        #[arg(long, value_name = "DIGEST")]
+        check: Option<Digest>,
+        /// The checksum under the digest
+        #[arg(long, value_enum, default_value_t, ignore_case = true)]
+        checksum: Checksum,
+        #[command(flatten)]
+        reading: Reading,
+    },
+    /// Show what a clone of a volume would move
+    Inspect {
+        /// A block device, an image file or a folder
+        path: PathBuf,
+        #[command(flatten)]
+        reading: Reading,
+    },
+    /// Run as CDI's source pod, configured by CDI's variables
+    CdiCloner {
+        #[command(flatten)]
+        shared: Shared,
+        #[command(flatten)]
+        sending: Sending,
+    },
+    /// Run as CDI's target pod, configured by CDI's variables
+    CdiUploadserver {
+        #[command(flatten)]
+        shared: Shared,
+        #[command(flatten)]
+        receiving: Receiving,
+    },
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub(crate) struct Output {
+    /// Print the result, or the failure, as one JSON object on standard output
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    /// The form of the log on standard error
+    #[arg(
+        long,
+        global = true,
+        value_enum,
+        default_value = "text",
+        value_name = "FORMAT",
+        ignore_case = true
+    )]
+    pub(crate) log_format: LogFormat,
+    /// The least important lines to log
+    #[arg(
+        long,
+        global = true,
+        value_enum,
+        default_value = "info",
+        value_name = "LEVEL",
+        ignore_case = true
+    )]
+    pub(crate) log_level: LogLevel,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+    Trace,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Identity")]
+pub(crate) struct Trust {
+    /// The ticket that the server writes and the sender reads; it holds private keys
+    #[arg(long, value_name = "FILE", default_value = "pvclone.ticket", conflicts_with = "cert")]
+    pub(crate) ticket: PathBuf,
+    /// This end's certificate (PEM), in place of a ticket
+    #[arg(long, value_name = "FILE", requires_all = ["key", "ca"])]
+    pub(crate) cert: Option<PathBuf>,
+    /// Its private key (PEM; RSA or ECDSA)
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    pub(crate) key: Option<PathBuf>,
+    /// The authorities that sign the other end's certificate (PEM)
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    pub(crate) ca: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Either end")]
+pub(crate) struct Shared {
+    /// Read source and target again before reporting success; only this catches another writer on a device
+    #[arg(long)]
+    pub(crate) verify: bool,
+    /// Leave the target fully allocated
+    #[arg(long)]
+    pub(crate) preallocate: bool,
+    /// From a folder to a device or file, leave behind all but disk.img
+    #[arg(long)]
+    pub(crate) image_only: bool,
+    /// The checksum under the digest
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    pub(crate) checksum: Checksum,
+    /// What to do about metadata that the target cannot keep
+    #[arg(long, value_enum, default_value_t, value_name = "POLICY", ignore_case = true)]
+    pub(crate) metadata: MetadataPolicy,
+    /// Whether this end bypasses the page cache
+    #[arg(long, value_enum, default_value_t, value_name = "WHEN", ignore_case = true)]
+    pub(crate) direct: Direct,
+    /// Serve Prometheus metrics here
+    #[arg(long, value_name = "ADDR:PORT", value_parser = parse_socket)]
+    pub(crate) metrics: Option<SocketAddr>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Sending")]
+pub(crate) struct Sending {
+    /// Leave out the free blocks of ext4 and XFS; the copy is then equal in files, not in bytes
+    #[arg(long)]
+    pub(crate) skip_free: bool,
+    /// Allow a mounted or changing source, for an early pass; the copy is then not consistent
+    #[arg(long)]
+    pub(crate) live: bool,
+    /// Read every byte, whatever the filesystem says about holes
+    #[arg(long)]
+    pub(crate) ignore_holes: bool,
+    /// auto, off, lz4 or zstd[:LEVEL]
+    #[arg(long, default_value = "auto", value_name = "METHOD")]
+    pub(crate) compress: Compression,
+    /// Cap the rate over all streams, such as 50M, 1.5Gi or 100Mbit; 0 is no cap
+    #[arg(long, value_name = "RATE", value_parser = parse_rate)]
+    pub(crate) bwlimit: Option<u64>,
+    /// How long to retry without progress [default: 5m, and 10s for a server that never answered]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub(crate) retry_for: Option<Duration>,
+    /// Connections, and requests in flight at each end [default: 8 to 12]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u8).range(1..=64))]
+    pub(crate) streams: Option<u8>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Receiving (these can destroy data)")]
+pub(crate) struct Receiving {
+    /// Update a target that holds something already; only what differs is sent
+    #[arg(long)]
+    pub(crate) overwrite: bool,
+    /// Remove what the target folder has and the source does not
+    #[arg(long)]
+    pub(crate) delete: bool,
+    /// Zero the part of a larger device beyond the source, which otherwise keeps what it held
+    #[arg(long)]
+    pub(crate) zero_tail: bool,
+    /// Promise that the device reads as zero throughout, so that zeros need not be written
+    #[arg(long)]
+    pub(crate) target_is_zero: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Reading {
+    /// Allow a mounted or changing volume
+    #[arg(long)]
+    pub(crate) live: bool,
+    /// Read every byte, whatever the filesystem says about holes
+    #[arg(long)]
+    pub(crate) ignore_holes: bool,
+    /// Whether to bypass the page cache
+    #[arg(long, value_enum, default_value_t, value_name = "WHEN", ignore_case = true)]
+    pub(crate) direct: Direct,
+}
+
+impl Arguments {
+    /// Exits after `--help`, and with code 2 on a usage error.
+    pub(crate) fn from_command_line_and_environment() -> Self {
+        let command = Self::command()
+            .mut_args(with_variable)
+            .mut_subcommands(|sub| sub.mut_args(with_variable));
+        Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+    }
+}
+
+/// An empty variable counts as unset, as it does in pod templates.
+fn with_variable(option: Arg) -> Arg {
+    let Some(name) =
+        option.get_long().map(|long| format!("PVCLONE_{}", long.replace('-', "_").to_uppercase()))
+    else {
+        return option;
+    };
+    if env::var_os(&name).is_none_or(|value| value.is_empty()) {
+        return option;
+    }
+    match option.get_action() {
+        ArgAction::SetTrue => option.env(name).value_parser(BoolishValueParser::new()),
+        _ => option.env(name),
+    }
+}
+
+/// `:PORT` and a bare port mean every address.
+fn parse_socket(text: &str) -> Result<SocketAddr, String> {
+    let full = match text.rsplit_once(':').unwrap_or(("", text)) {
+        ("", port) => format!("0.0.0.0:{port}"),
+        ("localhost", port) => format!("127.0.0.1:{port}"),
+        _ => text.to_owned(),
+    };
+    full.parse()
+        .map_err(|_| "give an address and a port, such as 0.0.0.0:8443 or [::1]:8443".to_owned())
+}

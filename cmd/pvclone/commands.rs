@@ -1,0 +1,191 @@
+//! Runs each command, and prints its result.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
+
+use clap::CommandFactory;
+use indicatif::MultiProgress;
+use pvclone::{
+    Destination, DigestOptions, Error, ErrorKind, Identity, MetricsServer, Monitor, ReceiveOptions,
+    Result, SendOptions, Server, SharedOptions, Summary, Ticket,
+};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::{
+    arguments::{Arguments, Command, Reading, Receiving, Sending, Shared, Trust},
+    progress::showing,
+};
+
+pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgress) -> Result<()> {
+    let json = arguments.output.json;
+    let run_clone = |shared: &Shared, work: &dyn Fn() -> Result<Summary>| {
+        let _metrics = shared.serve_metrics(monitor)?;
+        let summary = showing(monitor, screen, work)?;
+        print(json, &summary, &summary)
+    };
+    match &arguments.command {
+        Command::Copy { source, target, shared, sending, receiving } => run_clone(shared, &|| {
+            pvclone::copy(
+                source,
+                target,
+                &sending.options(shared, monitor),
+                &receiving.options(shared, monitor),
+            )
+        }),
+        Command::Serve { target, listen, advertise, client_name, trust, shared, receiving } => {
+            run_clone(shared, &|| {
+                let options = receiving.options(shared, monitor);
+                match (trust.identity(), client_name) {
+                    (None, _) => Server::with_ticket(
+                        target,
+                        *listen,
+                        advertise.clone(),
+                        &trust.ticket,
+                        &options,
+                    ),
+                    (Some(identity), Some(name)) => {
+                        Server::with_identity(target, *listen, &identity, name, &options)
+                    }
+                    (Some(_), None) => Err(usage(
+                        "with --cert, add --client-name to say whose certificate may write here",
+                    )),
+                }?
+                .wait()
+            })
+        }
+        Command::Send { source, to, trust, shared, sending } => run_clone(shared, &|| {
+            let destination = match (trust.identity(), to.clone()) {
+                (None, to) => Destination::from_ticket(&Ticket::read(&trust.ticket)?, to),
+                (Some(identity), Some(to)) => Destination::new(to, identity),
+                (Some(_), None) => {
+                    return Err(usage("with --cert, add --to with the server's address"));
+                }
+            };
+            pvclone::send(source, &destination, &sending.options(shared, monitor))
+        }),
+        Command::Digest { path, check: Some(expected), reading, .. } => {
+            pvclone::check(path, expected, &reading.options(monitor))?;
+            print(json, &json!({"digest": expected}), format_args!("{expected} matches"))
+        }
+        Command::Digest { path, check: None, checksum, reading } => {
+            let mut options = reading.options(monitor);
+            options.checksum = *checksum;
+            let digest = pvclone::digest(path, &options)?;
+            print(json, &json!({"digest": digest}), digest)
+        }
+        Command::Inspect { path, reading } => {
+            let inspection = pvclone::inspect(path, &reading.options(monitor))?;
+            print(json, &inspection, &inspection)
+        }
+        Command::CdiCloner { shared, sending } => {
+            let options = sending.options(shared, monitor);
+            let summary =
+                showing(monitor, screen, || pvclone::cdi::run_cloner(&options, shared.metrics))?;
+            print(json, &summary, &summary)
+        }
+        Command::CdiUploadserver { shared, receiving } => {
+            let (_metrics, options) =
+                (shared.serve_metrics(monitor)?, receiving.options(shared, monitor));
+            match showing(monitor, screen, || pvclone::cdi::run_upload_server(&options))? {
+                Some(summary) => print(json, &summary, &summary),
+                None => print(
+                    json,
+                    &json!({"deadline_passed": true}),
+                    "The deadline passed with nothing received",
+                ),
+            }
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Arguments::command(), "pvclone", &mut script);
+            print(false, &(), String::from_utf8_lossy(&script))
+        }
+    }
+}
+
+/// A reader that has gone, as `head` does, is no failure.
+fn print(json: bool, value: &impl Serialize, text: impl Display) -> Result<()> {
+    let line = match json {
+        true => serde_json::to_string(value).map_err(io::Error::from),
+        false => Ok(text.to_string()),
+    };
+    match line.and_then(|line| writeln!(io::stdout(), "{line}")) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(Error::new(
+            ErrorKind::Storage,
+            format!("the work is done, but its result cannot be printed: {cause}"),
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn usage(message: &str) -> Error {
+    Error::new(ErrorKind::Usage, message)
+}
+
+impl Trust {
+    fn identity(&self) -> Option<Identity> {
+        Some(Identity::from_files(self.cert.as_ref()?, self.key.as_ref()?, self.ca.as_ref()?))
+    }
+}
+
+impl Shared {
+    fn options(&self, monitor: &Monitor) -> SharedOptions {
+        let mut options = SharedOptions::default();
+        options.direct = self.direct;
+        options.checksum = self.checksum;
+        options.verify = self.verify;
+        options.preallocate = self.preallocate;
+        options.image_only = self.image_only;
+        options.metadata = self.metadata;
+        options.monitor = monitor.clone();
+        options
+    }
+
+    fn serve_metrics(&self, monitor: &Monitor) -> Result<Option<MetricsServer>> {
+        let server =
+            self.metrics.map(|address| MetricsServer::start(address, monitor)).transpose()?;
+        Ok(server
+            .inspect(|server| tracing::info!("metrics are at http://{}/metrics", server.address())))
+    }
+}
+
+impl Sending {
+    fn options(&self, shared: &Shared, monitor: &Monitor) -> SendOptions {
+        let mut options = SendOptions::default();
+        options.shared = shared.options(monitor);
+        options.streams = self.streams.map(usize::from);
+        options.compression = self.compress;
+        options.bandwidth_limit = self.bwlimit.filter(|&rate| rate > 0);
+        options.retry_for = self.retry_for;
+        options.ignore_holes = self.ignore_holes;
+        options.skip_free = self.skip_free;
+        options.live = self.live;
+        options
+    }
+}
+
+impl Receiving {
+    fn options(&self, shared: &Shared, monitor: &Monitor) -> ReceiveOptions {
+        let mut options = ReceiveOptions::default();
+        options.shared = shared.options(monitor);
+        options.overwrite = self.overwrite;
+        options.delete = self.delete;
+        options.zero_tail = self.zero_tail;
+        options.target_is_zero = self.target_is_zero;
+        options
+    }
+}
+
+impl Reading {
+    fn options(&self, monitor: &Monitor) -> DigestOptions {
+        let mut options = DigestOptions::default();
+        options.direct = self.direct;
+        options.ignore_holes = self.ignore_holes;
+        options.live = self.live;
+        options.monitor = monitor.clone();
+        options
+    }
+}
