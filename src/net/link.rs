@@ -3,7 +3,7 @@
 use std::{
     fmt,
     io::{self, BufRead, BufReader, ErrorKind::WouldBlock, IoSlice, Write},
-    net::TcpStream,
+    net::{Shutdown, TcpStream},
     os::fd::AsFd,
     sync::{
         Arc,
@@ -217,6 +217,8 @@ impl Link {
         self.tls.send_close_notify();
         self.try_flush().ok();
         let socket = self.socket.get_mut();
+        // The peer may be lingering too.
+        socket.shutdown(Shutdown::Write).ok();
         if socket.set_nonblocking(false).and(socket.set_read_timeout(Some(TICK))).is_err() {
             return;
         }
