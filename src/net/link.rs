@@ -34,7 +34,7 @@ const READ_BUFFER_BYTES: usize = 256 << 10;
 /// Encrypted at a time, so that the records are still in the CPU's cache when they are sent.
 const WRITE_SLICE_BYTES: usize = 256 << 10;
 /// What may wait unsent in the kernel. More would only delay the news that the link is full.
-const UNSENT_BYTES: u32 = 512 << 10;
+const UNSENT_BYTES: u32 = 128 << 10;
 
 /// What the links of one attempt share.
 pub(crate) struct Watch {

@@ -83,9 +83,10 @@ impl Sink {
         self.clean
     }
 
-    /// Starts a small file on its way to the disk. True if its owner must evict it later.
+    /// Starts what a finished file has in the cache on its way to the disk: all of a small file,
+    /// and the last page of a trimmed one. True if its owner must evict it later.
     pub(crate) fn start_eviction(&self) -> Result<bool> {
-        if !self.evict_later || self.size == 0 {
+        if self.size == 0 || (!self.evict_later && self.size.is_multiple_of(PAGE_BYTES as u64)) {
             return Ok(false);
         }
         match self.handle.call(Call::StartWriteBack(0..self.size)) {

@@ -22,7 +22,7 @@ use crate::{
     options::ReceiveOptions,
     report::{Phase, Summary},
     text::quoted,
-    transfer::threads::raise_descriptor_limit,
+    transfer::{control::new_token, threads::raise_descriptor_limit},
     volume::{device_target::DeviceTarget, place::resolve},
 };
 
@@ -172,6 +172,8 @@ impl Server {
         raise_descriptor_limit();
         options.shared.monitor.reset();
         options.shared.monitor.enter(Phase::Waiting);
+        // The first random number costs 40 ms of seeding, which no sender should wait for.
+        new_token()?;
         let config = Renewed::new(identity, tls::server_config)?;
         if log {
             tracing::info!("listening on {} for a clone to {}", listener.address, quoted(target));

@@ -2,7 +2,7 @@
 //! hard links, and finding extra entries.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{HashMap, HashSet, VecDeque},
     sync::Arc,
 };
 
@@ -23,6 +23,9 @@ use crate::{
 
 /// How many kept extras are logged, and remembered for `--verify`.
 const MAX_KEPT_EXTRAS: usize = 1000;
+
+/// How many large files may have their last page on its way to the disk.
+const MAX_CACHED_FILES: usize = 32;
 
 /// The large files that have parts under way. The window of jobs bounds their number.
 #[derive(Default)]
@@ -55,6 +58,7 @@ pub(super) struct TreeLedger {
     extras: Extras,
     /// Extra entries stay, and do not fail the clone.
     keep_extras: bool,
+    cached: VecDeque<Arc<Sink>>,
     kept: HashSet<TreePath>,
     pub(super) kept_count: usize,
     /// Applied last, since taking the mark off changes the root.
@@ -63,8 +67,8 @@ pub(super) struct TreeLedger {
 
 impl TreeLedger {
     pub(super) fn new(keep_extras: bool) -> Self {
-        let (order, extras, kept, root) = Default::default();
-        Self { order, extras, keep_extras, kept, kept_count: 0, root }
+        let (order, extras, cached, kept, root) = Default::default();
+        Self { order, extras, keep_extras, cached, kept, kept_count: 0, root }
     }
 
     pub(super) fn is_complete(&self) -> bool {
@@ -107,6 +111,7 @@ impl TreeLedger {
                 }
                 parts.gaps.finish(&sink)?;
                 losses = tree.apply(Inode::Open(&sink.handle.file), path, &entry.metadata)?;
+                self.evict_later(sink)?;
             }
             (_, Some(_)) => return Err(out_of_order()),
             (Node::HardLink { first, .. }, None) if kept => tree.make_link(first, path)?,
@@ -127,6 +132,14 @@ impl TreeLedger {
             None => {}
         }
         Ok(losses)
+    }
+
+    fn evict_later(&mut self, sink: Arc<Sink>) -> Result<()> {
+        if sink.start_eviction()? {
+            self.cached.push_front(sink);
+        }
+        let oldest = self.cached.split_off(self.cached.len().min(MAX_CACHED_FILES));
+        oldest.iter().try_for_each(|sink| sink.handle.evict(0..sink.size))
     }
 
     fn settle_extras(&mut self, tree: &TreeTarget, path: &TreePath, is_folder: bool) -> Result<()> {

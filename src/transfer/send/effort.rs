@@ -10,14 +10,15 @@ use std::{
 
 use crate::options::Compression;
 
-const LADDER: [Compression; 4] =
-    [Compression::Off, Compression::Lz4, Compression::Zstd(1), Compression::Zstd(3)];
+/// LZ4 is no rung: it saves fewer bytes for its CPU time than alternating none with level 1.
+const LADDER: [Compression; 3] = [Compression::Off, Compression::Zstd(1), Compression::Zstd(3)];
 /// Between two rungs, blocks alternate in proportion.
 const STEPS_PER_RUNG: u32 = 64;
-const TOP: u32 = 3 * STEPS_PER_RUNG;
+const TOP: u32 = 2 * STEPS_PER_RUNG;
 const INTERVAL: Duration = Duration::from_millis(100);
-/// The share of time in which both ends may wait before more compression pays.
-const SETTLED_PRESSURE: f64 = 0.3;
+/// The share of time in which both ends may wait before more compression pays: up to level 1,
+/// and above it, where half as much CPU time again saves only a twelfth of what is left.
+const SETTLED_PRESSURE: [f64; 2] = [0.1, 0.6];
 /// Rungs a second, for each unit of pressure above or below that.
 const GAIN: f64 = 6.0;
 
@@ -64,8 +65,10 @@ impl Effort {
         let blocked = share(now.blocked_micros, earlier.blocked_micros);
         let starved = share(now.starved_micros, earlier.starved_micros);
         let pressure = (blocked + starved - 1.0).max(0.0);
-        let rungs = (pressure - SETTLED_PRESSURE) * GAIN * elapsed.as_secs_f64().min(0.25);
-        let steps = f64::from(self.steps.load(Relaxed)) + rungs * f64::from(STEPS_PER_RUNG);
+        let (steps, rung) = (f64::from(self.steps.load(Relaxed)), f64::from(STEPS_PER_RUNG));
+        let moved = |settled: f64| steps + (pressure - settled) * GAIN * rung * elapsed.as_secs_f64().min(0.25);
+        let [low, high] = SETTLED_PRESSURE.map(moved);
+        let steps = if high > rung { high } else { low.min(rung) };
         #[expect(clippy::cast_possible_truncation, reason = "clamped to the ladder")]
         self.steps.store(steps.round().clamp(0.0, TOP.into()) as u32, Relaxed);
         tracing::trace!(blocked, starved, steps, "compression");
