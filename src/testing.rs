@@ -1,11 +1,6 @@
 //! Seeded inputs for the unit tests.
 
-/// Bytes that neither compress nor hold a zero page.
-pub(crate) fn noise(seed: u64, length: usize) -> Vec<u8> {
-    let mut bytes = vec![0; length];
-    fastrand::Rng::with_seed(seed).fill(&mut bytes);
-    bytes
-}
+pub(crate) use pvclone_rig::noise;
 
 /// A valid input, and thousands of copies with a few bytes changed, added or cut.
 pub(crate) fn mutations(valid: &[u8]) -> impl Iterator<Item = Vec<u8>> {

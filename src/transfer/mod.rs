@@ -9,4 +9,6 @@ mod lines;
 pub(crate) mod read;
 pub(crate) mod receive;
 pub(crate) mod send;
+#[cfg(test)]
+mod tests;
 mod threads;

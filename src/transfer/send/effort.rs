@@ -66,7 +66,9 @@ impl Effort {
         let starved = share(now.starved_micros, earlier.starved_micros);
         let pressure = (blocked + starved - 1.0).max(0.0);
         let (steps, rung) = (f64::from(self.steps.load(Relaxed)), f64::from(STEPS_PER_RUNG));
-        let moved = |settled: f64| steps + (pressure - settled) * GAIN * rung * elapsed.as_secs_f64().min(0.25);
+        let moved = |settled: f64| {
+            steps + (pressure - settled) * GAIN * rung * elapsed.as_secs_f64().min(0.25)
+        };
         let [low, high] = SETTLED_PRESSURE.map(moved);
         let steps = if high > rung { high } else { low.min(rung) };
         #[expect(clippy::cast_possible_truncation, reason = "clamped to the ladder")]

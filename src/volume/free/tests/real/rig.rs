@@ -1,18 +1,15 @@
-//! Image files, the loop devices and mounts over them, and the tools that judge them.
+//! Aged filesystems in image files, and the tools that judge them.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, symlink};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
-use std::time::Duration;
+use std::path::PathBuf;
 
+pub use pvclone_rig::{Device, MIB, Mount, sh};
 use rustix::fs::{FallocateFlags, XattrFlags, fallocate, fsetxattr};
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::NamedTempFile;
 
 use super::super::*;
-
-pub const MIB: u64 = 1 << 20;
 
 /// The digest of each file's contents and attribute, or of a link's target.
 pub type Files = BTreeMap<PathBuf, blake3::Hash>;
@@ -21,19 +18,6 @@ impl ReadAt for File {
     fn read_exact_at(&self, buf: &mut [u8], offset: u64) -> io::Result<()> {
         FileExt::read_exact_at(self, buf, offset)
     }
-}
-
-fn try_sh(script: &str) -> Output {
-    Command::new("sh").args(["-ec", script]).output().unwrap()
-}
-
-#[track_caller]
-pub fn sh(script: &str) -> String {
-    let output = try_sh(script);
-    let text = String::from_utf8_lossy(&output.stdout).into_owned();
-    let errors = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "{script}\n{text}\n{errors}");
-    text
 }
 
 pub struct Image(NamedTempFile);
@@ -58,8 +42,7 @@ impl Image {
     }
 
     pub fn attach(&self, options: &str) -> Device {
-        let path = sh(&format!("losetup --find --show {options} {}", self.path()));
-        Device(path.trim().to_owned())
+        Device::attach(self.0.path(), options)
     }
 
     /// Turns the image into what a copy with `--skip-free` leaves on the target.
@@ -71,32 +54,21 @@ impl Image {
     }
 }
 
-/// A loop device that this test attached. Its path is private, so that no command can outlive
-/// the attachment and reach whatever takes the number next.
-pub struct Device(String);
-
-impl Device {
-    /// Runs `command` with the device as its last argument.
-    #[track_caller]
-    pub fn run(&self, command: &str) -> String {
-        sh(&format!("{command} {}", self.0))
-    }
-
-    pub fn mount(&self, options: &str) -> Mount {
-        let dir = TempDir::new().unwrap();
-        sh(&format!("mount -o {options} {} {}", self.0, dir.path().display()));
-        Mount(dir)
-    }
-
+pub trait Aging {
     /// Ages the filesystem through a mount, and returns what it then holds.
-    pub fn age(&self, options: &str, count: u32) -> Files {
+    fn age(&self, options: &str, count: u32) -> Files;
+    fn assert_intact(&self, checker: &str, files: &Files);
+}
+
+impl Aging for Device {
+    fn age(&self, options: &str, count: u32) -> Files {
         let mount = self.mount(options);
         mount.age(count);
         mount.files()
     }
 
     #[track_caller]
-    pub fn assert_intact(&self, checker: &str, files: &Files) {
+    fn assert_intact(&self, checker: &str, files: &Files) {
         // `e2fsck -n` exits with 0 after some findings, but it always asks about them.
         let report = self.run(checker);
         assert!(!report.contains("? no"), "{report}");
@@ -104,21 +76,17 @@ impl Device {
     }
 }
 
-impl Drop for Device {
-    fn drop(&mut self) {
-        try_sh(&format!("losetup --detach {}", self.0));
-    }
+pub trait Using {
+    /// Writes `count` files, a few of them large and sparse, then deletes half and adds more.
+    fn age(&self, count: u32);
+    fn sync(&self);
+    /// Stops all writing as a power cut would, with a deleted file open and the journal flushed.
+    fn crash(self);
+    fn files(&self) -> Files;
 }
 
-pub struct Mount(TempDir);
-
-impl Mount {
-    pub fn path(&self) -> &Path {
-        self.0.path()
-    }
-
-    /// Writes `count` files, a few of them large and sparse, then deletes half and adds more.
-    pub fn age(&self, count: u32) {
+impl Using for Mount {
+    fn age(&self, count: u32) {
         let mut rng = Rng::with_seed(count.into());
         let mut noise = vec![0; 1 << 20];
         rng.fill(&mut noise);
@@ -146,23 +114,16 @@ impl Mount {
         (count..count + count / 10).for_each(&mut write);
     }
 
-    /// Runs `command` with the mount point as its last argument.
-    #[track_caller]
-    pub fn run(&self, command: &str) {
-        sh(&format!("{command} {}", self.path().display()));
-    }
-
-    pub fn sync(&self) {
+    fn sync(&self) {
         rustix::fs::syncfs(File::open(self.path()).unwrap()).unwrap();
     }
 
-    /// Stops all writing as a power cut would, with a deleted file open and the journal flushed.
-    pub fn crash(self) {
+    fn crash(self) {
         let _orphan = tempfile::tempfile_in(self.path()).unwrap();
         self.run("xfs_io -x -c 'shutdown -f'");
     }
 
-    pub fn files(&self) -> Files {
+    fn files(&self) -> Files {
         let mut files = Files::new();
         let mut pending = vec![self.path().to_owned()];
         while let Some(path) = pending.pop() {
@@ -180,18 +141,6 @@ impl Mount {
             files.insert(name, hasher.finalize());
         }
         files
-    }
-}
-
-impl Drop for Mount {
-    fn drop(&mut self) {
-        // Between fork and exec, another test's child holds this test's open files.
-        let unmounted = (0..100).any(|attempt| {
-            std::thread::sleep(Duration::from_millis(attempt));
-            let output = try_sh(&format!("umount {}", self.path().display()));
-            output.status.success()
-        });
-        assert!(unmounted || std::thread::panicking());
     }
 }
 

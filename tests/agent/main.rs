@@ -1,0 +1,15 @@
+//! Tests of the built binary. Those that need root or other programs are ignored by default.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
+
+mod command_line;
+mod devices;
+mod digests;
+mod filesystems;
+mod harness;
+mod identities;
+mod images;
+mod pods;
+mod resume;
+mod skip_free;
+mod trees;
