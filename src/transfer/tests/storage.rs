@@ -229,7 +229,7 @@ fn new_data_in_the_source_fails_the_clone_and_a_new_mode_does_not() {
 #[test]
 fn a_file_that_comes_goes_or_changes_during_the_walk_fails_all_but_a_live_clone() {
     let changes: [fn(&Path); 4] = [
-        |root| fs::remove_file(root.join("99")).unwrap(),
+        |root| fs::remove_file(root.join("10")).unwrap(),
         |root| fs::remove_file(root.join("0")).unwrap(),
         |root| fs::write(root.join("0"), "now this").unwrap(),
         |root| fs::write(root.join("+"), "").unwrap(),
