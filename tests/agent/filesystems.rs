@@ -10,7 +10,9 @@ const KINDS: [&str; 4] = ["ext4", "xfs", "btrfs", "tmpfs"];
 
 #[track_caller]
 fn assert_rsync_finds_nothing(here: &Scratch, source: &str, target: &str) {
-    let line = format!("rsync -naHAXci --delete --exclude /lost+found {source}/ {target}/");
+    // XFS shows root each ACL under a second name.
+    let ignored = "--exclude /lost+found -f '-x system.*' -f '-x trusted.SGI_ACL_*'";
+    let line = format!("rsync -naHAXci --delete {ignored} {source}/ {target}/");
     assert_eq!(here.sh(&line), "");
 }
 
@@ -32,6 +34,8 @@ fn root_keeps_everything_on_each_filesystem() {
                 assert_eq!(summary["not_kept"], json!({}));
                 here.assert_same_tree("source", to);
                 assert_rsync_finds_nothing(&here, "source", to);
+                let names = here.sh(&format!("getfattr -m - {to}/tool"));
+                assert!(to == "xfs" || !names.contains("SGI_ACL"), "{names}");
                 change_tree(here.path("source/changing"), &mut random);
             }
         }

@@ -21,8 +21,10 @@ use crate::{
 
 /// For all the names and values of one entry.
 const MAX_XATTR_BYTES: usize = 256 << 10;
-/// The label belongs to the mount and the node, not to the content.
-const SELINUX: &[u8] = b"security.selinux";
+/// An SELinux label belongs to the mount and the node. The others are XFS's second names for an
+/// ACL: on another filesystem they would go stale, and could later bring a removed ACL back.
+const NOT_CONTENT: [&[u8]; 3] =
+    [b"security.selinux", b"trusted.SGI_ACL_FILE", b"trusted.SGI_ACL_DEFAULT"];
 const SET_USER: u32 = 0o4000;
 const SET_GROUP: u32 = 0o2000;
 
@@ -171,7 +173,7 @@ impl<'a> Inode<'a> {
         }
         // An access ACL can take away the write permission that the others need.
         let mut ordered: Vec<_> =
-            wanted.xattrs.iter().filter(|(name, _)| name != SELINUX).collect();
+            wanted.xattrs.iter().filter(|(name, _)| !NOT_CONTENT.contains(&&name[..])).collect();
         ordered.sort_by_key(|(name, _)| kind_of(name));
         for (name, value) in ordered {
             let set = match self {
@@ -225,8 +227,9 @@ impl<'a> Inode<'a> {
             Err(rustix::io::Errno::OPNOTSUPP | rustix::io::Errno::NOENT) => Vec::new(),
             list => list?,
         };
-        let names =
-            list.split(|&byte| byte == 0).filter(|name| !name.is_empty() && *name != SELINUX);
+        let names = list
+            .split(|&byte| byte == 0)
+            .filter(|name| !name.is_empty() && !NOT_CONTENT.contains(name));
         Ok(names.map(<[u8]>::to_vec).collect())
     }
 

@@ -123,7 +123,10 @@ fn xattrs(path: &Path) -> BTreeMap<String, Vec<u8>> {
         let length = rustix::fs::lgetxattr(path, name, &mut value).unwrap();
         (name.to_owned(), value[..length].to_vec())
     };
-    names.filter(|name| *name != "security.selinux").map(read).collect()
+    names
+        .filter(|name| *name != "security.selinux" && !name.starts_with("trusted.SGI_ACL"))
+        .map(read)
+        .collect()
 }
 
 fn decorate(path: &Path, random: &mut Rng) {
