@@ -11,7 +11,7 @@ class Case:
     target_mode: str
     peers: tuple[str, ...] = ("cdi", "nbdcopy", "rsync", "local")
     link: str | None = None
-    limits: Limits = Limits()
+    limits: Limits = field(default_factory=Limits)
     on_disk: bool = False
     # What mkfs gives 12 GiB by default.
     inodes: int = 786_432
