@@ -19,7 +19,9 @@ fn zero_detection(criterion: &mut Criterion) {
     black_box(&mut zeros).fill(0);
     let mut late = zeros.clone();
     late.chunks_mut(PAGE_BYTES).for_each(|page| page[PAGE_BYTES - 1] = 1);
-    for (name, block) in [("zeros", &zeros), ("last byte set", &late), ("noise", &noise(1, BLOCK_BYTES))] {
+    for (name, block) in
+        [("zeros", &zeros), ("last byte set", &late), ("noise", &noise(1, BLOCK_BYTES))]
+    {
         let all = Pages::covering(0..BLOCK_BYTES);
         group.bench_function(name, |bencher| bencher.iter(|| all.holding_data(black_box(block))));
     }
@@ -34,7 +36,9 @@ fn digest(criterion: &mut Criterion) {
     let (block, mut piece) = (noise(1, BLOCK_BYTES), Piece::at(0, MIB));
     piece.data = piece.mapped;
     for (name, checksum) in [("xxh3", Checksum::Xxh3), ("sha256", Checksum::Sha256)] {
-        group.bench_function(name, |bencher| bencher.iter(|| leaves(checksum, &piece, black_box(&block))));
+        group.bench_function(name, |bencher| {
+            bencher.iter(|| leaves(checksum, &piece, black_box(&block)))
+        });
     }
     let mut copy = block.clone();
     group.bench_function("peer: memcpy", |bencher| {
@@ -49,7 +53,8 @@ fn framing(criterion: &mut Criterion) {
         bencher.iter(|| {
             let message = postcard::to_stdvec(black_box(&piece)).unwrap();
             let (message_bytes, payload_bytes) = (message.len(), piece.length);
-            let header = Header { kind: Kind::Job, codec: Codec::Raw, message_bytes, payload_bytes };
+            let header =
+                Header { kind: Kind::Job, codec: Codec::Raw, message_bytes, payload_bytes };
             let header = Header::decode(black_box(header.encode())).unwrap();
             (header, postcard::from_bytes::<Piece>(&message).unwrap())
         });
@@ -64,10 +69,18 @@ fn loopback(criterion: &mut Criterion) {
     let (source, target) = (folder.path().join("source"), folder.path().join("target"));
     sparse_image(&source, SIZE, &[(0, SIZE)]);
     let clear = || drop(fs::remove_file(&target));
-    let clone = |()| pvclone::copy(&source, &target, &SendOptions::default(), &ReceiveOptions::default()).unwrap();
-    group.bench_function("pvclone", |bencher| bencher.iter_batched(clear, clone, BatchSize::PerIteration));
-    let plain = |()| fs::copy(&source, &target).and_then(|_| fs::File::open(&target)?.sync_all()).unwrap();
-    group.bench_function("peer: copy and sync", |bencher| bencher.iter_batched(clear, plain, BatchSize::PerIteration));
+    let clone = |()| {
+        pvclone::copy(&source, &target, &SendOptions::default(), &ReceiveOptions::default())
+            .unwrap()
+    };
+    group.bench_function("pvclone", |bencher| {
+        bencher.iter_batched(clear, clone, BatchSize::PerIteration)
+    });
+    let plain =
+        |()| fs::copy(&source, &target).and_then(|_| fs::File::open(&target)?.sync_all()).unwrap();
+    group.bench_function("peer: copy and sync", |bencher| {
+        bencher.iter_batched(clear, plain, BatchSize::PerIteration)
+    });
 }
 
 criterion_group!(benches, zero_detection, digest, framing, loopback);

@@ -15,6 +15,8 @@ class Case:
     on_disk: bool = False
     # What mkfs gives 12 GiB by default.
     inodes: int = 786_432
+    # Fewer where a run is long and its result steady.
+    runs: int = 3
     skip_free: bool = False
     # More runs of pvclone, each with these variables.
     variants: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -39,13 +41,13 @@ CASES: dict[str, Case] = {
     "1gbit": replace(VM_FS, peers=NETWORKED, link="1gbit"),
     "real-disk": replace(VM_BLOCK, on_disk=True),
     "compress-loopback": replace(VM_FS, peers=(), variants=compressions("off", "lz4", "zstd:1")),
-    "compress-1gbit": replace(VM_FS, peers=(), link="1gbit", variants=compressions("lz4", "zstd:-1", "zstd:1", "zstd:3")),
-    "compress-250mbit": replace(VM_FS, peers=(), link="250mbit", variants=compressions("zstd:1", "zstd:3", "zstd:6")),
+    "compress-1gbit": replace(VM_FS, peers=(), link="1gbit", variants=compressions("lz4", "zstd:-1", "zstd:1")),
+    "compress-250mbit": replace(VM_FS, peers=(), link="250mbit", runs=1, variants=compressions("zstd:1", "zstd:3", "zstd:6")),
     # The variant has nothing to compare, and so shows what being able to resume costs.
     "resume-cost": Case("dense", "block", "block", (), variants={"no-compare": {"PVCLONE_TARGET_IS_ZERO": "true"}}),
     "dense-600m": Case("dense-600m", "block", "block", ("local",)),
     "dense-6000m": Case("dense-6000m", "block", "block", ("local",)),
     "files-50k": Case("files-50k", "fs", "fs", (), inodes=1_100_000),
-    "files-1m": Case("files-1m", "fs", "fs", (), inodes=1_100_000),
-    "files-1m-96mib": Case("files-1m", "fs", "fs", (), inodes=1_100_000, limits=TIGHT),
+    "files-1m": Case("files-1m", "fs", "fs", (), inodes=1_100_000, runs=1),
+    "files-1m-96mib": Case("files-1m", "fs", "fs", (), inodes=1_100_000, limits=TIGHT, runs=1),
 }

@@ -10,11 +10,11 @@ use std::{
 
 use crate::options::Compression;
 
-/// LZ4 is no rung: it saves fewer bytes for its CPU time than alternating none with level 1.
-const LADDER: [Compression; 3] = [Compression::Off, Compression::Zstd(1), Compression::Zstd(3)];
+const LADDER: [Compression; 4] =
+    [Compression::Off, Compression::Lz4, Compression::Zstd(1), Compression::Zstd(3)];
 /// Between two rungs, blocks alternate in proportion.
 const STEPS_PER_RUNG: u32 = 64;
-const TOP: u32 = 2 * STEPS_PER_RUNG;
+const TOP: u32 = 3 * STEPS_PER_RUNG;
 const INTERVAL: Duration = Duration::from_millis(100);
 /// The share of time in which both ends may wait before more compression pays: up to level 1,
 /// and above it, where half as much CPU time again saves only a twelfth of what is left.
@@ -70,7 +70,7 @@ impl Effort {
             steps + (pressure - settled) * GAIN * rung * elapsed.as_secs_f64().min(0.25)
         };
         let [low, high] = SETTLED_PRESSURE.map(moved);
-        let steps = if high > rung { high } else { low.min(rung) };
+        let steps = if high > 2.0 * rung { high } else { low.min(2.0 * rung) };
         #[expect(clippy::cast_possible_truncation, reason = "clamped to the ladder")]
         self.steps.store(steps.round().clamp(0.0, TOP.into()) as u32, Relaxed);
         tracing::trace!(blocked, starved, steps, "compression");
