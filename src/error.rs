@@ -26,6 +26,12 @@ pub enum ErrorKind {
     Identity,
     /// A read, a write or a sync failed.
     Storage,
+    /// The target is too small, or has filled up.
+    NoSpace,
+    /// An uploaded or imported stream is malformed, or ends too soon.
+    Damaged,
+    /// The server is not pvclone.
+    Foreign,
     /// The source changed while it was being read.
     SourceChanged,
     /// Two digests that should be equal differ.
@@ -88,7 +94,9 @@ impl Error {
             Errno::EXDEV => "unmount what is mounted inside the target",
             _ => "check the storage and the kernel log, and run again",
         };
-        failure!(Storage, "cannot {action}: {cause}; {remedy}")
+        let full = matches!(errno(&cause), Errno::ENOSPC | Errno::EDQUOT);
+        let kind = if full { ErrorKind::NoSpace } else { ErrorKind::Storage };
+        Self::new(kind, format!("cannot {action}: {cause}; {remedy}"))
     }
 }
 

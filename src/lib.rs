@@ -1,7 +1,7 @@
 //! Copies a block device, a disk image or a folder over mutual TLS: fast, checked and resumable.
 //!
-//! [`copy`] runs both ends in one process. [`Server`] and [`send`] run one end each. All of them
-//! block, so call them from a thread that may.
+//! [`copy`] runs both ends in one process. [`Server`] and [`send`] run one end each, and
+//! [`import`] downloads a volume. All of them block, so call them from a thread that may.
 //!
 //! ```
 //! use pvclone::{DigestOptions, ReceiveOptions, SendOptions};
@@ -11,16 +11,19 @@
 //! std::fs::write(&source, "a small disk")?;
 //!
 //! let summary = pvclone::copy(&source, &target, &SendOptions::default(), &ReceiveOptions::default())?;
-//! pvclone::check(&target, &summary.digest, &DigestOptions::default())?;
+//! pvclone::check(&target, &summary.digest.ok_or("no digest")?, &DigestOptions::default())?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 pub mod cdi;
 mod digest;
 mod error;
+mod ingest;
 mod net;
 mod options;
+mod quantity;
 mod report;
+mod server;
 #[cfg(test)]
 mod testing;
 mod text;
@@ -31,26 +34,27 @@ mod wire;
 pub use crate::{
     digest::Digest,
     error::{Error, ErrorKind, Result},
+    ingest::{ImportContent, ImportOptions, import},
+    server::{Server, copy},
     net::{address::Address, dial::Destination, identity::Identity, ticket::Ticket},
     options::{
         Checksum, Compression, Direct, MetadataPolicy, ReceiveOptions, SendOptions, SharedOptions,
     },
     report::{Monitor, Phase, Progress, Summary, metrics::MetricsServer},
     transfer::{
-        copy::copy,
         inspect::{DiskLayout, Inspection, inspect},
         read::{DigestOptions, check, digest},
-        receive::Server,
         send::send,
     },
     volume::free::Region,
 };
 
-/// What the benchmarks in this repository reach into. No part of the library's promise.
+/// What the binary and the benchmarks in this repository reach into. No part of the library's promise.
 #[doc(hidden)]
 pub mod internals {
     pub use crate::{
         digest::leaves,
+        quantity::parse_quantity,
         volume::{
             pages::{BLOCK_BYTES, PAGE_BYTES, Pages},
             piece::Piece,

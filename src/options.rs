@@ -1,8 +1,9 @@
 //! What a caller can choose about a clone.
 
-use std::{fmt, str::FromStr, sync::Arc, time::Duration};
+use std::{fmt, path::PathBuf, str::FromStr, sync::Arc, time::Duration};
 
 use clap::ValueEnum;
+use rustls::CipherSuite;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -56,6 +57,8 @@ pub struct SendOptions {
     pub skip_free: bool,
     /// Allow a source that is mounted or changing. The copy is then not consistent.
     pub live: bool,
+    /// The server may be CDI's, so the log says which protocol is used.
+    pub(crate) in_pod: bool,
 }
 
 /// The receiver's options. Only these can destroy data, and no sender can set them.
@@ -72,9 +75,23 @@ pub struct ReceiveOptions {
     pub zero_tail: bool,
     /// The device reads as zero throughout, so zeros need not be written.
     pub target_is_zero: bool,
+    /// Where an uploaded or imported image waits if it must be converted. None means beside a
+    /// target file, and `$TMPDIR` or `/var/tmp` for a device.
+    pub scratch: Option<PathBuf>,
+    /// The size that the claim asked for, to which an uploaded image file is grown.
+    pub(crate) claim: Option<Claim>,
+    /// The TLS 1.2 cipher suites that uploads may use.
+    pub(crate) tls12_suites: Vec<CipherSuite>,
     /// Behave as CDI's controller expects: a tree goes into the folder that holds the image's
     /// path, and extra entries are kept and logged.
     pub(crate) in_pod: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Claim {
+    pub(crate) bytes: u64,
+    /// The filesystem's share, as a fraction of the image.
+    pub(crate) overhead: f64,
 }
 
 /// Whether to bypass the page cache with `O_DIRECT`.

@@ -6,9 +6,9 @@ use clap::{
     Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum,
     builder::BoolishValueParser,
 };
-use pvclone::{Address, Checksum, Compression, Digest, Direct, MetadataPolicy};
+use pvclone::{Address, Checksum, Compression, Digest, Direct, ImportContent, MetadataPolicy};
 
-use crate::units::{parse_duration, parse_rate};
+use crate::{pod_flags::translate, units::{parse_duration, parse_rate}};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -33,6 +33,12 @@ const SEND_EXAMPLES: &str = "\
 Examples:
   pvclone send /dev/vdb --ticket clone.ticket --bwlimit 500Mbit
   pvclone send /data --to node-2.example --cert tls.crt --key tls.key --ca ca.crt";
+const IMPORT_EXAMPLES: &str = "\
+Examples:
+  pvclone import https://images.example/disk.qcow2 /dev/vdb --expect-checksum sha256:...
+  pvclone import s3://backups/db.tar.zst /data
+
+Credentials come from IMPORTER_ACCESS_KEY_ID and IMPORTER_SECRET_KEY.";
 
 /// Copies a block device, a disk image or a folder over mutual TLS: fast, checked and resumable.
 #[derive(Parser)]
@@ -96,6 +102,23 @@ pub(crate) enum Command {
         #[command(flatten)]
         sending: Sending,
     },
+    /// Download an image or archive into a volume
+    #[command(after_help = IMPORT_EXAMPLES)]
+    Import {
+        /// http://, https:// or s3://BUCKET/KEY
+        url: String,
+        /// A block device, an image file or a folder
+        target: PathBuf,
+        #[command(flatten)]
+        importing: Importing,
+        #[command(flatten)]
+        shared: Shared,
+        #[command(flatten)]
+        receiving: Receiving,
+    },
+    /// Work with a server's ticket
+    #[command(subcommand)]
+    Ticket(TicketCommand),
     /// Print the digest that a clone of a volume reports, or check one
     Digest {
         /// A block device, an image file or a folder
@@ -118,6 +141,12 @@ pub(crate) enum Command {
     },
     /// Run as CDI's source pod, configured by CDI's variables
     CdiCloner {
+        /// The source, in place of MOUNT_POINT
+        #[arg(long, value_name = "PATH")]
+        mount: Option<PathBuf>,
+        /// In place of VOLUME_MODE
+        #[arg(long, value_name = "TYPE", value_parser = ["blockdevice-clone", "filesystem-clone"])]
+        content_type: Option<String>,
         #[command(flatten)]
         shared: Shared,
         #[command(flatten)]
@@ -135,6 +164,36 @@ pub(crate) enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum TicketCommand {
+    /// Write ca.crt, client.crt and client.key, so that curl can upload to the server
+    Export {
+        /// Where to write them
+        #[arg(default_value = ".")]
+        folder: PathBuf,
+        /// The ticket that the server wrote
+        #[arg(long, value_name = "FILE", default_value = "pvclone.ticket")]
+        ticket: PathBuf,
+    },
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Downloading")]
+pub(crate) struct Importing {
+    /// Fail unless the download has this md5, sha1, sha256 or sha512
+    #[arg(long, value_name = "ALGORITHM:HEX")]
+    pub(crate) expect_checksum: Option<String>,
+    /// What the download is
+    #[arg(long, value_enum, default_value_t, value_name = "KIND", ignore_case = true)]
+    pub(crate) content: ImportContent,
+    /// Trust the authorities in this PEM file or folder, beside the system's
+    #[arg(long, value_name = "PATH")]
+    pub(crate) ca: Option<PathBuf>,
+    /// Allow instance metadata and link-local addresses
+    #[arg(long)]
+    pub(crate) allow_metadata: bool,
 }
 
 #[derive(Args)]
@@ -264,6 +323,9 @@ pub(crate) struct Receiving {
     /// Promise that the device reads as zero throughout, so that zeros need not be written
     #[arg(long)]
     pub(crate) target_is_zero: bool,
+    /// Where an uploaded or imported image waits to be converted [default: beside the target]
+    #[arg(long, value_name = "FOLDER")]
+    pub(crate) scratch: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -282,11 +344,13 @@ pub(crate) struct Reading {
 impl Arguments {
     /// Exits after `--help`, and with code 2 on a usage error.
     pub(crate) fn from_command_line_and_environment() -> Self {
-        let command = Self::command()
-            .mut_args(with_variable)
-            .mut_subcommands(|sub| sub.mut_args(with_variable));
-        Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+        let command = with_variables(Self::command());
+        Self::from_arg_matches(&command.get_matches_from(translate(env::args_os().collect()))).unwrap_or_else(|error| error.exit())
     }
+}
+
+fn with_variables(command: clap::Command) -> clap::Command {
+    command.mut_args(with_variable).mut_subcommands(with_variables)
 }
 
 /// An empty variable counts as unset, as it does in pod templates.

@@ -8,14 +8,14 @@ use std::{
 use clap::CommandFactory;
 use indicatif::MultiProgress;
 use pvclone::{
-    Destination, DigestOptions, Error, ErrorKind, Identity, MetricsServer, Monitor, ReceiveOptions,
+    Destination, DigestOptions, Error, ErrorKind, Identity, ImportOptions, cdi::ClonerFlags, MetricsServer, Monitor, ReceiveOptions,
     Result, SendOptions, Server, SharedOptions, Summary, Ticket,
 };
 use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    arguments::{Arguments, Command, Reading, Receiving, Sending, Shared, Trust},
+    arguments::{Arguments, Command, Importing, TicketCommand, Reading, Receiving, Sending, Shared, Trust},
     progress::showing,
 };
 
@@ -66,6 +66,16 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
             };
             pvclone::send(source, &destination, &sending.options(shared, monitor))
         }),
+        Command::Import { url, target, importing, shared, receiving } => run_clone(shared, &|| {
+            pvclone::import(url, target, &importing.options(), &receiving.options(shared, monitor))
+        }),
+        Command::Ticket(TicketCommand::Export { folder, ticket }) => {
+            let ticket = Ticket::read(ticket)?;
+            ticket.export(folder)?;
+            let url = format!("{}/v1beta1/upload", ticket.address());
+            let curl = "curl --fail-with-body --cacert ca.crt --cert client.crt --key client.key -X POST -T FILE";
+            print(json, &json!({"url": url}), format_args!("In that folder, upload with:\n  {curl} {url}"))
+        }
         Command::Digest { path, check: Some(expected), reading, .. } => {
             pvclone::check(path, expected, &reading.options(monitor))?;
             print(json, &json!({"digest": expected}), format_args!("{expected} matches"))
@@ -80,10 +90,12 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
             let inspection = pvclone::inspect(path, &reading.options(monitor))?;
             print(json, &inspection, &inspection)
         }
-        Command::CdiCloner { shared, sending } => {
-            let options = sending.options(shared, monitor);
+        Command::CdiCloner { mount, content_type, shared, sending } => {
+            let (options, mut flags) = (sending.options(shared, monitor), ClonerFlags::default());
+            (flags.mount, flags.metrics) = (mount.clone(), shared.metrics);
+            flags.is_block = content_type.as_ref().map(|kind| kind == "blockdevice-clone");
             let summary =
-                showing(monitor, screen, || pvclone::cdi::run_cloner(&options, shared.metrics))?;
+                showing(monitor, screen, || pvclone::cdi::run_cloner(&options, &flags))?;
             print(json, &summary, &summary)
         }
         Command::CdiUploadserver { shared, receiving } => {
@@ -175,6 +187,18 @@ impl Receiving {
         options.delete = self.delete;
         options.zero_tail = self.zero_tail;
         options.target_is_zero = self.target_is_zero;
+        options.scratch = self.scratch.clone();
+        options
+    }
+}
+
+impl Importing {
+    fn options(&self) -> ImportOptions {
+        let mut options = ImportOptions::default();
+        options.content = self.content;
+        options.expect_checksum = self.expect_checksum.clone();
+        options.ca = self.ca.clone();
+        options.allow_metadata = self.allow_metadata;
         options
     }
 }

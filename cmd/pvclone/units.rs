@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use pvclone::internals::parse_quantity;
+
 const RATE_HELP: &str = "give a rate such as 500M, 1.5Gi or 100Mbit; K, M and G are decimal, \
                          Ki, Mi and Gi binary, and it is in bytes unless it ends in bit";
 /// Below this, TLS and heartbeats would be most of the traffic.
@@ -15,8 +17,8 @@ pub(crate) fn parse_rate(text: &str) -> Result<u64, String> {
     }
     let text = text.strip_suffix("/s").unwrap_or(&text);
     let rate = match text.strip_suffix("bit").or_else(|| text.strip_suffix("bits")) {
-        Some(bits) => parse_amount(bits).map(|bits| bits.div_ceil(8)),
-        None => parse_amount(text.strip_suffix('b').unwrap_or(text)),
+        Some(bits) => parse_quantity(bits).map(|bits| bits.div_ceil(8)),
+        None => parse_quantity(text.strip_suffix('b').unwrap_or(text)),
     };
     match rate.ok_or(RATE_HELP)? {
         1..MIN_RATE => Err(format!("that is under {MIN_RATE} bytes a second; {RATE_HELP}")),
@@ -30,26 +32,6 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
     seconds
         .or_else(|_| humantime::parse_duration(text))
         .map_err(|_| "give a time such as 90s, 10m or 2h".to_owned())
-}
-
-/// A decimal number and a lower-case prefix, rounded up.
-fn parse_amount(text: &str) -> Option<u64> {
-    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
-    let prefix = &text[number.len()..];
-    let (base, letter) = prefix
-        .strip_suffix('i')
-        .filter(|letter| !letter.is_empty())
-        .map_or((1000_u128, prefix), |letter| (1024, letter));
-    let (power, _) =
-        (0..).zip(["", "k", "m", "g", "t", "p"]).find(|(_, known)| *known == letter)?;
-    let (whole, fraction) = number.trim_end().split_once('.').unwrap_or((number.trim_end(), ""));
-    let digits = [whole, fraction].concat();
-    let scaled = digits
-        .parse::<u128>()
-        .ok()
-        .filter(|_| !digits.starts_with('+'))?
-        .checked_mul(base.pow(power))?;
-    scaled.div_ceil(10_u128.checked_pow(fraction.len().try_into().ok()?)?).try_into().ok()
 }
 
 #[cfg(test)]

@@ -1,16 +1,17 @@
 //! The source pod.
 
 use std::{
-    net::{Ipv4Addr, SocketAddr},
+    net::SocketAddr,
+    path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
 use prometheus::{CounterVec, Opts};
 
-use super::{termination, variables};
+use super::{termination, variables, wire};
 use crate::{
-    error::{Result, failure},
+    error::{ErrorKind, Result, failure},
     net::{
         address::{Address, DEFAULT_PORT},
         dial::Destination,
@@ -25,12 +26,24 @@ use crate::{
 
 /// A Service can take a while to lead to a new pod, so the first contact gets the full time too.
 const RETRY_FOR: Duration = Duration::from_secs(300);
+/// CDI's format cannot resume, so each of these starts from the first byte.
+const ATTEMPTS_WITH_CDI: u32 = 5;
+
+/// What the cloner's command line may say in place of its variables.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct ClonerFlags {
+    /// The source, in place of `MOUNT_POINT`.
+    pub mount: Option<PathBuf>,
+    /// Whether the source is a device, in place of `VOLUME_MODE`.
+    pub is_block: Option<bool>,
+    /// Where to serve progress over HTTPS, in place of port 8443.
+    pub metrics: Option<SocketAddr>,
+}
 
 /// Does the work of CDI's `cdi-cloner`, and leaves its termination message.
-///
-/// Progress is served over HTTPS on `metrics`, or else on port 8443.
-pub fn run_cloner(options: &SendOptions, metrics: Option<SocketAddr>) -> Result<Summary> {
-    let summary = clone_volume(options.clone(), metrics).inspect_err(termination::leave_failure)?;
+pub fn run_cloner(options: &SendOptions, flags: &ClonerFlags) -> Result<Summary> {
+    let summary = clone_volume(options.clone(), flags.clone()).inspect_err(termination::leave_failure)?;
     termination::leave(if summary.preallocated {
         "Clone Complete, Preallocation applied"
     } else {
@@ -39,16 +52,18 @@ pub fn run_cloner(options: &SendOptions, metrics: Option<SocketAddr>) -> Result<
     Ok(summary)
 }
 
-fn clone_volume(mut options: SendOptions, metrics: Option<SocketAddr>) -> Result<Summary> {
-    let source = variables::required("MOUNT_POINT")?;
-    let wants_block = variables::required("VOLUME_MODE")? == "block";
+fn clone_volume(mut options: SendOptions, flags: ClonerFlags) -> Result<Summary> {
+    let ClonerFlags { mount, is_block, metrics } = flags;
+    let source = mount.map_or_else(|| variables::required("MOUNT_POINT").map(PathBuf::from), Ok)?;
+    let wants_block = is_block.map_or_else(|| variables::required("VOLUME_MODE").map(|mode| mode == "block"), Ok)?;
     if std::fs::metadata(&source).is_ok_and(|found| found.is_dir() == wants_block) {
         return Err(failure!(
             Usage,
             "VOLUME_MODE does not match what is at MOUNT_POINT; correct the pod"
         ));
     }
-    let address: Address = variables::required_text("UPLOAD_URL")?
+    let url = variables::required_text("UPLOAD_URL")?;
+    let address: Address = url
         .parse()
         .map_err(|cause| failure!(Usage, "the variable UPLOAD_URL is wrong: {cause}"))?;
     let [certificate, key, authorities] =
@@ -59,9 +74,9 @@ fn clone_volume(mut options: SendOptions, metrics: Option<SocketAddr>) -> Result
         ("the variable SERVER_CA_CERT", &authorities?),
     ]);
     options.shared.preallocate |= variables::is_true("PREALLOCATION");
-    options.shared.image_only = true;
+    (options.shared.image_only, options.in_pod) = (true, true);
     options.retry_for = options.retry_for.or(Some(RETRY_FOR));
-    let default = (Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into();
+    let default = variables::everywhere(DEFAULT_PORT);
     let _progress = match serve_progress(metrics.unwrap_or(default), &options.shared.monitor) {
         Err(error) if metrics.is_none() => {
             tracing::warn!("going on without the progress metric: {error}");
@@ -69,14 +84,37 @@ fn clone_volume(mut options: SendOptions, metrics: Option<SocketAddr>) -> Result
         }
         outcome => Some(outcome?),
     };
-    send(source, &Destination::new(address, identity), &options)
+    let route = url.splitn(4, '/').nth(3).filter(|route| !route.is_empty()).unwrap_or("v1beta1/upload");
+    send_either_way(&source, &Destination::new(address, identity), &format!("/{route}"), &options)
+}
+
+/// Asks for our own protocol at each attempt, since the server may have been replaced meanwhile.
+fn send_either_way(source: &Path, destination: &Destination, route: &str, options: &SendOptions) -> Result<Summary> {
+    let mut retries = 0;
+    loop {
+        match send(source, destination, options) {
+            Err(error) if error.kind() == ErrorKind::Foreign => {
+                tracing::info!("the server is not pvclone, so the clone is sent in CDI's format");
+            }
+            outcome => return outcome,
+        }
+        match wire::send(source, destination, route, options) {
+            Err(error) if error.is_passing() && retries + 1 < ATTEMPTS_WITH_CDI => {
+                options.shared.monitor.check()?;
+                tracing::warn!("starting over, since CDI's format cannot resume: {error}");
+                options.shared.monitor.pause(Duration::from_secs(1 << retries))?;
+                retries += 1;
+            }
+            outcome => return outcome.map(|summary| Summary { retries: retries.into(), ..summary }),
+        }
+    }
 }
 
 /// The controller does not check the certificate, so a throwaway one will do.
 fn serve_progress(address: SocketAddr, monitor: &Monitor) -> Result<MetricsServer> {
     let identity = Ticket::issue(Address::reaching(address), "".as_ref())?.server_identity();
     let config = Renewed::new(&identity, tls::server_config)?.get();
-    let owner = variables::optional("OWNER_UID").unwrap_or_default().to_string_lossy().into_owned();
+    let owner = variables::text("OWNER_UID");
     MetricsServer::start_with(
         address,
         monitor,

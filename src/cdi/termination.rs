@@ -4,7 +4,7 @@ use std::{fs::File, io::Write};
 
 use super::variables;
 use crate::{
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
     text::quoted,
 };
 
@@ -27,13 +27,11 @@ pub(super) fn leave(message: &str) -> Result<()> {
 
 /// Words a failure so that the controller recognises a volume that is too small.
 pub(super) fn leave_failure(error: &Error) {
-    let reason = error.to_string();
-    let full = ["is too small", "No space left on device", "Disk quota exceeded"];
-    let prefix = if full.iter().any(|words| reason.contains(words)) {
+    let prefix = if error.kind() == ErrorKind::NoSpace {
         "no space left on device: "
     } else {
         ""
     };
     // The caller reports the failure itself, which matters more than this one.
-    leave(&format!("{prefix}{reason}")).ok();
+    leave(&format!("{prefix}{error}")).ok();
 }

@@ -8,7 +8,7 @@ use rustls::{
     crypto::{CryptoProvider, aws_lc_rs},
     server::{NoServerSessionStorage, WebPkiClientVerifier},
     sign::SingleCertAndKey,
-    version::TLS13,
+    version::{TLS12, TLS13},
 };
 
 use super::{identity::Credentials, verify::SkewTolerant};
@@ -31,9 +31,17 @@ pub(crate) fn client_config(credentials: Credentials) -> Result<ClientConfig> {
 }
 
 pub(crate) fn server_config(credentials: Credentials) -> Result<ServerConfig> {
+    server_config_allowing(credentials, &[])
+}
+
+/// Speaks TLS 1.2 as well, if any of its cipher suites is named.
+pub(crate) fn server_config_allowing(credentials: Credentials, tls12_suites: &[CipherSuite]) -> Result<ServerConfig> {
+    let mut allowed = Arc::unwrap_or_clone(provider());
+    allowed.cipher_suites.retain(|suite| suite.tls13().is_some() || tls12_suites.contains(&suite.suite()));
+    let versions = if tls12_suites.is_empty() { &[&TLS13][..] } else { &[&TLS13, &TLS12] };
     let verifier = WebPkiClientVerifier::builder_with_provider(credentials.roots, provider());
-    let mut config = ServerConfig::builder_with_provider(provider())
-        .with_protocol_versions(&[&TLS13])
+    let mut config = ServerConfig::builder_with_provider(Arc::new(allowed))
+        .with_protocol_versions(versions)
         .map_err(unusable)?
         .with_client_cert_verifier(Arc::new(SkewTolerant(verifier.build().map_err(unusable)?)))
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(credentials.key)));

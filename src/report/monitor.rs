@@ -20,7 +20,7 @@ pub struct Monitor(Arc<State>);
 struct State {
     phase: Mutex<Phase>,
     counters: [AtomicU64; 6],
-    stopped: AtomicBool,
+    stopped: Arc<AtomicBool>,
 }
 
 #[derive(Clone, Copy)]
@@ -123,6 +123,10 @@ impl Monitor {
     /// Asks the end to stop. It leaves a target that resumes.
     pub fn stop(&self) {
         self.0.stopped.store(true, Relaxed);
+    }
+
+    pub(crate) fn stop_flag(&self) -> Arc<AtomicBool> {
+        Arc::clone(&self.0.stopped)
     }
 
     pub(crate) fn check(&self) -> Result<()> {

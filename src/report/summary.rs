@@ -1,18 +1,20 @@
 //! The result of a clone, as JSON and as text.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, time::Instant};
 
 use indicatif::BinaryBytes;
 use serde::{Deserialize, Serialize};
 
-use crate::digest::Digest;
+use super::Counter;
+use crate::{digest::Digest, options::SharedOptions};
 
 /// What a finished clone did.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Summary {
-    /// The digest of the target.
-    pub digest: Digest,
+    /// The digest of the target. Every clone between two pvclone ends has one. It is None where
+    /// a tree or a converted image would have to be read again for it, in a pod.
+    pub digest: Option<Digest>,
     /// The length of the image, or of all the files.
     pub size_bytes: u64,
     /// How much of that is not zero.
@@ -29,9 +31,9 @@ pub struct Summary {
     pub entries: u64,
     /// Connections made again after a passing failure.
     pub retries: u64,
-    /// How the source was read: `direct`, `buffered` or `mixed`.
+    /// How the source was read: `direct`, `buffered`, `mixed`, or `unknown` for another program.
     pub source_io: String,
-    /// How the target was written: `direct`, `buffered` or `mixed`.
+    /// How the target was written, in the same words.
     pub target_io: String,
     /// Source and target were read again and found equal.
     pub verified: bool,
@@ -43,6 +45,30 @@ pub struct Summary {
     pub not_kept: BTreeMap<String, u64>,
     /// Anything else that the user should know.
     pub notes: Vec<String>,
+}
+
+impl Summary {
+    /// What the options and the monitor tell, with nothing copied.
+    pub(crate) fn blank(options: &SharedOptions, began: Instant) -> Self {
+        Self {
+            digest: None,
+            size_bytes: 0,
+            data_bytes: 0,
+            reused_bytes: 0,
+            free_bytes: 0,
+            wire_bytes: options.monitor.get(Counter::Wire),
+            seconds: began.elapsed().as_secs_f64(),
+            entries: 0,
+            retries: options.monitor.get(Counter::Retries),
+            source_io: "unknown".to_owned(),
+            target_io: "unknown".to_owned(),
+            verified: false,
+            consistent: true,
+            preallocated: options.preallocate,
+            not_kept: BTreeMap::new(),
+            notes: Vec::new(),
+        }
+    }
 }
 
 impl fmt::Display for Summary {
@@ -63,8 +89,8 @@ impl fmt::Display for Summary {
             write!(out, ", of which the target already held {}", BinaryBytes(self.reused_bytes))?;
         }
         writeln!(out, "\n  wire    {}", BinaryBytes(self.wire_bytes))?;
-        writeln!(out, "  I/O     source {}, target {}", self.source_io, self.target_io)?;
-        write!(out, "  digest  {}", self.digest)?;
+        write!(out, "  I/O     source {}, target {}", self.source_io, self.target_io)?;
+        self.digest.iter().try_for_each(|digest| write!(out, "\n  digest  {digest}"))?;
         if self.free_bytes > 0 {
             let free = BinaryBytes(self.free_bytes);
             write!(

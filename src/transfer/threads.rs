@@ -4,14 +4,15 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     thread::{self, Scope},
+    time::Duration,
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
 use crate::error::{Error, Result, failure};
 
 #[derive(Default)]
-pub(super) struct Failures {
+pub(crate) struct Failures {
     first: Mutex<Option<Error>>,
     /// Each running thread holds a clone.
     running: Arc<()>,
@@ -19,28 +20,28 @@ pub(super) struct Failures {
 
 impl Failures {
     /// A lasting cause replaces a passing one, which is usually its echo on another thread.
-    pub(super) fn report(&self, error: Error) {
+    pub(crate) fn report(&self, error: Error) {
         let mut first = self.first.lock();
         if first.as_ref().is_none_or(|first| first.is_passing() && !error.is_passing()) {
             *first = Some(error);
         }
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         self.first.lock().clone().map_or(Ok(()), Err)
     }
 
     /// The caller's own error, unless it is a passing one and a thread has a lasting one.
-    pub(super) fn best_of(&self, own: Error) -> Error {
+    pub(crate) fn best_of(&self, own: Error) -> Error {
         self.check().err().filter(|first| own.is_passing() && !first.is_passing()).unwrap_or(own)
     }
 
-    pub(super) fn any_running(&self) -> bool {
+    pub(crate) fn any_running(&self) -> bool {
         Arc::strong_count(&self.running) > 1
     }
 
     /// Runs `work` on a new thread. However that fails, the others get to know.
-    pub(super) fn spawn<'scope>(
+    pub(crate) fn spawn<'scope>(
         &'scope self,
         scope: &'scope Scope<'scope, '_>,
         name: &str,
@@ -61,12 +62,50 @@ impl Failures {
     }
 }
 
-fn cannot_spawn(cause: &std::io::Error) -> Error {
+/// Runs `work` on `count` threads, or on this one if that is 1. Each can ask whether another failed.
+pub(crate) fn in_parallel(name: &str, count: usize, work: impl Fn(&Failures) -> Result<()> + Sync) -> Result<()> {
+    let failures = Failures::default();
+    if count <= 1 {
+        return work(&failures);
+    }
+    thread::scope(|scope| (0..count).for_each(|_| failures.spawn(scope, name, || work(&failures))));
+    failures.check()
+}
+
+/// A value that threads use one after another, in the order of their numbers.
+pub(crate) struct InTurn<T> {
+    state: Mutex<(u64, T)>,
+    moved: Condvar,
+}
+
+impl<T> InTurn<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self { state: Mutex::new((0, value)), moved: Condvar::new() }
+    }
+
+    pub(crate) fn take(&self, number: u64, failures: &Failures, work: impl FnOnce(&mut T) -> Result<()>) -> Result<()> {
+        let mut state = self.state.lock();
+        while state.0 != number {
+            self.moved.wait_for(&mut state, Duration::from_millis(50));
+            failures.check()?;
+        }
+        work(&mut state.1)?;
+        state.0 += 1;
+        self.moved.notify_all();
+        Ok(())
+    }
+
+    pub(crate) fn into_inner(self) -> T {
+        self.state.into_inner().1
+    }
+}
+
+pub(crate) fn cannot_spawn(cause: &std::io::Error) -> Error {
     failure!(Refused, "cannot start a thread: {cause}; raise the process limit, or lower --streams")
 }
 
 /// Each stream holds a socket and up to two jobs' files, which can exceed the usual soft limit.
-pub(super) fn raise_descriptor_limit() {
+pub(crate) fn raise_descriptor_limit() {
     use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
     if let Ok((soft, hard)) = getrlimit(RLIMIT_NOFILE) {
         setrlimit(RLIMIT_NOFILE, soft.max(hard.min(8192)), hard).ok();

@@ -9,7 +9,7 @@ use std::{
 };
 
 use nix::{errno::Errno, libc};
-use rustix::fs::{AtFlags, StatxFlags, XattrFlags, statx};
+use rustix::fs::{Access, AtFlags, StatVfs, StatxFlags, XattrFlags, statx};
 
 use super::{
     device,
@@ -57,6 +57,18 @@ impl FilePlan {
         Ok(Self { path: path.to_owned(), base: base_of(path) })
     }
 
+    /// Leaves a finished image alone until the new one takes its name, if one can.
+    pub(crate) fn spare_old_image(&mut self) {
+        let (folder, device) = (folder_of(&self.path), |path: &Path| path.metadata().ok().map(|found| found.dev()));
+        if device(folder) == device(&self.path) && rustix::fs::access(folder, Access::WRITE_OK).is_ok() {
+            self.base.take_if(|base| *base == self.path);
+        }
+    }
+
+    pub(crate) fn room_bytes(&self) -> Result<u64> {
+        room_beside(&self.path, self.base.as_deref())
+    }
+
     pub(crate) fn open(
         self,
         size: u64,
@@ -89,6 +101,13 @@ impl FileTarget {
         Some(found.stx_dio_offset_align as usize).filter(|&bytes| bytes > 0)
     }
 
+    /// Removes a partial image that no later attempt could build on.
+    pub(crate) fn discard(&self) {
+        if self.working_path != self.path {
+            fs::remove_file(&self.working_path).ok();
+        }
+    }
+
     /// Takes the mark off a synced image.
     pub(crate) fn publish(&self) -> Result<()> {
         let handle = &self.sink.handle;
@@ -112,9 +131,12 @@ impl FileTarget {
 
 /// The space that an image at `path` may take: what is free, and what its base has.
 pub(crate) fn room_bytes(path: &Path) -> Result<u64> {
-    let base = base_of(path);
-    let held = base.as_ref().and_then(|base| base.metadata().ok());
-    let free = free_bytes(base.as_deref().unwrap_or(folder_of(path)))?;
+    room_beside(path, base_of(path).as_deref())
+}
+
+fn room_beside(path: &Path, base: Option<&Path>) -> Result<u64> {
+    let held = base.and_then(|base| base.metadata().ok());
+    let free = free_bytes(base.unwrap_or(folder_of(path)))?;
     Ok(free.saturating_add(held.map_or(0, |held| held.blocks() * 512)))
 }
 
@@ -148,10 +170,19 @@ pub(super) fn folder_of(path: &Path) -> &Path {
     path.parent().unwrap_or(Path::new("/"))
 }
 
-fn free_bytes(path: &Path) -> Result<u64> {
+/// The size of the filesystem that holds `path`, or would.
+pub(crate) fn filesystem_bytes(path: &Path) -> Result<u64> {
+    let space = space_at(path)?;
+    Ok(if space.f_blocks == 0 { u64::MAX } else { space.f_blocks.saturating_mul(space.f_frsize) })
+}
+
+fn space_at(path: &Path) -> Result<StatVfs> {
     let existing = path.ancestors().find(|above| above.exists()).unwrap_or(path);
-    let space = rustix::fs::statvfs(existing)
-        .map_err(|cause| Error::storage(format_args!("measure {}", quoted(existing)), cause))?;
+    rustix::fs::statvfs(existing).map_err(|cause| Error::storage(format_args!("measure {}", quoted(existing)), cause))
+}
+
+fn free_bytes(path: &Path) -> Result<u64> {
+    let space = space_at(path)?;
     // Some FUSE filesystems report no size at all. Root may use the reserved blocks.
     Ok(match (space.f_blocks, nix::unistd::geteuid().is_root()) {
         (0, _) => u64::MAX,

@@ -58,7 +58,7 @@ pub(crate) enum Control {
     Unknown,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Offer {
     /// The same for every attempt of one sender.
     pub(crate) session: Token,
@@ -82,7 +82,7 @@ pub(crate) struct FolderOffer {
     pub(crate) other_name: Option<String>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct ImageOffer {
     pub(crate) size: u64,
     /// The most that can be data.

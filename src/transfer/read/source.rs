@@ -64,6 +64,12 @@ impl Source {
         })
     }
 
+    /// The free blocks that are left out.
+    pub(crate) fn free_bytes(&self) -> u64 {
+        let free = self.image.iter().flat_map(|image| image.free.iter());
+        free.map(|range| range.end - range.start).sum()
+    }
+
     pub(super) fn plan(&self, settings: ReadSettings) -> Result<Plan> {
         match self.root.as_ref().filter(|_| settings.as_tree) {
             Some(root) => Ok(Plan::Tree(Box::new(TreePlan::new(self, root, settings)?))),

@@ -1,7 +1,7 @@
 //! Lets one attempt at a time use the target, and hands it its data connections.
 
 use std::{
-    sync::{Arc, mpsc},
+    sync::{Arc, atomic::{AtomicBool, Ordering::Relaxed}, mpsc},
     time::Duration,
 };
 
@@ -16,7 +16,11 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(super) struct Gate(Mutex<Option<Holder>>);
+pub(crate) struct Gate {
+    holder: Mutex<Option<Holder>>,
+    /// Someone has been waiting for the target. A stalled upload then gives way.
+    pub(crate) wanted: AtomicBool,
+}
 
 struct Holder {
     session: Token,
@@ -35,51 +39,51 @@ pub(super) struct Pass<'a> {
 impl Gate {
     /// A sender that comes back has lost its earlier connection, whether or not we have noticed.
     pub(super) fn enter(&self, session: &str, control: &mut Link) -> Result<Pass<'_>> {
-        let attempt = new_token()?;
         loop {
-            let mut holder = self.0.lock();
-            match &*holder {
-                Some(earlier) if earlier.session == session => earlier.control.abandon(),
-                Some(_) => {
-                    bail!(Busy, "another sender is cloning to this target; wait for it, or stop it")
-                }
-                None => {
-                    let (sender, joins) = mpsc::sync_channel(MAX_STREAMS);
-                    let control = Arc::clone(&control.watch);
-                    *holder = Some(Holder {
-                        session: session.to_owned(),
-                        attempt: attempt.clone(),
-                        control,
-                        joins: sender,
-                    });
-                    return Ok(Pass { gate: self, attempt, joins });
-                }
+            if let Some(pass) = self.try_enter(session, &control.watch)? {
+                return Ok(pass);
             }
-            drop(holder);
             if let Some(early) = control.hear_within(Duration::from_millis(10))? {
                 return Err(control.unexpected(early));
             }
         }
     }
 
+    /// None while an earlier attempt of the same session is still leaving.
+    pub(super) fn try_enter(&self, session: &str, watch: &Arc<Watch>) -> Result<Option<Pass<'_>>> {
+        let mut holder = self.holder.lock();
+        if let Some(earlier) = &*holder {
+            if earlier.session != session {
+                self.wanted.store(true, Relaxed);
+                bail!(Busy, "another sender is cloning to this target; wait for it, or stop it");
+            }
+            earlier.control.abandon();
+            return Ok(None);
+        }
+        let (attempt, (sender, joins)) = (new_token()?, mpsc::sync_channel(MAX_STREAMS));
+        let (session, control) = (session.to_owned(), Arc::clone(watch));
+        *holder = Some(Holder { session, attempt: attempt.clone(), control, joins: sender });
+        Ok(Some(Pass { gate: self, attempt, joins }))
+    }
+
     /// Closes a connection whose attempt is over.
     pub(super) fn join(&self, attempt: &str, link: Link) {
-        if let Some(holder) = self.0.lock().as_ref().filter(|holder| holder.attempt == attempt) {
+        if let Some(holder) = self.holder.lock().as_ref().filter(|holder| holder.attempt == attempt) {
             holder.joins.try_send(link).ok();
         }
     }
 
-    pub(super) fn is_held(&self) -> bool {
-        self.0.lock().is_some()
+    pub(crate) fn is_held(&self) -> bool {
+        self.holder.lock().is_some()
     }
 
-    pub(super) fn evict(&self) {
-        self.0.lock().iter().for_each(|holder| holder.control.abandon());
+    pub(crate) fn evict(&self) {
+        self.holder.lock().iter().for_each(|holder| holder.control.abandon());
     }
 }
 
 impl Drop for Pass<'_> {
     fn drop(&mut self) {
-        *self.gate.0.lock() = None;
+        *self.gate.holder.lock() = None;
     }
 }

@@ -27,6 +27,23 @@ const MAX_KEPT_EXTRAS: usize = 1000;
 /// How many large files may have their last page on its way to the disk.
 const MAX_CACHED_FILES: usize = 32;
 
+pub(crate) fn kept_extras_note(count: usize) -> Option<String> {
+    (count > 0).then(|| format!("entries that the source does not have were kept, and are not in the digest: {count}"))
+}
+
+/// Removes an extra entry, or logs it if it may stay. True if it stays. `kept` have so far.
+pub(crate) fn settle_extra(tree: &TreeTarget, extra: &TreePath, may_stay: bool, kept: usize) -> Result<bool> {
+    match tree.remove_extra(extra) {
+        Err(error) if may_stay && error.kind() == ErrorKind::Refused => {
+            if kept < MAX_KEPT_EXTRAS {
+                tracing::warn!("keeping {}, which the source does not have", quoted(tree.root.locate(extra)));
+            }
+            Ok(true)
+        }
+        outcome => outcome.map(|()| false),
+    }
+}
+
 /// The large files that have parts under way. The window of jobs bounds their number.
 #[derive(Default)]
 pub(super) struct OpenFiles(Mutex<HashMap<TreePath, Arc<Sink>>>);
@@ -143,19 +160,14 @@ impl TreeLedger {
     }
 
     fn settle_extras(&mut self, tree: &TreeTarget, path: &TreePath, is_folder: bool) -> Result<()> {
-        self.extras.pass(&tree.root, path, is_folder, |extra| match tree.remove_extra(extra) {
-            Err(error) if self.keep_extras && error.kind() == ErrorKind::Refused => {
+        self.extras.pass(&tree.root, path, is_folder, |extra| {
+            if settle_extra(tree, extra, self.keep_extras, self.kept_count)? {
                 self.kept_count += 1;
                 if self.kept.len() < MAX_KEPT_EXTRAS {
-                    tracing::warn!(
-                        "keeping {}, which the source does not have",
-                        quoted(tree.root.locate(extra))
-                    );
                     self.kept.insert(extra.clone());
                 }
-                Ok(())
             }
-            outcome => outcome,
+            Ok(())
         })
     }
 }

@@ -24,12 +24,15 @@ use crate::{
         read::{Census, ReadSettings, Reading, scan},
         threads::Failures,
     },
-    wire::control::{Accept, Control, Seal},
+    wire::{PROTOCOL, control::{Accept, Control, Seal}},
 };
 
 impl Sender<'_> {
     pub(super) fn attempt(&mut self) -> Result<Summary> {
         let mut control = self.dialer.connect(&self.watch())?;
+        if self.reading.is_none() && self.options.in_pod {
+            tracing::info!("the server speaks pvclone's own protocol, {PROTOCOL}");
+        }
         let outcome = self.converse(&mut control).map_err(|error| control.explain(error));
         if let Err(error) = &outcome {
             control.give_up(error);
@@ -182,14 +185,13 @@ impl Sender<'_> {
     fn seal(&self, control: &mut Link, accept: &Accept, reading: &Reading) -> Result<Seal> {
         let monitor = &self.options.shared.monitor;
         let digest = reading.with_fold(Fold::digests).0;
-        let free = self.source.image.iter().flat_map(|image| image.free.iter());
         monitor.set(Counter::Total, monitor.get(Counter::Done));
         monitor.enter(if accept.verify { Phase::Verifying } else { Phase::Flushing });
         let seal = Seal {
             digest,
             source_io: self.source.storage.mode_used().to_owned(),
             consistent: !self.options.live,
-            free_bytes: free.map(|range| range.end - range.start).sum(),
+            free_bytes: self.source.free_bytes(),
             notes: self.notes.clone(),
         };
         control.say(&Control::Seal(seal.clone()))?;

@@ -93,18 +93,7 @@ impl<'a> Sender<'a> {
         let (shared, dialer) = (&options.shared, Dialer::new(destination)?);
         shared.monitor.reset();
         shared.monitor.enter(Phase::Preparing);
-        mark::refuse_unfinished(path)?;
-        let storage = Storage::new(&shared.environment.disk, shared.direct, &shared.monitor);
-        let mut notes = Vec::new();
-        let source = Source::open(path, options.live, &storage, |image| {
-            if options.skip_free {
-                notes = leave_out_free_blocks(image)?;
-            }
-            Ok(())
-        })?;
-        if options.skip_free && source.image.is_none() {
-            notes.push(format!("--skip-free had no effect: the source has no {IMAGE_NAME}"));
-        }
+        let (source, notes) = open_source(path, options)?;
         Ok(Self {
             options,
             streams,
@@ -118,6 +107,22 @@ impl<'a> Sender<'a> {
             effort: Effort::new(options.compression),
         })
     }
+}
+
+/// Gives the source, and what the user should know about it.
+pub(crate) fn open_source(path: &Path, options: &SendOptions) -> Result<(Source, Vec<String>)> {
+    mark::refuse_unfinished(path)?;
+    let mut notes = Vec::new();
+    let source = Source::open(path, options.live, &Storage::of(&options.shared), |image| {
+        if options.skip_free {
+            notes = leave_out_free_blocks(image)?;
+        }
+        Ok(())
+    })?;
+    if options.skip_free && source.image.is_none() {
+        notes.push(format!("--skip-free had no effect: the source has no {IMAGE_NAME}"));
+    }
+    Ok((source, notes))
 }
 
 /// Gives a note for each region that must be copied whole, as far as a summary has room.

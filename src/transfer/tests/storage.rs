@@ -57,7 +57,7 @@ fn a_full_target_is_a_lasting_failure_that_a_later_run_resumes() {
     refuse(&mut case.receiving.shared, 31, Errno::ENOSPC, is_write);
     let (server, ticket) = case.serve();
     let words = ["the receiver says", "No space left on device", "grow the volume"];
-    assert_fails(case.send(&ticket, server.address()), ErrorKind::Storage, &words);
+    assert_fails(case.send(&ticket, server.address()), ErrorKind::NoSpace, &words);
     assert_eq!(case.sending.shared.monitor.progress().retries, 0);
     drop(server);
     case.receiving = ReceiveOptions::default();
@@ -221,7 +221,7 @@ fn new_data_in_the_source_fails_the_clone_and_a_new_mode_does_not() {
         on_first_read(&mut case, move |_| {
             fs::set_permissions(&file, Permissions::from_mode(0o644)).unwrap()
         });
-        let digest = case.copy().unwrap().digest;
+        let digest = case.copy().unwrap().digest.unwrap();
         crate::check(&case.source, &digest, &DigestOptions::default()).unwrap();
     }
 }

@@ -55,6 +55,13 @@ impl Loss {
 /// What one entry lost, and the cause of each loss.
 pub(crate) type Losses = BTreeMap<Loss, Errno>;
 
+/// Adds one entry's losses to a summary's counts.
+pub(crate) fn count_losses(counts: &mut BTreeMap<String, u64>, losses: &Losses) {
+    for loss in losses.keys() {
+        *counts.entry(loss.name().to_owned()).or_default() += 1;
+    }
+}
+
 /// An inode, held by a descriptor so that it cannot be swapped for a link.
 #[derive(Clone, Copy)]
 pub(crate) enum Inode<'a> {
@@ -252,7 +259,7 @@ fn sized(call: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> rustix::io::R
     }
 }
 
-fn kind_of(name: &[u8]) -> Loss {
+pub(crate) fn kind_of(name: &[u8]) -> Loss {
     let is_acl = name.starts_with(b"system.posix_acl_") || name == b"system.nfs4_acl";
     if is_acl { Loss::Acl } else { Loss::Xattr }
 }

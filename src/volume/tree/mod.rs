@@ -13,9 +13,10 @@ mod target;
 mod walk;
 
 pub(crate) use self::{
-    attributes::{Inode, Loss, Losses},
-    entry::{Entry, Metadata, Node, Time, allocated, bounded_list, links, modified, size_of},
+    attributes::{Inode, Loss, Losses, count_losses, kind_of},
+    entry::{Entry, MAX_XATTRS, Metadata, Node, Time, allocated, bounded_list, links, modified, size_of},
     extras::Extras,
+    listing::is_reserved,
     order::Order,
     path::TreePath,
     removal::{for_others_than, other_than, remove},

@@ -1,11 +1,11 @@
-//! The server's HTTP routes: the health check, and the upgrade to our protocol.
+//! The server's HTTP routes: the health check, the upgrade to our protocol, and uploads.
 
 use std::{sync::Arc, thread};
 
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::{
-    Request, Response, StatusCode,
+    Method, Request, Response, StatusCode,
     body::Incoming,
     header::{CONNECTION, HeaderValue, UPGRADE},
 };
@@ -16,14 +16,15 @@ use tokio::{
 };
 use tokio_rustls::server::TlsStream;
 
-use super::attempt::Receiver;
+use super::{body, upload::{Route, Uploads}};
 use crate::{
     net::{
         certificate,
         link::Link,
-        listener::{Peer, text},
+        listener::{Peer, Reply, ready, text},
     },
     text::printable,
+    transfer::receive::Receiver,
     wire::{CLONE_ROUTE, PROTOCOL},
 };
 
@@ -32,22 +33,33 @@ const MAX_GREETINGS: usize = 160;
 
 pub(super) struct Routes {
     receiver: Arc<Receiver>,
+    uploads: Arc<Uploads>,
     client_name: String,
     greetings: Arc<Semaphore>,
 }
 
 impl Routes {
-    pub(super) fn new(receiver: &Arc<Receiver>, client_name: &str) -> Self {
+    pub(super) fn new(receiver: &Arc<Receiver>, uploads: &Arc<Uploads>, client_name: &str) -> Self {
+        let (receiver, uploads) = (Arc::clone(receiver), Arc::clone(uploads));
         let greetings = Arc::new(Semaphore::new(MAX_GREETINGS));
-        Self { receiver: Arc::clone(receiver), client_name: client_name.to_owned(), greetings }
+        Self { receiver, uploads, client_name: client_name.to_owned(), greetings }
     }
 
-    pub(super) fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Full<Bytes>> {
-        match request.uri().path() {
-            "/healthz" => text(StatusCode::OK, "OK"),
-            CLONE_ROUTE => self.refusal(peer).unwrap_or_else(|| self.upgrade(request)),
-            _ => text(StatusCode::NOT_FOUND, "no such route\n"),
-        }
+    /// The order of the checks is CDI's, and `virtctl` relies on the answers to HEAD.
+    pub(super) fn answer(&self, request: Request<Incoming>, peer: Arc<Peer>) -> Reply {
+        let (path, method) = (request.uri().path(), request.method());
+        let response = match (path, Route::at(path)) {
+            ("/healthz", _) => text(StatusCode::OK, "OK"),
+            (CLONE_ROUTE, _) => return ready(self.refusal(&peer).unwrap_or_else(|| self.upgrade(request))),
+            (_, Some(route)) if route.is_async && method == Method::HEAD => text(StatusCode::OK, ""),
+            (_, Some(route)) if method == Method::POST => match self.refusal(&peer) {
+                Some(refusal) => refusal,
+                None => return self.uploads.take(route, request, peer),
+            },
+            _ => text(StatusCode::NOT_FOUND, "no such route; uploads are POSTed to /v1beta1/upload\n"),
+        };
+        body::discard(request.into_body());
+        ready(response)
     }
 
     fn refusal(&self, peer: &Peer) -> Option<Response<Full<Bytes>>> {

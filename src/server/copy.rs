@@ -2,12 +2,13 @@
 
 use std::{net::Ipv4Addr, path::Path};
 
-use super::{receive::Server, send::send};
+use super::Server;
 use crate::{
     error::{Error, Result},
     net::dial::Destination,
     options::{ReceiveOptions, SendOptions},
     report::{Monitor, Summary},
+    transfer::send::send,
 };
 
 /// Clones `source` to `target` on this machine, through the same engine and TLS on loopback.

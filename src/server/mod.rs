@@ -1,5 +1,10 @@
 //! The upload server: its identity, its port, and how long it lives.
 
+mod body;
+mod copy;
+mod routes;
+mod upload;
+
 use std::{
     fmt,
     net::{Ipv4Addr, SocketAddr},
@@ -9,30 +14,39 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{attempt::Receiver, plan::Shape, routes::Routes};
+pub use self::copy::copy;
+use self::{routes::Routes, upload::Uploads};
 use crate::{
     error::{Result, bail},
     net::{
         address::{Address, DEFAULT_PORT},
         identity::{Identity, Renewed},
-        listener::{self, Background, Listener, Peer},
+        listener::{Background, Listener, Peer},
         ticket::{CLIENT_NAME, Ticket},
         tls,
     },
     options::ReceiveOptions,
     report::{Phase, Summary},
     text::quoted,
-    transfer::{control::new_token, threads::raise_descriptor_limit},
-    volume::{device_target::DeviceTarget, place::resolve},
+    transfer::{control::new_token, receive::{Receiver, check_target}, threads::raise_descriptor_limit},
+    volume::place::resolve,
 };
 
 /// How long a result is repeated to a sender that has not confirmed it.
 const LINGER: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(10);
 
-/// Receives one volume. It serves from the moment it is made, and stays up after a failed clone.
+/// What filled the target.
+pub(crate) struct Received {
+    pub(crate) summary: Summary,
+    /// False for a user's upload.
+    pub(crate) is_clone: bool,
+}
+
+/// Receives one volume, as a clone or as an upload. It serves from the moment it is made, and stays up after a failed clone.
 pub struct Server {
     receiver: Arc<Receiver>,
+    uploads: Arc<Uploads>,
     listener: Background,
 }
 
@@ -100,30 +114,35 @@ impl Server {
     }
 
     /// Waits for a clone to succeed, and then up to a minute for its sender to confirm that it knows.
-    /// Fails only if the monitor is stopped first.
+    /// Fails only if the monitor is stopped first, or an upload fails after it was answered.
     pub fn wait(self) -> Result<Summary> {
         loop {
-            if let Some(summary) = self.wait_until(None)? {
-                return Ok(summary);
+            if let Some(received) = self.wait_until(None)? {
+                return Ok(received.summary);
             }
         }
     }
 
     /// None if the deadline has passed and no attempt is under way.
-    pub(crate) fn wait_until(&self, deadline: Option<SystemTime>) -> Result<Option<Summary>> {
+    pub(crate) fn wait_until(&self, deadline: Option<SystemTime>) -> Result<Option<Received>> {
         let receiver = &self.receiver;
         loop {
             let (idle, running) =
                 (!receiver.gate.is_held(), receiver.options.shared.monitor.check());
+            let overdue = deadline.is_some_and(|deadline| SystemTime::now() >= deadline);
+            receiver.gate.wanted.fetch_or(overdue, Relaxed);
+            if let Some(outcome) = self.uploads.outcome() {
+                return outcome.map(Some);
+            }
             match &*receiver.finished.lock() {
                 Some((finished, at))
                     if receiver.confirmed.load(Relaxed)
                         || running.is_err()
                         || (idle && at.elapsed() > LINGER) =>
                 {
-                    return Ok(Some(finished.summary.clone()));
+                    return Ok(Some(Received { summary: finished.summary.clone(), is_clone: true }));
                 }
-                None if idle && deadline.is_some_and(|deadline| SystemTime::now() >= deadline) => {
+                None if idle && overdue => {
                     return Ok(None);
                 }
                 _ => running?,
@@ -146,15 +165,6 @@ impl Server {
         ))
     }
 
-    /// Refuses a target that no clone could use.
-    pub(crate) fn check_target(target: &Path) -> Result<()> {
-        let target = resolve(target);
-        if Shape::of(&target)? == Shape::Device {
-            DeviceTarget::check_access(&target)?;
-        }
-        Ok(())
-    }
-
     fn start(
         target: &Path,
         listener: Listener,
@@ -174,17 +184,19 @@ impl Server {
         options.shared.monitor.enter(Phase::Waiting);
         // The first random number costs 40 ms of seeding, which no sender should wait for.
         new_token()?;
-        let config = Renewed::new(identity, tls::server_config)?;
+        let suites = options.tls12_suites.clone();
+        let config = Renewed::new(identity, move |own| tls::server_config_allowing(own, &suites))?;
         if log {
             tracing::info!("listening on {} for a clone to {}", listener.address, quoted(target));
             // The sender is told as well, and the problem may be gone by the time it comes.
-            Self::check_target(target).unwrap_or_else(|error| tracing::warn!("{error}"));
+            check_target(target).unwrap_or_else(|error| tracing::warn!("{error}"));
         }
         let receiver = Arc::new(Receiver::new(target.to_owned(), options, log));
-        let routes = Routes::new(&receiver, client_name);
-        let answer = move |request, peer: Arc<Peer>| listener::ready(routes.answer(request, &peer));
+        let uploads = Uploads::new(&receiver);
+        let routes = Routes::new(&receiver, &uploads, client_name);
+        let answer = move |request, peer: Arc<Peer>| routes.answer(request, peer);
         let listener = listener.spawn(Some(Arc::new(move || config.get())), Arc::new(answer))?;
-        Ok(Self { receiver, listener })
+        Ok(Self { receiver, uploads, listener })
     }
 }
 

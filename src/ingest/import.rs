@@ -1,0 +1,98 @@
+//! Imports: a download, landed like an upload.
+
+use std::{
+    env,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use clap::ValueEnum;
+
+use super::{
+    Arrival, Content,
+    download::{self, Download, Failure, Settings},
+    land,
+};
+use crate::{
+    error::{Error, ErrorKind, Result, bail},
+    options::ReceiveOptions,
+    report::{Phase, Summary},
+    transfer::receive::check_target,
+};
+
+/// How to download. Credentials, proxies and the rest come from the variables of CDI's importer.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct ImportOptions {
+    /// What the download is.
+    pub content: ImportContent,
+    /// `ALGORITHM:HEX`, over the bytes as downloaded.
+    pub expect_checksum: Option<String>,
+    /// A PEM file, or a folder of them, to trust beside the system's roots.
+    pub ca: Option<PathBuf>,
+    /// Allow instance metadata and link-local addresses.
+    pub allow_metadata: bool,
+}
+
+/// What an import brings.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+#[non_exhaustive]
+pub enum ImportContent {
+    /// As IMPORTER_CONTENTTYPE says, or else an archive if it looks like one
+    #[default]
+    Auto,
+    /// A disk image
+    Image,
+    /// A tar archive
+    Archive,
+}
+
+/// Downloads an image or an archive from an HTTP(S) or S3 server into a device, a file or a folder.
+///
+/// Returns once the target is durable, and the checksum, if there is one, matches.
+pub fn import(url: &str, target: impl AsRef<Path>, options: &ImportOptions, receiving: &ReceiveOptions) -> Result<Summary> {
+    let monitor = &receiving.shared.monitor;
+    monitor.reset();
+    monitor.enter(Phase::Preparing);
+    let mut settings = Settings::from_variables(Some(url), |name| env::var(name).ok())?;
+    settings.checksum = options.expect_checksum.as_deref().map(str::parse).transpose()?.or(settings.checksum);
+    settings.ca_paths.extend(options.ca.clone());
+    settings.allow_metadata = options.allow_metadata;
+    let content = match (options.content, env::var("IMPORTER_CONTENTTYPE").unwrap_or_default().as_str()) {
+        (ImportContent::Image, _) | (ImportContent::Auto, "kubevirt") => Content::Image,
+        (ImportContent::Archive, _) | (ImportContent::Auto, "archive") => Content::Archive,
+        (ImportContent::Auto, "") => Content::Either,
+        (ImportContent::Auto, _) => bail!(Usage, "the variable IMPORTER_CONTENTTYPE is wrong; use kubevirt or archive"),
+    };
+    check_target(target.as_ref())?;
+    let download = Download::open(&settings, monitor.stop_flag())?;
+    tracing::info!("importing {}", download.name());
+    let (length, checked) = (download.length(), &|| ());
+    land(Arrival { stream: Box::new(Ours(download)), length, content, checked }, target.as_ref(), receiving, &mut false)
+}
+
+/// Gives a download's failures our kinds.
+struct Ours(Download);
+
+impl Read for Ours {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        self.0.read(into).map_err(|cause| match download::Error::from_io(&cause) {
+            Some(error) => io::Error::other(Error::from(error.clone())),
+            None => cause,
+        })
+    }
+}
+
+impl From<download::Error> for Error {
+    fn from(error: download::Error) -> Self {
+        let kind = match error.failure() {
+            Failure::Setting { .. } => ErrorKind::Usage,
+            Failure::Checksum { .. } => ErrorKind::Mismatch,
+            Failure::Tls { .. } => ErrorKind::Identity,
+            Failure::Cancelled => ErrorKind::Interrupted,
+            _ if error.is_passing() => ErrorKind::Connection,
+            _ => ErrorKind::Refused,
+        };
+        Self::new(kind, error.to_string())
+    }
+}
