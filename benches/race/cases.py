@@ -28,6 +28,7 @@ def compressions(*methods: str) -> dict[str, dict[str, str]]:
 
 VM_BLOCK, VM_FS = Case("vm", "block", "block"), Case("vm", "fs", "fs")
 NETWORKED = ("cdi", "nbdcopy", "rsync")
+MIXED = ("cdi", "our-cloner", "our-server")
 TIGHT = Limits(memory_bytes=96 * MIB)
 CASES: dict[str, Case] = {
     "vm-block": VM_BLOCK,
@@ -43,6 +44,9 @@ CASES: dict[str, Case] = {
     "compress-loopback": replace(VM_FS, peers=(), variants=compressions("off", "lz4", "zstd:1")),
     "compress-1gbit": replace(VM_FS, peers=(), link="1gbit", variants=compressions("lz4", "zstd:-1", "zstd:1")),
     "compress-250mbit": replace(VM_FS, peers=(), link="250mbit", runs=1, variants=compressions("zstd:1", "zstd:3", "zstd:6")),
+    "mixed-vm-block": replace(VM_BLOCK, peers=MIXED, runs=1),
+    "mixed-vm-fs": replace(VM_FS, peers=MIXED, runs=1),
+    "mixed-small": Case("small", "fs", "fs", MIXED),
     # The variant has nothing to compare, and so shows what being able to resume costs.
     "resume-cost": Case("dense", "block", "block", (), variants={"no-compare": {"PVCLONE_TARGET_IS_ZERO": "true"}}),
     "dense-600m": Case("dense-600m", "block", "block", ("local",)),

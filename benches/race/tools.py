@@ -44,6 +44,13 @@ def cdi(folder: Path) -> Tool:
         f"-content-type {'filesystem' if job.source.is_dir() else 'blockdevice'}-clone"), {})
 
 
+def mixed(server: Tool, cloner: Tool) -> Tool:
+    def ends(job: Job) -> Ends | None:
+        receiving, sending = server(job), cloner(job)
+        return receiving and sending and Ends(receiving.receiver, sending.sender, sending.env)
+    return ends
+
+
 def as_cdi_pods(server: str, cloner: Callable[[Job], str], variables: dict[str, str]) -> Tool:
     def ends(job: Job) -> Ends:
         c = job.certs

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
 
+mod cdi_format;
 mod command_line;
 mod devices;
 mod digests;
@@ -9,7 +10,9 @@ mod filesystems;
 mod harness;
 mod identities;
 mod images;
+mod imports;
 mod pods;
 mod resume;
 mod skip_free;
 mod trees;
+mod uploads;

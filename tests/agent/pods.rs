@@ -1,6 +1,6 @@
 //! The pod entry points, configured by CDI's variables alone.
 
-use std::fs;
+use std::{fs, net::SocketAddr, os::unix::process::CommandExt};
 
 use pvclone_rig::{Authority, MIB, allocated};
 
@@ -9,7 +9,7 @@ use crate::harness::{Outcome, Process, Scratch, assert_notes};
 const SERVER: &str = "TLS_CERT_FILE=server.crt TLS_KEY_FILE=server.key CLIENT_CERT_FILE=ca.crt \
     CLIENT_NAME=cloner LISTEN_ADDRESS=127.0.0.1 LISTEN_PORT=0 PVCLONE_TERMINATION_LOG=server.end";
 
-fn with_certificates() -> Scratch {
+pub fn with_certificates() -> Scratch {
     let here = Scratch::new();
     let authority = Authority::new(here.path("ca.crt"));
     for end in ["server", "cloner"] {
@@ -19,21 +19,28 @@ fn with_certificates() -> Scratch {
     here
 }
 
-/// Gives the server, which a failed clone leaves running, and how the cloner ended.
-fn clone(here: &Scratch, variables: &str) -> (Process, Outcome) {
-    let mut server =
-        here.start(&format!("{SERVER} DESTINATION=data/disk.img {variables} cdi-uploadserver"));
+pub fn server(here: &Scratch, variables: &str) -> Process {
+    here.start(&format!("{SERVER} DESTINATION=data/disk.img {variables} cdi-uploadserver -v=1 -alsologtostderr"))
+}
+
+/// Runs under CDI's name for it.
+pub fn cloner(here: &Scratch, server: SocketAddr, variables: &str) -> Outcome {
     let mut cloner = here.command(&format!(
-        "UPLOAD_URL=https://{}/v1beta1/upload MOUNT_POINT=source PVCLONE_METRICS=127.0.0.1:0 \
-         PVCLONE_TERMINATION_LOG=cloner.end PVCLONE_JSON=true {variables} cdi-cloner",
-        server.address()
+        "UPLOAD_URL=https://{server}/v1beta1/upload MOUNT_POINT=source PVCLONE_METRICS=127.0.0.1:0 \
+         PVCLONE_TERMINATION_LOG=cloner.end PVCLONE_JSON=true {variables}"
     ));
-    for (name, file) in
-        [("CLIENT_CERT", "cloner.crt"), ("CLIENT_KEY", "cloner.key"), ("SERVER_CA_CERT", "ca.crt")]
-    {
+    for (name, file) in [("CLIENT_CERT", "cloner.crt"), ("CLIENT_KEY", "cloner.key"), ("SERVER_CA_CERT", "ca.crt")] {
         cloner.env(name, fs::read_to_string(here.path(file)).unwrap());
     }
-    (server, Process::start(&mut cloner).finish())
+    Process::start(cloner.arg0("/usr/bin/cdi-cloner")).finish()
+}
+
+/// Gives the server, which a failed clone leaves running, and how the cloner ended.
+fn clone(here: &Scratch, variables: &str) -> (Process, Outcome) {
+    let mut server = server(here, variables);
+    let outcome = cloner(here, server.address(), variables);
+    assert!(outcome.log.contains("pvclone's own protocol"));
+    (server, outcome)
 }
 
 #[test]
@@ -81,9 +88,7 @@ fn a_device_takes_only_the_image_and_a_short_one_fails_in_the_controllers_words(
 #[test]
 fn a_passed_deadline_ends_the_server_and_wrong_variables_are_named() {
     let here = with_certificates();
-    let server = |variables: &str| {
-        here.run(&format!("{SERVER} DESTINATION=data/disk.img {variables} cdi-uploadserver"))
-    };
+    let server = |variables: &str| server(&here, variables).finish();
     server("DEADLINE=2001-01-01T00:00:00Z").succeeds();
     assert!(here.sh("cat server.end").contains(r#""deadlinePassed":true"#));
     server("DEADLINE=tomorrow").fails(2, &["DEADLINE", "tomorrow"]);

@@ -1,0 +1,89 @@
+//! `import` from end to end. The download has tests of its own, against real servers.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader, Read, Write},
+    net::TcpListener,
+    thread,
+};
+
+use pvclone_rig::{MIB, allocated, random_tree};
+use sha2::{Digest, Sha256};
+
+use crate::harness::Scratch;
+
+/// Serves the scratch folder's files, and gives the URL of its root.
+fn web_server(here: &Scratch) -> String {
+    let (listener, root) = (TcpListener::bind("127.0.0.1:0").unwrap(), here.path(""));
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        for mut socket in listener.incoming().flatten() {
+            let head: Vec<_> = BufReader::new(&socket).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let name = head[0].split([' ', '?']).nth(1).unwrap().trim_start_matches('/');
+            let (status, body) = fs::read(root.join(name)).map_or((404, Vec::new()), |body| (200, body));
+            write!(socket, "HTTP/1.1 {status} \r\nContent-Length: {}\r\n\r\n", body.len()).and_then(|()| socket.write_all(&body)).ok();
+        }
+    });
+    url
+}
+
+#[test]
+fn a_compressed_image_is_imported_without_scratch_space_and_only_with_its_checksum() {
+    let (here, mut packed) = (Scratch::new(), Vec::new());
+    here.image("disk", 9 * MIB + 3, &[(MIB, MIB), (9 * MIB, 3)]);
+    flate2::read::GzEncoder::new(fs::File::open(here.path("disk")).unwrap(), Default::default()).read_to_end(&mut packed).unwrap();
+    fs::write(here.path("disk.gz"), &packed).unwrap();
+    here.sh("echo old > target");
+    let import = format!("import {}/disk.gz target --scratch nowhere --verify", web_server(&here));
+    here.run(&import).fails(1, &["--overwrite"]);
+    here.run(&format!("{import} --expect-checksum sha256:12")).fails(2, &["64 hexadecimal digits"]);
+    here.run(&format!("{import} --overwrite --expect-checksum sha256:{}", "0".repeat(64))).fails(1, &["not the expected"]);
+    assert_eq!(here.sh("cat target*"), "old\n");
+    let summary = here.json(&format!("{import} --overwrite --expect-checksum sha256:{}", hex::encode(Sha256::digest(&packed))));
+    assert!(summary["verified"] == true && summary["digest"] == here.json("digest disk")["digest"]);
+    assert!(allocated(here.path("target")) < 2 * MIB);
+    here.assert_same("disk", "target");
+}
+
+#[test]
+fn an_archive_is_recognised_and_extracted_unless_it_is_called_an_image() {
+    let here = Scratch::new();
+    here.sh("mkdir -p source/db; seq 400000 > source/db/table; ln -s db/table source/link; echo x > source/disk.img");
+    let mut builder = tar::Builder::new(fs::File::create(here.path("archive")).unwrap());
+    builder.follow_symlinks(false);
+    builder.append_dir_all(".", here.path("source")).and_then(|()| builder.finish()).unwrap();
+    let import = format!("import {}/archive", web_server(&here));
+    assert_eq!(here.json(&format!("{import} folder"))["digest"], here.json("digest source")["digest"]);
+    here.json(&format!("IMPORTER_CONTENTTYPE=kubevirt {import} image"));
+    here.assert_same("archive", "image");
+    here.run(&format!("{import} image --overwrite")).fails(1, &["left behind", "--image-only"]);
+    here.json(&format!("{import} image --overwrite --image-only"));
+    here.assert_same("source/disk.img", "image");
+}
+
+#[test]
+fn a_failed_download_names_the_url_without_its_secrets() {
+    let here = Scratch::new();
+    let url = web_server(&here).replace("//", "//user:hunter2@");
+    let outcome = here.run(&format!("import {url}/missing?token=hunter2 target"));
+    assert!(!outcome.log.contains("hunter2") && !here.path("target").exists());
+    outcome.fails(1, &["/missing", "404"]);
+}
+
+#[test]
+#[ignore = "needs root, qemu-img and GNU tar"]
+fn an_unprivileged_import_converts_an_image_and_fills_read_only_folders() {
+    let here = Scratch::new();
+    here.image("disk", 8 * MIB, &[(MIB, MIB)]);
+    random_tree(here.path("source"), 400, &mut fastrand::Rng::with_seed(2));
+    here.sh("qemu-img convert -O qcow2 disk disk.qcow2; chown -hR 107:107 source; chmod -R a-w source");
+    here.sh("tar -cf archive --format=posix --xattrs -C source .");
+    let url = web_server(&here);
+    here.run(&format!("PATH=/nowhere import {url}/disk.qcow2 image")).fails(1, &["cannot run qemu-img"]);
+    here.run_unprivileged(&format!("import {url}/disk.qcow2 image")).succeeds();
+    here.assert_same("disk", "image");
+    for options in ["", "--overwrite"] {
+        here.run_unprivileged(&format!("import {url}/archive folder {options}")).succeeds();
+        here.assert_same_tree("source", "folder");
+    }
+}
