@@ -35,12 +35,12 @@ pub use crate::{
     digest::Digest,
     error::{Error, ErrorKind, Result},
     ingest::{ImportContent, ImportOptions, import},
-    server::{Server, copy},
     net::{address::Address, dial::Destination, identity::Identity, ticket::Ticket},
     options::{
         Checksum, Compression, Direct, MetadataPolicy, ReceiveOptions, SendOptions, SharedOptions,
     },
     report::{Monitor, Phase, Progress, Summary, metrics::MetricsServer},
+    server::{Server, copy},
     transfer::{
         inspect::{DiskLayout, Inspection, inspect},
         read::{DigestOptions, check, digest},

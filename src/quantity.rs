@@ -6,12 +6,17 @@ pub fn parse_quantity(text: &str) -> Option<u64> {
     let text = text.trim().to_ascii_lowercase();
     let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let prefix = &text[number.len()..];
-    let (base, letter) = prefix.strip_suffix('i').filter(|letter| !letter.is_empty()).map_or((1000_u128, prefix), |letter| (1024, letter));
-    let (power, _) = (0..).zip(["", "k", "m", "g", "t", "p", "e"]).find(|(_, known)| *known == letter)?;
+    let (base, letter) = prefix
+        .strip_suffix('i')
+        .filter(|letter| !letter.is_empty())
+        .map_or((1000_u128, prefix), |letter| (1024, letter));
+    let (power, _) =
+        (0..).zip(["", "k", "m", "g", "t", "p", "e"]).find(|(_, known)| *known == letter)?;
     let (number, exponent) = number.trim_end().split_once('e').unwrap_or((number.trim_end(), "0"));
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits = [whole, fraction].concat();
     let scale = base.pow(power).checked_mul(10_u128.checked_pow(exponent.parse().ok()?)?)?;
-    let scaled = digits.parse::<u128>().ok().filter(|_| !digits.starts_with('+'))?.checked_mul(scale)?;
+    let scaled =
+        digits.parse::<u128>().ok().filter(|_| !digits.starts_with('+'))?.checked_mul(scale)?;
     scaled.div_ceil(10_u128.checked_pow(fraction.len().try_into().ok()?)?).try_into().ok()
 }

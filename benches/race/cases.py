@@ -9,7 +9,7 @@ class Case:
     volume: str
     source_mode: str
     target_mode: str
-    peers: tuple[str, ...] = ("cdi", "nbdcopy", "rsync", "local")
+    peers: tuple[str, ...] = ("cdi", "nbdcopy", "local")
     link: str | None = None
     limits: Limits = field(default_factory=Limits)
     on_disk: bool = False
@@ -27,7 +27,9 @@ def compressions(*methods: str) -> dict[str, dict[str, str]]:
 
 
 VM_BLOCK, VM_FS = Case("vm", "block", "block"), Case("vm", "fs", "fs")
-NETWORKED = ("cdi", "nbdcopy", "rsync")
+NETWORKED = ("cdi", "nbdcopy")
+# rsync sends every zero of an image, so it races only where nbdcopy cannot.
+FOR_TREES = ("cdi", "rsync", "local")
 MIXED = ("cdi", "our-cloner", "our-server")
 TIGHT = Limits(memory_bytes=96 * MIB)
 CASES: dict[str, Case] = {
@@ -36,8 +38,8 @@ CASES: dict[str, Case] = {
     "dense-block": Case("dense", "block", "block"),
     "aged-block": Case("aged", "block", "block", skip_free=True),
     "thin-fs-block": Case("thin", "fs", "block"),
-    "tree": Case("tree", "fs", "fs"),
-    "small": Case("small", "fs", "fs"),
+    "tree": Case("tree", "fs", "fs", FOR_TREES),
+    "small": Case("small", "fs", "fs", FOR_TREES),
     "pod-limits": replace(VM_BLOCK, peers=NETWORKED, limits=Limits(750, 600_000_000)),
     "1gbit": replace(VM_FS, peers=NETWORKED, link="1gbit"),
     "real-disk": replace(VM_BLOCK, on_disk=True),

@@ -8,7 +8,10 @@ use clap::{
 };
 use pvclone::{Address, Checksum, Compression, Digest, Direct, ImportContent, MetadataPolicy};
 
-use crate::{pod_flags::translate, units::{parse_duration, parse_rate}};
+use crate::{
+    pod_flags::translate,
+    units::{parse_duration, parse_rate},
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -345,7 +348,8 @@ impl Arguments {
     /// Exits after `--help`, and with code 2 on a usage error.
     pub(crate) fn from_command_line_and_environment() -> Self {
         let command = with_variables(Self::command());
-        Self::from_arg_matches(&command.get_matches_from(translate(env::args_os().collect()))).unwrap_or_else(|error| error.exit())
+        Self::from_arg_matches(&command.get_matches_from(translate(env::args_os().collect())))
+            .unwrap_or_else(|error| error.exit())
     }
 }
 

@@ -8,14 +8,16 @@ use std::{
 use clap::CommandFactory;
 use indicatif::MultiProgress;
 use pvclone::{
-    Destination, DigestOptions, Error, ErrorKind, Identity, ImportOptions, cdi::ClonerFlags, MetricsServer, Monitor, ReceiveOptions,
-    Result, SendOptions, Server, SharedOptions, Summary, Ticket,
+    Destination, DigestOptions, Error, ErrorKind, Identity, ImportOptions, MetricsServer, Monitor,
+    ReceiveOptions, Result, SendOptions, Server, SharedOptions, Summary, Ticket, cdi::ClonerFlags,
 };
 use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    arguments::{Arguments, Command, Importing, TicketCommand, Reading, Receiving, Sending, Shared, Trust},
+    arguments::{
+        Arguments, Command, Importing, Reading, Receiving, Sending, Shared, TicketCommand, Trust,
+    },
     progress::showing,
 };
 
@@ -74,7 +76,11 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
             ticket.export(folder)?;
             let url = format!("{}/v1beta1/upload", ticket.address());
             let curl = "curl --fail-with-body --cacert ca.crt --cert client.crt --key client.key -X POST -T FILE";
-            print(json, &json!({"url": url}), format_args!("In that folder, upload with:\n  {curl} {url}"))
+            print(
+                json,
+                &json!({"url": url}),
+                format_args!("In that folder, upload with:\n  {curl} {url}"),
+            )
         }
         Command::Digest { path, check: Some(expected), reading, .. } => {
             pvclone::check(path, expected, &reading.options(monitor))?;
@@ -94,8 +100,7 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
             let (options, mut flags) = (sending.options(shared, monitor), ClonerFlags::default());
             (flags.mount, flags.metrics) = (mount.clone(), shared.metrics);
             flags.is_block = content_type.as_ref().map(|kind| kind == "blockdevice-clone");
-            let summary =
-                showing(monitor, screen, || pvclone::cdi::run_cloner(&options, &flags))?;
+            let summary = showing(monitor, screen, || pvclone::cdi::run_cloner(&options, &flags))?;
             print(json, &summary, &summary)
         }
         Command::CdiUploadserver { shared, receiving } => {

@@ -15,8 +15,13 @@ const SUITES: [(CipherSuite, &str); 6] = [
 /// From `TLS_MIN_VERSION` and `TLS_CIPHERS`. None of them means TLS 1.3 only.
 pub(super) fn tls12_suites(least_version: &str, ciphers: &str) -> Vec<CipherSuite> {
     let is_listed = |(suite, openssl): &(CipherSuite, &str)| {
-        ciphers.is_empty() || ciphers.split(',').map(str::trim).any(|name| name == *openssl || Some(name) == suite.as_str())
+        ciphers.is_empty()
+            || ciphers
+                .split(',')
+                .map(str::trim)
+                .any(|name| name == *openssl || Some(name) == suite.as_str())
     };
-    let allowed = SUITES.into_iter().filter(|suite| least_version != "VersionTLS13" && is_listed(suite));
+    let allowed =
+        SUITES.into_iter().filter(|suite| least_version != "VersionTLS13" && is_listed(suite));
     allowed.map(|(suite, _)| suite).collect()
 }

@@ -43,7 +43,8 @@ pub struct ClonerFlags {
 
 /// Does the work of CDI's `cdi-cloner`, and leaves its termination message.
 pub fn run_cloner(options: &SendOptions, flags: &ClonerFlags) -> Result<Summary> {
-    let summary = clone_volume(options.clone(), flags.clone()).inspect_err(termination::leave_failure)?;
+    let summary =
+        clone_volume(options.clone(), flags.clone()).inspect_err(termination::leave_failure)?;
     termination::leave(if summary.preallocated {
         "Clone Complete, Preallocation applied"
     } else {
@@ -55,7 +56,8 @@ pub fn run_cloner(options: &SendOptions, flags: &ClonerFlags) -> Result<Summary>
 fn clone_volume(mut options: SendOptions, flags: ClonerFlags) -> Result<Summary> {
     let ClonerFlags { mount, is_block, metrics } = flags;
     let source = mount.map_or_else(|| variables::required("MOUNT_POINT").map(PathBuf::from), Ok)?;
-    let wants_block = is_block.map_or_else(|| variables::required("VOLUME_MODE").map(|mode| mode == "block"), Ok)?;
+    let wants_block = is_block
+        .map_or_else(|| variables::required("VOLUME_MODE").map(|mode| mode == "block"), Ok)?;
     if std::fs::metadata(&source).is_ok_and(|found| found.is_dir() == wants_block) {
         return Err(failure!(
             Usage,
@@ -84,12 +86,18 @@ fn clone_volume(mut options: SendOptions, flags: ClonerFlags) -> Result<Summary>
         }
         outcome => Some(outcome?),
     };
-    let route = url.splitn(4, '/').nth(3).filter(|route| !route.is_empty()).unwrap_or("v1beta1/upload");
+    let route =
+        url.splitn(4, '/').nth(3).filter(|route| !route.is_empty()).unwrap_or("v1beta1/upload");
     send_either_way(&source, &Destination::new(address, identity), &format!("/{route}"), &options)
 }
 
 /// Asks for our own protocol at each attempt, since the server may have been replaced meanwhile.
-fn send_either_way(source: &Path, destination: &Destination, route: &str, options: &SendOptions) -> Result<Summary> {
+fn send_either_way(
+    source: &Path,
+    destination: &Destination,
+    route: &str,
+    options: &SendOptions,
+) -> Result<Summary> {
     let mut retries = 0;
     loop {
         match send(source, destination, options) {
@@ -105,7 +113,9 @@ fn send_either_way(source: &Path, destination: &Destination, route: &str, option
                 options.shared.monitor.pause(Duration::from_secs(1 << retries))?;
                 retries += 1;
             }
-            outcome => return outcome.map(|summary| Summary { retries: retries.into(), ..summary }),
+            outcome => {
+                return outcome.map(|summary| Summary { retries: retries.into(), ..summary });
+            }
         }
     }
 }

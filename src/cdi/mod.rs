@@ -7,4 +7,7 @@ mod upload_server;
 mod variables;
 mod wire;
 
-pub use self::{cloner::{ClonerFlags, run_cloner}, upload_server::run_upload_server};
+pub use self::{
+    cloner::{ClonerFlags, run_cloner},
+    upload_server::run_upload_server,
+};

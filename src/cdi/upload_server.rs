@@ -13,10 +13,10 @@ use crate::{
     error::{Result, failure},
     net::{address::DEFAULT_PORT, identity::Identity},
     options::{Claim, ReceiveOptions},
-    report::Summary,
-    text::quoted,
     quantity::parse_quantity,
+    report::Summary,
     server::{Received, Server},
+    text::quoted,
     transfer::receive::check_target,
 };
 
@@ -45,8 +45,10 @@ fn serve(mut options: ReceiveOptions) -> Result<Option<Received>> {
     (options.in_pod, options.overwrite, options.shared.image_only) = (true, true, true);
     options.shared.preallocate |= variables::is_true("PREALLOCATION");
     options.claim = claim()?;
-    options.scratch = options.scratch.or(Some(PathBuf::from("/scratch")).filter(|path| path.is_dir()));
-    options.tls12_suites = tls12_suites(&variables::text("TLS_MIN_VERSION"), &variables::text("TLS_CIPHERS"));
+    options.scratch =
+        options.scratch.or(Some(PathBuf::from("/scratch")).filter(|path| path.is_dir()));
+    options.tls12_suites =
+        tls12_suites(&variables::text("TLS_MIN_VERSION"), &variables::text("TLS_CIPHERS"));
     // A pod that fails shows its reason in the claim's events; one that waits shows nothing.
     check_target(&target)?;
     Server::with_identity(&target, Some(listen_address()?), &identity, &client_name, &options)?
@@ -63,9 +65,14 @@ fn claim() -> Result<Option<Claim>> {
         text => (text, 1),
     };
     let bytes = parse_quantity(number).ok_or_else(|| {
-        failure!(Usage, "the variable UPLOAD_IMAGE_SIZE is {}; give a size such as 10Gi", quoted(&size))
+        failure!(
+            Usage,
+            "the variable UPLOAD_IMAGE_SIZE is {}; give a size such as 10Gi",
+            quoted(&size)
+        )
     })?;
-    let overhead = variables::text("FILESYSTEM_OVERHEAD").parse().ok().filter(|share: &f64| *share >= 0.0);
+    let overhead =
+        variables::text("FILESYSTEM_OVERHEAD").parse().ok().filter(|share: &f64| *share >= 0.0);
     Ok(Some(Claim { bytes: bytes.div_ceil(per_byte), overhead: overhead.unwrap_or(0.0) }))
 }
 

@@ -1,6 +1,10 @@
 //! Reads CDI's environment variables by CDI's rules.
 
-use std::{env, ffi::OsString, net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket}};
+use std::{
+    env,
+    ffi::OsString,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+};
 
 use crate::error::{Result, failure};
 
@@ -17,7 +21,11 @@ pub(super) fn text(name: &str) -> String {
 /// Every address of the pod, in both families where it has them, as Go listens.
 pub(super) fn everywhere(port: u16) -> SocketAddr {
     let any = Ipv6Addr::UNSPECIFIED;
-    if UdpSocket::bind((any, 0)).is_ok() { (any, port).into() } else { (Ipv4Addr::UNSPECIFIED, port).into() }
+    if UdpSocket::bind((any, 0)).is_ok() {
+        (any, port).into()
+    } else {
+        (Ipv4Addr::UNSPECIFIED, port).into()
+    }
 }
 
 pub(super) fn required(name: &str) -> Result<OsString> {

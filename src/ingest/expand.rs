@@ -20,14 +20,17 @@ pub(super) fn unpack(stream: &mut Stream<'_>) -> Result<usize> {
         match peek(stream)?[..] {
             [0x1f, 0x8b, 8, ..] => wrap(stream, |inner| MultiGzDecoder::new(buffered(inner))),
             [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-                let state = xz::Stream::new_stream_decoder((1 << WINDOW_LOG) + (1 << 20), xz::CONCATENATED);
+                let state =
+                    xz::Stream::new_stream_decoder((1 << WINDOW_LOG) + (1 << 20), xz::CONCATENATED);
                 let state = state.map_err(|cause| fault(cause.into()))?;
                 wrap(stream, |inner| XzDecoder::new_stream(buffered(inner), state));
             }
             // pzstd starts with a skippable frame.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
                 let mut state = zstd::stream::raw::Decoder::new().map_err(fault)?;
-                state.set_parameter(zstd::zstd_safe::DParameter::WindowLogMax(WINDOW_LOG)).map_err(fault)?;
+                state
+                    .set_parameter(zstd::zstd_safe::DParameter::WindowLogMax(WINDOW_LOG))
+                    .map_err(fault)?;
                 wrap(stream, |inner| zstd::stream::zio::Reader::new(buffered(inner), state));
             }
             _ => return Ok(layers),
@@ -41,7 +44,10 @@ mod tests {
     use std::io::{Read, Write};
 
     use super::*;
-    use crate::{ingest::stream::fill, testing::{mutations, noise}};
+    use crate::{
+        ingest::stream::fill,
+        testing::{mutations, noise},
+    };
 
     fn packed(plain: &[u8]) -> [Vec<u8>; 3] {
         let (mut gzip, mut xz) = (Vec::new(), Vec::new());
@@ -75,7 +81,8 @@ mod tests {
 
     #[test]
     fn layers_are_bounded() {
-        let layered = |count: usize| (0..count).fold(b"x".to_vec(), |bytes, n| packed(&bytes)[n % 3].clone());
+        let layered =
+            |count: usize| (0..count).fold(b"x".to_vec(), |bytes, n| packed(&bytes)[n % 3].clone());
         assert_eq!(expanded(&layered(MAX_LAYERS)).unwrap().unwrap(), b"x");
         assert!(expanded(&layered(MAX_LAYERS + 1)).is_err());
     }

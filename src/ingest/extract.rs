@@ -24,7 +24,10 @@ use crate::{
     volume::{
         handle::Storage,
         pages::BLOCK_BYTES,
-        tree::{Cursor, Entry, Inode, Loss, Losses, Metadata, Node, TreePath, TreeTarget, Walk, count_losses, is_reserved},
+        tree::{
+            Cursor, Entry, Inode, Loss, Losses, Metadata, Node, TreePath, TreeTarget, Walk,
+            count_losses, is_reserved,
+        },
     },
 };
 
@@ -60,7 +63,17 @@ impl Landing<'_> {
         tree.update_in_place = false;
         let (folders, links, unmade, named) = Default::default();
         let (wave, summary) = (Wave::new()?, Summary::blank(&options.shared, began));
-        let mut extraction = Extraction { tree: &tree, wave, folders, deferred_bytes: 0, root: None, links, unmade, named, summary };
+        let mut extraction = Extraction {
+            tree: &tree,
+            wave,
+            folders,
+            deferred_bytes: 0,
+            root: None,
+            links,
+            unmade,
+            named,
+            summary,
+        };
         extraction.take_all(first, &mut archive, capacity, overflow)?;
         let kept = extraction.settle_extras(options)?;
         extraction.finish_folders(&TreePath::default())?;
@@ -69,8 +82,15 @@ impl Landing<'_> {
         tree.sync()?;
         if !options.in_pod {
             // The digest follows the order of a walk, which an archive need not have.
-            let settings = ReadSettings { checksum: options.shared.checksum, ..ReadSettings::OWN_TARGET };
-            match read_own(&tree.root.path, None, &Storage::of(&options.shared), settings, HashSet::new()) {
+            let settings =
+                ReadSettings { checksum: options.shared.checksum, ..ReadSettings::OWN_TARGET };
+            match read_own(
+                &tree.root.path,
+                None,
+                &Storage::of(&options.shared),
+                settings,
+                HashSet::new(),
+            ) {
                 Ok(fold) => summary.digest = Some(fold.digests().0),
                 Err(error) => summary.notes.push(format!("there is no digest: {error}")),
             }
@@ -84,16 +104,27 @@ impl Landing<'_> {
 }
 
 impl Extraction<'_> {
-    fn take_all(&mut self, mut next: Option<Member>, archive: &mut Archive<'_>, mut room: u64, overflow: Error) -> Result<()> {
+    fn take_all(
+        &mut self,
+        mut next: Option<Member>,
+        archive: &mut Archive<'_>,
+        mut room: u64,
+        overflow: Error,
+    ) -> Result<()> {
         while let Some(member) = next {
             let stored: u64 = member.runs.iter().map(|run| run.end - run.start).sum();
             room = room.checked_sub(stored + ENTRY_BYTES).ok_or_else(|| overflow.clone())?;
             self.tree.storage.monitor.check()?;
-            match member.entry.path.names().next() {
+            let top = member.entry.path.names().next();
+            match top {
                 None => self.root = Some(member.entry.metadata),
                 Some(b"lost+found") => {}
                 Some(name) if is_reserved(name) => {
-                    bail!(Damaged, "the archive holds {}, the mark of an unfinished clone; finish that first", quoted(&member.entry.path))
+                    bail!(
+                        Damaged,
+                        "the archive holds {}, the mark of an unfinished clone; finish that first",
+                        quoted(&member.entry.path)
+                    )
                 }
                 Some(_) => self.take(member, archive)?,
             }
@@ -102,7 +133,11 @@ impl Extraction<'_> {
         self.wave.write(self.tree, &mut self.summary.not_kept)
     }
 
-    fn take(&mut self, Member { entry, runs, has_acl }: Member, archive: &mut Archive<'_>) -> Result<()> {
+    fn take(
+        &mut self,
+        Member { entry, runs, has_acl }: Member,
+        archive: &mut Archive<'_>,
+    ) -> Result<()> {
         let (tree, path, cursor) = (self.tree, &entry.path, &mut Cursor::default());
         self.admit(&entry)?;
         if has_acl {
@@ -111,7 +146,8 @@ impl Extraction<'_> {
         if let Node::File { size } = entry.node {
             self.summary.size_bytes = self.summary.size_bytes.saturating_add(size);
             if size <= BLOCK_BYTES as u64 {
-                self.summary.data_bytes += self.wave.add(entry, Pieces::known(archive, runs, size))?;
+                self.summary.data_bytes +=
+                    self.wave.add(entry, Pieces::known(archive, runs, size))?;
                 return Ok(());
             }
         }
@@ -125,7 +161,9 @@ impl Extraction<'_> {
                 tree.apply(Inode::Open(&sink.handle.file), path, &entry.metadata)?
             }
             Node::Folder => return self.defer(entry),
-            Node::HardLink { first, .. } if self.unmade.contains(&key(first)) => [(Loss::DeviceNode, Errno::EPERM)].into(),
+            Node::HardLink { first, .. } if self.unmade.contains(&key(first)) => {
+                [(Loss::DeviceNode, Errno::EPERM)].into()
+            }
             Node::HardLink { first, .. } => tree.make_link(first, path).map(|()| Losses::new())?,
             _ => tree.make_special(cursor, &entry)?,
         };
@@ -139,16 +177,28 @@ impl Extraction<'_> {
         let first = if let Node::HardLink { first, .. } = node { Some(first) } else { None };
         let above = first.into_iter().chain([path]).flat_map(|path| path.and_above().skip(1));
         if let Some(link) = above.into_iter().find(|above| self.links.contains(&key(above))) {
-            return Err(leaves_target(&quoted(path), &format!("it lies behind the link {}", quoted(link))));
+            return Err(leaves_target(
+                &quoted(path),
+                &format!("it lies behind the link {}", quoted(link)),
+            ));
         }
         if first.is_some_and(|first| !self.tree.fresh && !self.named.contains(&key(first))) {
-            return Err(failure!(Damaged, "the hard link {} refers to no earlier member; make the archive again", quoted(path)));
+            return Err(failure!(
+                Damaged,
+                "the hard link {} refers to no earlier member; make the archive again",
+                quoted(path)
+            ));
         }
         let is_folder = *node == Node::Folder;
-        if self.wave.is_full() || self.wave.clashes_with(path, is_folder) || first.is_some_and(|first| self.wave.clashes_with(first, false)) {
+        if self.wave.is_full()
+            || self.wave.clashes_with(path, is_folder)
+            || first.is_some_and(|first| self.wave.clashes_with(first, false))
+        {
             self.wave.write(self.tree, &mut self.summary.not_kept)?;
         }
-        if matches!(node, Node::Symlink { .. }) || first.is_some_and(|first| self.links.contains(&key(first))) {
+        if matches!(node, Node::Symlink { .. })
+            || first.is_some_and(|first| self.links.contains(&key(first)))
+        {
             self.links.insert(key(path));
         } else {
             self.links.remove(&key(path));
@@ -167,7 +217,8 @@ impl Extraction<'_> {
             self.wave.write(self.tree, &mut self.summary.not_kept)?;
             self.finish_folders(&folder.path)?;
         }
-        let xattr_bytes: usize = folder.metadata.xattrs.iter().map(|(name, value)| name.len() + value.len()).sum();
+        let xattr_bytes: usize =
+            folder.metadata.xattrs.iter().map(|(name, value)| name.len() + value.len()).sum();
         self.deferred_bytes += size_of::<Entry>() + 2 * folder.path.as_bytes().len() + xattr_bytes;
         self.folders.insert(folder.path.as_bytes().to_vec(), folder);
         Ok(())
@@ -175,8 +226,13 @@ impl Extraction<'_> {
 
     /// Gives each folder its metadata, inner ones first, except those that lead to `busy`.
     fn finish_folders(&mut self, busy: &TreePath) -> Result<()> {
-        let open = busy.and_above().filter_map(|path| self.folders.remove_entry(path.as_bytes())).collect();
-        for Entry { path, metadata, .. } in std::mem::replace(&mut self.folders, open).into_values().rev() {
+        let open = busy
+            .and_above()
+            .filter_map(|path| self.folders.remove_entry(path.as_bytes()))
+            .collect();
+        for Entry { path, metadata, .. } in
+            std::mem::replace(&mut self.folders, open).into_values().rev()
+        {
             self.tree.storage.monitor.check()?;
             // A later member may have taken the place of a folder above it.
             if let Ok(folder) = self.tree.root.open_folder(&path) {
@@ -190,12 +246,23 @@ impl Extraction<'_> {
     /// Deals with what the target held and the archive does not have. Gives how many entries stay.
     fn settle_extras(&self, options: &ReceiveOptions) -> Result<usize> {
         if options.delete && self.summary.entries == 0 && !self.tree.fresh {
-            bail!(Refused, "the archive is empty, so --delete would empty {}; check the archive", quoted(&self.tree.root.path));
+            bail!(
+                Refused,
+                "the archive is empty, so --delete would empty {}; check the archive",
+                quoted(&self.tree.root.path)
+            );
         }
         let (mut walk, mut kept) = (Walk::new(&self.tree.root, TreePath::default(), true)?, 0);
-        while !self.tree.fresh && let Some(found) = walk.next()? {
+        while !self.tree.fresh
+            && let Some(found) = walk.next()?
+        {
             if !found.path.is_root() && !self.named.contains(&key(&found.path)) {
-                kept += usize::from(settle_extra(self.tree, &found.path, options.in_pod && !options.delete, kept)?);
+                kept += usize::from(settle_extra(
+                    self.tree,
+                    &found.path,
+                    options.in_pod && !options.delete,
+                    kept,
+                )?);
             }
         }
         Ok(kept)

@@ -42,11 +42,19 @@ impl Landing<'_> {
         usable.min(self.capacity) / MIB * MIB
     }
 
-    pub(super) fn raw_image(self, mut stream: Stream<'_>, length: Option<u64>, least: u64) -> Result<Summary> {
+    pub(super) fn raw_image(
+        self,
+        mut stream: Stream<'_>,
+        length: Option<u64>,
+        least: u64,
+    ) -> Result<Summary> {
         self.check_fits(length.unwrap_or(0))?;
-        let (most, overflow) = (self.capacity, self.too_small(&format_args!("over {}", self.capacity)));
+        let (most, overflow) =
+            (self.capacity, self.too_small(&format_args!("over {}", self.capacity)));
         let checksum = self.options.shared.checksum;
-        self.fill(None, |target| poured(&mut Pieces::to_end(&mut stream, least, most, overflow), target, checksum))
+        self.fill(None, |target| {
+            poured(&mut Pieces::to_end(&mut stream, least, most, overflow), target, checksum)
+        })
     }
 
     /// Its zeros take no space in a file, so only a device limits its length.
@@ -63,8 +71,12 @@ impl Landing<'_> {
         let next_image = |archive: &mut Archive<'_>| {
             while let Some(Member { entry, runs, .. }) = archive.next()? {
                 match entry.node {
-                    Node::File { size } if entry.path.as_bytes() == IMAGE_NAME.as_bytes() => return Ok(Some((size, runs))),
-                    _ if image_only || entry.path.is_root() || entry.path.as_bytes() == b"lost+found" => {}
+                    Node::File { size } if entry.path.as_bytes() == IMAGE_NAME.as_bytes() => {
+                        return Ok(Some((size, runs)));
+                    }
+                    _ if image_only
+                        || entry.path.is_root()
+                        || entry.path.as_bytes() == b"lost+found" => {}
                     _ => bail!(
                         Refused,
                         "the target can take only the archive's {IMAGE_NAME}, so {} would be left behind; \
@@ -76,7 +88,10 @@ impl Landing<'_> {
             Ok(None)
         };
         let Some((size, runs)) = next_image(&mut archive)? else {
-            bail!(Damaged, "no disk image found in tar: it has no file named exactly {IMAGE_NAME}; use a folder as the target");
+            bail!(
+                Damaged,
+                "no disk image found in tar: it has no file named exactly {IMAGE_NAME}; use a folder as the target"
+            );
         };
         self.check_fits(size)?;
         self.fill(Some(size), |target| {
@@ -88,7 +103,13 @@ impl Landing<'_> {
         })
     }
 
-    pub(super) fn convert(self, stream: Stream<'_>, format: Format, least: u64, checked: &dyn Fn()) -> Result<Summary> {
+    pub(super) fn convert(
+        self,
+        stream: Stream<'_>,
+        format: Format,
+        least: u64,
+        checked: &dyn Fn(),
+    ) -> Result<Summary> {
         self.check_fits(format.disk_bytes.unwrap_or(0))?;
         let image = Waiting::store(stream, format, &self)?;
         let disk_bytes = image.check(|size| self.check_fits(size))?;
@@ -97,9 +118,19 @@ impl Landing<'_> {
             checked();
             let sink = sink_of(target)?;
             let data_bytes = image.convert(disk_bytes, sink, options.shared.preallocate)?;
-            let settings = ReadSettings { checksum: options.shared.checksum, ..ReadSettings::OWN_TARGET };
-            let read_back = || read_own(target.working_path(), Some(size), &Storage::of(&options.shared), settings, HashSet::new());
-            let digest = (!options.in_pod).then(read_back).transpose()?.map(|fold| fold.digests().0);
+            let settings =
+                ReadSettings { checksum: options.shared.checksum, ..ReadSettings::OWN_TARGET };
+            let read_back = || {
+                read_own(
+                    target.working_path(),
+                    Some(size),
+                    &Storage::of(&options.shared),
+                    settings,
+                    HashSet::new(),
+                )
+            };
+            let digest =
+                (!options.in_pod).then(read_back).transpose()?.map(|fold| fold.digests().0);
             // qemu-img has written all of a device, its first page too.
             Ok(Filled { digest, data_bytes, first_page_has_data: true })
         })
@@ -107,7 +138,11 @@ impl Landing<'_> {
     }
 
     /// Opens the target, has `write` fill it, and makes it durable.
-    fn fill(self, size: Option<u64>, write: impl FnOnce(&mut Target) -> Result<Filled>) -> Result<Summary> {
+    fn fill(
+        self,
+        size: Option<u64>,
+        write: impl FnOnce(&mut Target) -> Result<Filled>,
+    ) -> Result<Summary> {
         let Self { plan, capacity, options, storage, began, ours } = self;
         let size = size.unwrap_or(if plan.is_device() { capacity } else { 0 });
         let mut target = plan.with_size(size).open(*ours, options, &storage)?;
@@ -118,7 +153,9 @@ impl Landing<'_> {
             if options.in_pod && matches!(target, Target::File(..)) {
                 // The VM's pod reaches it through the group.
                 let shared = sink.handle.file.set_permissions(Permissions::from_mode(0o660));
-                shared.unwrap_or_else(|cause| tracing::warn!("{}", sink.handle.error("set the mode of", cause)));
+                shared.unwrap_or_else(|cause| {
+                    tracing::warn!("{}", sink.handle.error("set the mode of", cause))
+                });
             }
             options.shared.monitor.enter(Phase::Flushing);
             target.sync(first_page_has_data)?;
@@ -146,14 +183,25 @@ impl Landing<'_> {
     }
 }
 
-fn poured(pieces: &mut Pieces<'_>, target: &mut Target, checksum: crate::Checksum) -> Result<Filled> {
+fn poured(
+    pieces: &mut Pieces<'_>,
+    target: &mut Target,
+    checksum: crate::Checksum,
+) -> Result<Filled> {
     let mut poured = pour(pieces, sink_of(target)?, checksum)?;
     target.end_at(pieces.size)?;
     poured.gaps.finish(sink_of(target)?)?;
     let digest = Some(poured.content.finish(pieces.size));
-    Ok(Filled { digest, data_bytes: poured.data_bytes, first_page_has_data: poured.first_page_has_data })
+    Ok(Filled {
+        digest,
+        data_bytes: poured.data_bytes,
+        first_page_has_data: poured.first_page_has_data,
+    })
 }
 
 fn sink_of(target: &Target) -> Result<&Sink> {
-    target.image().map(AsRef::as_ref).ok_or_else(|| failure!(Storage, "the target is no image, which is a bug"))
+    target
+        .image()
+        .map(AsRef::as_ref)
+        .ok_or_else(|| failure!(Storage, "the target is no image, which is a bug"))
 }

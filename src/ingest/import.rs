@@ -50,25 +50,39 @@ pub enum ImportContent {
 /// Downloads an image or an archive from an HTTP(S) or S3 server into a device, a file or a folder.
 ///
 /// Returns once the target is durable, and the checksum, if there is one, matches.
-pub fn import(url: &str, target: impl AsRef<Path>, options: &ImportOptions, receiving: &ReceiveOptions) -> Result<Summary> {
+pub fn import(
+    url: &str,
+    target: impl AsRef<Path>,
+    options: &ImportOptions,
+    receiving: &ReceiveOptions,
+) -> Result<Summary> {
     let monitor = &receiving.shared.monitor;
     monitor.reset();
     monitor.enter(Phase::Preparing);
     let mut settings = Settings::from_variables(Some(url), |name| env::var(name).ok())?;
-    settings.checksum = options.expect_checksum.as_deref().map(str::parse).transpose()?.or(settings.checksum);
+    settings.checksum =
+        options.expect_checksum.as_deref().map(str::parse).transpose()?.or(settings.checksum);
     settings.ca_paths.extend(options.ca.clone());
     settings.allow_metadata = options.allow_metadata;
-    let content = match (options.content, env::var("IMPORTER_CONTENTTYPE").unwrap_or_default().as_str()) {
-        (ImportContent::Image, _) | (ImportContent::Auto, "kubevirt") => Content::Image,
-        (ImportContent::Archive, _) | (ImportContent::Auto, "archive") => Content::Archive,
-        (ImportContent::Auto, "") => Content::Either,
-        (ImportContent::Auto, _) => bail!(Usage, "the variable IMPORTER_CONTENTTYPE is wrong; use kubevirt or archive"),
-    };
+    let content =
+        match (options.content, env::var("IMPORTER_CONTENTTYPE").unwrap_or_default().as_str()) {
+            (ImportContent::Image, _) | (ImportContent::Auto, "kubevirt") => Content::Image,
+            (ImportContent::Archive, _) | (ImportContent::Auto, "archive") => Content::Archive,
+            (ImportContent::Auto, "") => Content::Either,
+            (ImportContent::Auto, _) => {
+                bail!(Usage, "the variable IMPORTER_CONTENTTYPE is wrong; use kubevirt or archive")
+            }
+        };
     check_target(target.as_ref())?;
     let download = Download::open(&settings, monitor.stop_flag())?;
     tracing::info!("importing {}", download.name());
     let (length, checked) = (download.length(), &|| ());
-    land(Arrival { stream: Box::new(Ours(download)), length, content, checked }, target.as_ref(), receiving, &mut false)
+    land(
+        Arrival { stream: Box::new(Ours(download)), length, content, checked },
+        target.as_ref(),
+        receiving,
+        &mut false,
+    )
 }
 
 /// Gives a download's failures our kinds.

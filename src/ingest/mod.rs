@@ -72,7 +72,12 @@ struct Landing<'a> {
 }
 
 /// Returns once the stream has been read to its end, and the target is durable.
-pub(crate) fn land(arrival: Arrival<'_>, target: &Path, options: &ReceiveOptions, ours: &mut bool) -> Result<Summary> {
+pub(crate) fn land(
+    arrival: Arrival<'_>,
+    target: &Path,
+    options: &ReceiveOptions,
+    ours: &mut bool,
+) -> Result<Summary> {
     let (Arrival { stream, length, content, checked }, began) = (arrival, Instant::now());
     let monitor = &options.shared.monitor;
     monitor.set(Counter::Total, length.unwrap_or(0));
@@ -91,7 +96,11 @@ pub(crate) fn land(arrival: Arrival<'_>, target: &Path, options: &ReceiveOptions
         Content::Image | Content::ClonedDevice => false,
     };
     if head.len() < if is_clone { 1 } else { stream::HEAD_BYTES } {
-        bail!(Damaged, "the stream has only {} bytes, too few for a volume; check what was sent", head.len());
+        bail!(
+            Damaged,
+            "the stream has only {} bytes, too few for a volume; check what was sent",
+            head.len()
+        );
     }
     let plan = Plan::for_stream(target, is_archive, options)?;
     let (capacity, storage) = (plan.capacity(*ours, options)?, Storage::of(&options.shared));

@@ -29,15 +29,20 @@ struct Form<'a> {
 }
 
 pub(crate) fn file_part<'a>(stream: Stream<'a>, content_type: &str) -> Result<FilePart<'a>> {
-    let boundary = parameter(content_type, "boundary").filter(|found| (1..=200).contains(&found.len()));
-    let boundary = format!("\r\n--{}", boundary.ok_or_else(|| bad_form("names no boundary"))?).into_bytes();
+    let boundary =
+        parameter(content_type, "boundary").filter(|found| (1..=200).contains(&found.len()));
+    let boundary =
+        format!("\r\n--{}", boundary.ok_or_else(|| bad_form("names no boundary"))?).into_bytes();
     // The first boundary may have no line before it.
-    let mut form = Form { stream, until: boundary.clone(), boundary, buffer: b"\r\n".to_vec(), clear: 0..0 };
+    let mut form =
+        Form { stream, until: boundary.clone(), boundary, buffer: b"\r\n".to_vec(), clear: 0..0 };
     for _ in 0..MAX_PARTS {
-        skip(&mut form, MAX_SKIPPED_BYTES)?.ok_or_else(|| bad_form("has a large part that is not named file"))?;
+        skip(&mut form, MAX_SKIPPED_BYTES)?
+            .ok_or_else(|| bad_form("has a large part that is not named file"))?;
         let Some(headers) = form.next_part()? else { break };
         let is_file = |line: &str| {
-            line.to_ascii_lowercase().starts_with("content-disposition:") && parameter(line, "name") == Some("file")
+            line.to_ascii_lowercase().starts_with("content-disposition:")
+                && parameter(line, "name") == Some("file")
         };
         if headers.lines().any(is_file) {
             return Ok(FilePart { form, ended: false });
@@ -57,7 +62,9 @@ impl Form<'_> {
             return Ok(None);
         }
         let mut headers = Vec::new();
-        if self.take(MAX_HEADER_BYTES).read_to_end(&mut headers).map_err(fault)? as u64 == MAX_HEADER_BYTES {
+        if self.take(MAX_HEADER_BYTES).read_to_end(&mut headers).map_err(fault)? as u64
+            == MAX_HEADER_BYTES
+        {
             return Err(bad_form("has a part with overlong headers"));
         }
         // Otherwise the boundary was only the start of a longer line, and so part of the content.
@@ -75,7 +82,11 @@ impl Form<'_> {
     }
 
     fn read_more(&mut self) -> Result<()> {
-        match (&mut self.stream).take(READ_BYTES as u64).read_to_end(&mut self.buffer).map_err(fault)? {
+        match (&mut self.stream)
+            .take(READ_BYTES as u64)
+            .read_to_end(&mut self.buffer)
+            .map_err(fault)?
+        {
             0 => Err(cut_short()),
             _ => Ok(()),
         }
@@ -128,11 +139,16 @@ impl Read for FilePart<'_> {
 
 fn parameter<'a>(header: &'a str, name: &str) -> Option<&'a str> {
     let mut pairs = header.split(';').filter_map(|pair| pair.split_once('='));
-    pairs.find(|(key, _)| key.trim().eq_ignore_ascii_case(name)).map(|(_, value)| value.trim().trim_matches('"'))
+    pairs
+        .find(|(key, _)| key.trim().eq_ignore_ascii_case(name))
+        .map(|(_, value)| value.trim().trim_matches('"'))
 }
 
 fn bad_form(problem: &str) -> Error {
-    failure!(Refused, "the form {problem}; send the image as multipart/form-data, in a part named file")
+    failure!(
+        Refused,
+        "the form {problem}; send the image as multipart/form-data, in a part named file"
+    )
 }
 
 #[cfg(test)]
@@ -147,7 +163,8 @@ mod tests {
     }
 
     fn file(bytes: &[u8]) -> Result<Vec<u8>> {
-        let (mut part, mut content) = (file_part(Box::new(bytes), "multipart/form-data; boundary=\"edge\"")?, Vec::new());
+        let (mut part, mut content) =
+            (file_part(Box::new(bytes), "multipart/form-data; boundary=\"edge\"")?, Vec::new());
         part.read_to_end(&mut content).map_err(fault).map(|_| content)
     }
 
@@ -164,8 +181,13 @@ mod tests {
         let valid = form(b"content");
         assert!((0..valid.len()).all(|length| file(&valid[..length]).is_err()));
         assert!(file(&form(b"a\r\n--edgewise\r\n\r\nb")).is_err());
-        for (bytes, content) in mutations(&valid).filter_map(|bytes| file(&bytes).ok().map(|content| (bytes, content))) {
-            assert!(memmem::find(&bytes, &[b"\r\n\r\n", &content[..], b"\r\n--edge"].concat()).is_some());
+        for (bytes, content) in
+            mutations(&valid).filter_map(|bytes| file(&bytes).ok().map(|content| (bytes, content)))
+        {
+            assert!(
+                memmem::find(&bytes, &[b"\r\n\r\n", &content[..], b"\r\n--edge"].concat())
+                    .is_some()
+            );
         }
     }
 }

@@ -36,13 +36,27 @@ pub(super) struct Pieces<'a> {
 
 impl<'a> Pieces<'a> {
     /// `runs` are in order, within `size`, and not empty.
-    pub(super) fn known(stream: &'a mut (dyn Read + Send), runs: Vec<Range<u64>>, size: u64) -> Self {
+    pub(super) fn known(
+        stream: &'a mut (dyn Read + Send),
+        runs: Vec<Range<u64>>,
+        size: u64,
+    ) -> Self {
         Self { stream, runs: runs.into(), size, limit: None }
     }
 
     /// Everything up to the stream's end, and then zeros up to `least` bytes.
-    pub(super) fn to_end(stream: &'a mut (dyn Read + Send), least: u64, most: u64, overflow: Error) -> Self {
-        Self { stream, runs: std::iter::once(0..u64::MAX).collect(), size: least, limit: Some((most, overflow)) }
+    pub(super) fn to_end(
+        stream: &'a mut (dyn Read + Send),
+        least: u64,
+        most: u64,
+        overflow: Error,
+    ) -> Self {
+        Self {
+            stream,
+            runs: std::iter::once(0..u64::MAX).collect(),
+            size: least,
+            limit: Some((most, overflow)),
+        }
     }
 
     /// Fills the piece's slot in `block`, with zeros where the stream has nothing.
@@ -87,7 +101,11 @@ pub(super) struct Poured {
 }
 
 pub(super) fn pour(pieces: &mut Pieces<'_>, sink: &Sink, checksum: Checksum) -> Result<Poured> {
-    let blocks = pieces.runs.iter().map(|run| (run.end - run.start).div_ceil(BLOCK_BYTES as u64)).sum::<u64>();
+    let blocks = pieces
+        .runs
+        .iter()
+        .map(|run| (run.end - run.start).div_ceil(BLOCK_BYTES as u64))
+        .sum::<u64>();
     let threads = default_streams().min(blocks.try_into().unwrap_or(usize::MAX));
     let most = pieces.limit.as_ref().map_or(pieces.size, |(most, _)| *most);
     let reading = Mutex::new((pieces, 0, sink.size));

@@ -27,7 +27,11 @@ use crate::{
     options::Checksum,
     text::{printable, quoted},
     transfer::threads::Failures,
-    volume::{handle::{Handle, Storage}, sink::Sink, sys},
+    volume::{
+        handle::{Handle, Storage},
+        sink::Sink,
+        sys,
+    },
 };
 
 const IMAGE: &str = "/proc/self/fd/0";
@@ -52,12 +56,24 @@ struct Extent {
 }
 
 impl Waiting {
-    pub(super) fn store(mut stream: Stream<'_>, format: Format, landing: &Landing<'_>) -> Result<Self> {
+    pub(super) fn store(
+        mut stream: Stream<'_>,
+        format: Format,
+        landing: &Landing<'_>,
+    ) -> Result<Self> {
         // Before a long transfer, and not after it.
-        Command::new("qemu-img").arg("--version").stdout(Stdio::null()).status().map_err(missing)?;
+        Command::new("qemu-img")
+            .arg("--version")
+            .stdout(Stdio::null())
+            .status()
+            .map_err(missing)?;
         let folder = scratch_folder(landing);
         let file = tempfile::tempfile_in(&folder).map_err(|cause| {
-            failure!(Storage, "cannot keep the image in {}: {cause}; name another folder with --scratch", quoted(&folder))
+            failure!(
+                Storage,
+                "cannot keep the image in {}: {cause}; name another folder with --scratch",
+                quoted(&folder)
+            )
         })?;
         let handle = Handle::new(file, folder, &Storage::of(&landing.options.shared))?;
         let mut sink = Sink::file(handle, 0, 0, false)?;
@@ -73,7 +89,8 @@ impl Waiting {
 
     /// Gives the size of the disk, which `fits` may refuse.
     pub(super) fn check(&self, fits: impl Fn(u64) -> Result<()>) -> Result<u64> {
-        let read = |output: &mut dyn Read| Ok(serde_json::from_reader(output.take(MAX_OUTPUT_BYTES)).ok());
+        let read =
+            |output: &mut dyn Read| Ok(serde_json::from_reader(output.take(MAX_OUTPUT_BYTES)).ok());
         let info: Option<Value> = self.query("info", INFO_TIME, &[0], read)?;
         let info = info.unwrap_or_default();
         let details = &info["format-specific"]["data"];
@@ -103,14 +120,26 @@ impl Waiting {
         let cache = |sink: &Sink| if sink.handle.is_direct() { "none" } else { "writeback" };
         let driver = if target.is_device() { "host_device" } else { "file" };
         let mut command = Command::new("qemu-img");
-        command.args(["convert", "-n", "-W", "-f", self.format, "-T", cache(&self.sink), "-t", cache(target)]);
+        command.args([
+            "convert",
+            "-n",
+            "-W",
+            "-f",
+            self.format,
+            "-T",
+            cache(&self.sink),
+            "-t",
+            cache(target),
+        ]);
         // A device's first page holds our placeholder, whatever was promised about it.
         if target.is_clean() && !target.is_device() {
             command.arg("--target-is-zero");
         } else if preallocate {
             command.args(["-S", "0"]);
         }
-        let output = format!("driver=raw,file.driver={driver},file.filename=/proc/self/fd/1,file.locking=off");
+        let output = format!(
+            "driver=raw,file.driver={driver},file.filename=/proc/self/fd/1,file.locking=off"
+        );
         command.args(["--target-image-opts", IMAGE, &output]).stdout(duplicate(&target.handle)?);
         let evict = || if target.handle.is_direct() { Ok(()) } else { target.handle.evict(0..0) };
         let (status, errors, ()) = self.run(command, time_for(disk_bytes), evict, |_| Ok(()))?;
@@ -118,7 +147,10 @@ impl Waiting {
             return Err(target.handle.error("write", io::Error::from(nix::errno::Errno::ENOSPC)));
         }
         if !status.success() {
-            bail!(Damaged, "qemu-img cannot convert the image ({status}): {errors}; check the image and the storage");
+            bail!(
+                Damaged,
+                "qemu-img cannot convert the image ({status}): {errors}; check the image and the storage"
+            );
         }
         target.handle.count_as_used();
         if !target.is_clean() {
@@ -133,8 +165,11 @@ impl Waiting {
             let mut total: u64 = 0;
             for line in BufReader::new(output).lines().map_while(|line| line.ok()) {
                 let extent = serde_json::from_str::<Extent>(line.trim_matches(['[', ']', ',']));
-                let Extent { length, data, offset } = extent.map_err(|_| self.invalid("it cannot be mapped"))?;
-                if data && offset.is_some_and(|offset| offset.saturating_add(length) > self.sink.size) {
+                let Extent { length, data, offset } =
+                    extent.map_err(|_| self.invalid("it cannot be mapped"))?;
+                if data
+                    && offset.is_some_and(|offset| offset.saturating_add(length) > self.sink.size)
+                {
                     return Err(self.invalid("it is truncated"));
                 }
                 total = total.saturating_add(if data { length } else { 0 });
@@ -143,14 +178,25 @@ impl Waiting {
         })
     }
 
-    fn query<T: Send>(&self, step: &str, time: Duration, good: &[i32], read: impl FnOnce(&mut dyn Read) -> Result<T> + Send) -> Result<T> {
+    fn query<T: Send>(
+        &self,
+        step: &str,
+        time: Duration,
+        good: &[i32],
+        read: impl FnOnce(&mut dyn Read) -> Result<T> + Send,
+    ) -> Result<T> {
         let mut command = Command::new("qemu-img");
         command.args([step, "--output=json", "-f", self.format, IMAGE]).stdout(Stdio::piped());
         let (status, errors, value) = self.run(command, time, || Ok(()), read)?;
         match status.code() {
             Some(code) if good.contains(&code) => Ok(value),
-            _ if status.signal().is_some() => Err(self.invalid(&format!("qemu-img {step} ended with {status}, perhaps at its memory limit"))),
-            _ => Err(self.invalid(&format!("it is truncated or damaged (qemu-img {step}: {errors})"))),
+            _ if status.signal().is_some() => Err(self.invalid(&format!(
+                "qemu-img {step} ended with {status}, perhaps at its memory limit"
+            ))),
+            _ => {
+                Err(self
+                    .invalid(&format!("it is truncated or damaged (qemu-img {step}: {errors})")))
+            }
         }
     }
 
@@ -163,17 +209,29 @@ impl Waiting {
         read: impl FnOnce(&mut dyn Read) -> Result<T> + Send,
     ) -> Result<(ExitStatus, String, T)> {
         // Each of glibc's arenas would take 64 MiB of the address space.
-        command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path))).env("MALLOC_ARENA_MAX", "1");
+        command
+            .env_clear()
+            .envs(env::var_os("PATH").map(|path| ("PATH", path)))
+            .env("MALLOC_ARENA_MAX", "1");
         sys::confine(&mut command, MEMORY_BYTES);
-        let mut child = command.stdin(duplicate(&self.sink.handle)?).stderr(Stdio::piped()).spawn().map_err(missing)?;
+        let mut child = command
+            .stdin(duplicate(&self.sink.handle)?)
+            .stderr(Stdio::piped())
+            .spawn()
+            .map_err(missing)?;
         let (output, complaints) = (child.stdout.take(), child.stderr.take());
-        let (failures, start, mut errors, mut value) = (Failures::default(), Instant::now(), Vec::new(), None);
+        let (failures, start, mut errors, mut value) =
+            (Failures::default(), Instant::now(), Vec::new(), None);
         let status = thread::scope(|scope| {
             failures.spawn(scope, "qemu-img", || {
                 value = Some(consume(output, read)?);
                 Ok(())
             });
-            failures.spawn(scope, "qemu-img", || consume(complaints, |text| Ok(drop(text.take(500).read_to_end(&mut errors)))));
+            failures.spawn(scope, "qemu-img", || {
+                consume(complaints, |text| {
+                    text.take(500).read_to_end(&mut errors).map(drop).map_err(missing)
+                })
+            });
             let mut wait = || loop {
                 if let Some(status) = child.try_wait().map_err(missing)? {
                     return Ok(status);
@@ -182,7 +240,9 @@ impl Waiting {
                 self.sink.handle.drop_cache(0..0);
                 failures.check().and_then(|()| meanwhile())?;
                 if start.elapsed() > time {
-                    return Err(self.invalid(&format!("qemu-img did not finish with it in {time:?}")));
+                    return Err(
+                        self.invalid(&format!("qemu-img did not finish with it in {time:?}"))
+                    );
                 }
             };
             let status = wait();
@@ -195,7 +255,11 @@ impl Waiting {
     }
 
     fn invalid(&self, cause: &str) -> Error {
-        failure!(Refused, "the {} image is not valid: {cause}; try `qemu-img check` on it, and send it again", self.format)
+        failure!(
+            Refused,
+            "the {} image is not valid: {cause}; try `qemu-img check` on it, and send it again",
+            self.format
+        )
     }
 }
 
@@ -208,8 +272,13 @@ fn consume<T>(pipe: Option<impl Read>, read: impl FnOnce(&mut dyn Read) -> Resul
 }
 
 fn scratch_folder(landing: &Landing<'_>) -> PathBuf {
-    let beside = landing.plan.path.ancestors().find(|above| above.is_dir() && !landing.plan.is_device());
-    let temporary = || env::var_os("TMPDIR").filter(|path| !path.is_empty()).map_or("/var/tmp".into(), PathBuf::from);
+    let beside =
+        landing.plan.path.ancestors().find(|above| above.is_dir() && !landing.plan.is_device());
+    let temporary = || {
+        env::var_os("TMPDIR")
+            .filter(|path| !path.is_empty())
+            .map_or("/var/tmp".into(), PathBuf::from)
+    };
     landing.options.scratch.clone().or(beside.map(PathBuf::from)).unwrap_or_else(temporary)
 }
 
@@ -222,5 +291,8 @@ fn duplicate(handle: &Handle) -> Result<File> {
 }
 
 fn missing(cause: io::Error) -> Error {
-    failure!(Storage, "cannot run qemu-img, which this image needs: {cause}; install it, or send a raw image")
+    failure!(
+        Storage,
+        "cannot run qemu-img, which this image needs: {cause}; install it, or send a raw image"
+    )
 }

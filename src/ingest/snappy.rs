@@ -82,8 +82,10 @@ impl Decoder<'_> {
     }
 
     fn decode(&mut self) -> Result<()> {
-        let (sum, body) = self.chunk[4..].split_at_checked(4).ok_or_else(|| corrupt("a chunk is too short"))?;
-        let length = if self.chunk[0] == STORED { Ok(body.len()) } else { snap::raw::decompress_len(body) };
+        let (sum, body) =
+            self.chunk[4..].split_at_checked(4).ok_or_else(|| corrupt("a chunk is too short"))?;
+        let length =
+            if self.chunk[0] == STORED { Ok(body.len()) } else { snap::raw::decompress_len(body) };
         let length = length.ok().filter(|&length| length <= CHUNK_BYTES);
         self.plain.resize(length.ok_or_else(|| corrupt("a chunk is too long"))?, 0);
         self.taken = self.plain.len();
@@ -134,7 +136,9 @@ mod tests {
     fn both_directions_agree_with_another_implementation() {
         let plain = [noise(1, 70_000), vec![0; 300_000], b"text".repeat(9000)].concat();
         let (mut ours, mut theirs, mut back) = (STREAM_START.to_vec(), Vec::new(), Vec::new());
-        plain.chunks(CHUNK_BYTES).for_each(|chunk| append_chunk(&mut snap::raw::Encoder::new(), chunk, &mut ours));
+        plain
+            .chunks(CHUNK_BYTES)
+            .for_each(|chunk| append_chunk(&mut snap::raw::Encoder::new(), chunk, &mut ours));
         snap::read::FrameDecoder::new(&ours[..]).read_to_end(&mut back).unwrap();
         snap::read::FrameEncoder::new(&plain[..]).read_to_end(&mut theirs).unwrap();
         let padded = [&theirs[..], b"\xfe\x02\x00\x00..", STREAM_START].concat();
@@ -145,7 +149,9 @@ mod tests {
     fn a_cut_or_damaged_chunk_gives_no_wrong_bytes() {
         let (plain, mut valid) = (noise(2, 20).repeat(9), STREAM_START.to_vec());
         append_chunk(&mut snap::raw::Encoder::new(), &plain, &mut valid);
-        assert!((STREAM_START.len() + 1..valid.len()).all(|length| decoded(&valid[..length]).is_err()));
+        assert!(
+            (STREAM_START.len() + 1..valid.len()).all(|length| decoded(&valid[..length]).is_err())
+        );
         for found in mutations(&valid).filter_map(|bytes| decoded(&bytes).ok()) {
             assert!(found == plain || found.is_empty());
         }

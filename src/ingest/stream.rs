@@ -28,7 +28,10 @@ impl Read for Counted<'_> {
 }
 
 /// Puts a layer over a stream.
-pub(super) fn wrap<'a, R: Read + Send + 'a>(stream: &mut Stream<'a>, layer: impl FnOnce(Stream<'a>) -> R) {
+pub(super) fn wrap<'a, R: Read + Send + 'a>(
+    stream: &mut Stream<'a>,
+    layer: impl FnOnce(Stream<'a>) -> R,
+) {
     *stream = Box::new(layer(std::mem::replace(stream, Box::new(io::empty()))));
 }
 
@@ -59,7 +62,8 @@ pub(super) fn fill_exactly(stream: &mut dyn Read, into: &mut [u8]) -> Result<()>
 
 /// Reads to the end, and says how many bytes that took. None if there are more than `limit`.
 pub(super) fn skip(stream: &mut dyn Read, limit: u64) -> Result<Option<u64>> {
-    let count = io::copy(&mut stream.take(limit.saturating_add(1)), &mut io::sink()).map_err(fault)?;
+    let count =
+        io::copy(&mut stream.take(limit.saturating_add(1)), &mut io::sink()).map_err(fault)?;
     Ok((count <= limit).then_some(count))
 }
 

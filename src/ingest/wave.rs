@@ -36,7 +36,12 @@ pub(super) struct Wave {
 
 impl Wave {
     pub(super) fn new() -> Result<Self> {
-        Ok(Self { buffer: buffer::aligned(BUFFER_BYTES)?, files: Vec::new(), paths: HashMap::new(), described_bytes: 0 })
+        Ok(Self {
+            buffer: buffer::aligned(BUFFER_BYTES)?,
+            files: Vec::new(),
+            paths: HashMap::new(),
+            described_bytes: 0,
+        })
     }
 
     /// Whether making this entry now could give another result than making it after the wave.
@@ -46,7 +51,8 @@ impl Wave {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.files.len() == THREADS * FILES_PER_THREAD || self.filled() + self.described_bytes + BLOCK_BYTES > BUFFER_BYTES
+        self.files.len() == THREADS * FILES_PER_THREAD
+            || self.filled() + self.described_bytes + BLOCK_BYTES > BUFFER_BYTES
     }
 
     /// Takes a file of at most one block, and gives how much of it is not zero.
@@ -58,17 +64,31 @@ impl Wave {
             self.described_bytes += above.as_bytes().len();
             self.paths.insert(above, height > 0);
         }
-        self.described_bytes += entry.metadata.xattrs.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>();
+        self.described_bytes += entry
+            .metadata
+            .xattrs
+            .iter()
+            .map(|(name, value)| name.len() + value.len())
+            .sum::<usize>();
         self.files.push((entry, piece, start..start + piece.slot_bytes()));
         Ok(piece.data.byte_count(piece.length) as u64)
     }
 
-    pub(super) fn write(&mut self, tree: &TreeTarget, not_kept: &mut BTreeMap<String, u64>) -> Result<()> {
-        let (shares, not_kept) = (Mutex::new(self.files.chunks(FILES_PER_THREAD)), Mutex::new(not_kept));
+    pub(super) fn write(
+        &mut self,
+        tree: &TreeTarget,
+        not_kept: &mut BTreeMap<String, u64>,
+    ) -> Result<()> {
+        let (shares, not_kept) =
+            (Mutex::new(self.files.chunks(FILES_PER_THREAD)), Mutex::new(not_kept));
         in_parallel("writer", self.files.len().div_ceil(FILES_PER_THREAD), |_| {
-            let (share, mut cursor, mut cached) = (shares.lock().next(), Cursor::default(), Vec::new());
+            let (share, mut cursor, mut cached) =
+                (shares.lock().next(), Cursor::default(), Vec::new());
             let share = share.unwrap_or_default();
-            tree.announce(&mut cursor, &share.iter().map(|(entry, ..)| &entry.path).collect::<Vec<_>>())?;
+            tree.announce(
+                &mut cursor,
+                &share.iter().map(|(entry, ..)| &entry.path).collect::<Vec<_>>(),
+            )?;
             for (entry, piece, slot) in share {
                 let sink = tree.open_file(&mut cursor, &entry.path, piece.length as u64, false)?;
                 sink.write_pages(piece, sink.covered(piece), &self.buffer[slot.clone()])?;

@@ -7,8 +7,8 @@ use http_body_util::{BodyExt, Empty};
 use hyper::{
     Request, Response, StatusCode,
     body::{Body, Incoming},
-    http::request::Builder,
     header::{CONNECTION, HOST, UPGRADE},
+    http::request::Builder,
 };
 use hyper_util::rt::TokioIo;
 use rustls::{AlertDescription, ClientConfig, pki_types::ServerName};
@@ -31,9 +31,15 @@ use crate::{
 
 const MAX_REASON_BYTES: usize = 4096;
 
-pub(crate) trait RequestBody: Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static {}
+pub(crate) trait RequestBody:
+    Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static
+{
+}
 
-impl<B: Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static> RequestBody for B {}
+impl<B: Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static> RequestBody
+    for B
+{
+}
 
 /// A server, and how the sender proves itself to it.
 #[derive(Debug, Clone)]
@@ -81,14 +87,23 @@ impl Dialer {
 
     /// Sends one ordinary request, and gives the status and the start of the answer.
     /// `go_on` can end the wait.
-    pub(crate) fn request<B: RequestBody>(&self, request: Builder, body: B, go_on: impl FnMut() -> Result<()>) -> Result<(StatusCode, String)> {
+    pub(crate) fn request<B: RequestBody>(
+        &self,
+        request: Builder,
+        body: B,
+        go_on: impl FnMut() -> Result<()>,
+    ) -> Result<(StatusCode, String)> {
         self.run(go_on, async {
             let response = self.exchange(self.in_time(self.open()).await?, request, body).await?;
             Ok((response.status(), reason_in(response).await))
         })
     }
 
-    fn run<T>(&self, mut go_on: impl FnMut() -> Result<()>, work: impl Future<Output = Result<T>>) -> Result<T> {
+    fn run<T>(
+        &self,
+        mut go_on: impl FnMut() -> Result<()>,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|cause| self.unreachable(&cause))?;
         let stopped = async {
@@ -124,9 +139,15 @@ impl Dialer {
         stream.map_err(|cause| self.explain(&cause))
     }
 
-    async fn exchange<B: RequestBody>(&self, stream: TlsStream<TcpStream>, request: Builder, body: B) -> Result<Response<Incoming>> {
+    async fn exchange<B: RequestBody>(
+        &self,
+        stream: TlsStream<TcpStream>,
+        request: Builder,
+        body: B,
+    ) -> Result<Response<Incoming>> {
         let request = request.header(HOST, self.address.authority()).body(body);
-        let request = request.map_err(|cause| failure!(Usage, "the server's URL is wrong: {cause}; correct it"))?;
+        let request = request
+            .map_err(|cause| failure!(Usage, "the server's URL is wrong: {cause}; correct it"))?;
         let handshake = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await;
         let (mut requests, connection) = handshake.map_err(|cause| self.explain_http(cause))?;
         let connection = tokio::spawn(connection.with_upgrades());
@@ -141,25 +162,36 @@ impl Dialer {
     }
 
     async fn upgrade(&self, watch: &Arc<Watch>) -> Result<Link> {
-        let request = Request::get(CLONE_ROUTE).header(CONNECTION, "upgrade").header(UPGRADE, PROTOCOL);
+        let request =
+            Request::get(CLONE_ROUTE).header(CONNECTION, "upgrade").header(UPGRADE, PROTOCOL);
         let response = self.exchange(self.open().await?, request, Empty::new()).await?;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             return Err(self.refusal(response.status(), &reason_in(response).await));
         }
-        let upgraded = hyper::upgrade::on(response).await.map_err(|cause| self.explain_http(cause))?;
+        let upgraded =
+            hyper::upgrade::on(response).await.map_err(|cause| self.explain_http(cause))?;
         let parts = upgraded.downcast::<TokioIo<TlsStream<TcpStream>>>();
-        let parts = parts.map_err(|_| self.unreachable(&"the upgrade gave an unexpected stream"))?;
+        let parts =
+            parts.map_err(|_| self.unreachable(&"the upgrade gave an unexpected stream"))?;
         let (socket, tls) = parts.io.into_inner().into_inner();
-        Link::new(socket, tls.into(), parts.read_buf, watch).map_err(|cause| self.unreachable(&cause))
+        Link::new(socket, tls.into(), parts.read_buf, watch)
+            .map_err(|cause| self.unreachable(&cause))
     }
 
     pub(crate) fn refusal(&self, status: StatusCode, reason: &str) -> Error {
         let address = &self.address;
         match status.as_u16() {
-            401 | 403 => failure!(Identity, "the server at {address} refused our certificate: {reason}"),
-            426 => failure!(Protocol, "the server at {address} does not speak {PROTOCOL}: {reason}"),
+            401 | 403 => {
+                failure!(Identity, "the server at {address} refused our certificate: {reason}")
+            }
+            426 => {
+                failure!(Protocol, "the server at {address} does not speak {PROTOCOL}: {reason}")
+            }
             408 | 429 | 500.. => self.unreachable(&format_args!("it answered {status}: {reason}")),
-            _ => failure!(Foreign, "the server at {address} is not pvclone: it answered {status}; check the address"),
+            _ => failure!(
+                Foreign,
+                "the server at {address} is not pvclone: it answered {status}; check the address"
+            ),
         }
     }
 
@@ -209,7 +241,9 @@ impl Dialer {
 
 async fn reason_in(response: Response<Incoming>) -> String {
     let (mut body, mut text) = (response.into_body(), Vec::new());
-    while text.len() < MAX_REASON_BYTES && let Ok(Some(Ok(frame))) = time::timeout(GREETING_TIMEOUT, body.frame()).await {
+    while text.len() < MAX_REASON_BYTES
+        && let Ok(Some(Ok(frame))) = time::timeout(GREETING_TIMEOUT, body.frame()).await
+    {
         text.extend(frame.into_data().unwrap_or_default());
     }
     printable(String::from_utf8_lossy(&text).trim())

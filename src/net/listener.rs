@@ -5,7 +5,10 @@ use std::{
     convert::Infallible,
     net::SocketAddr,
     pin::Pin,
-    sync::{Arc, OnceLock, atomic::{AtomicBool, Ordering::Relaxed}},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     thread::{self, JoinHandle},
     time::Duration,
 };
@@ -138,7 +141,11 @@ async fn accept(socket: TcpListener, tls: Option<TlsSource>, routes: Routes) {
             };
             task.abort();
         }
-        let peer = Arc::new(Peer { address, certificate: OnceLock::new(), closed: AtomicBool::new(false) });
+        let peer = Arc::new(Peer {
+            address,
+            certificate: OnceLock::new(),
+            closed: AtomicBool::new(false),
+        });
         let task = tokio::spawn(greet(stream, tls.clone(), Arc::clone(&peer), Arc::clone(&routes)));
         open.push_back((task.abort_handle(), peer));
     }

@@ -1,8 +1,7 @@
 //! A ticket: one-off identities for both ends of one clone, and where the server is.
 
 use std::{
-    fmt,
-    fs,
+    fmt, fs,
     io::{self, Write},
     os::unix::ffi::OsStrExt,
     path::Path,
@@ -75,7 +74,8 @@ impl Ticket {
         let files = [("ca.crt", ca), ("client.crt", client_cert), ("client.key", client_key)]
             .map(|(name, text)| (folder.as_ref().join(name), text.as_bytes()));
         for (path, text) in &files {
-            if path.symlink_metadata().is_ok() && !read_small(path).is_ok_and(|held| held == *text) {
+            if path.symlink_metadata().is_ok() && !read_small(path).is_ok_and(|held| held == *text)
+            {
                 bail!(Refused, "{} exists; remove it, or name another folder", quoted(path));
             }
         }

@@ -35,9 +35,14 @@ pub(crate) fn server_config(credentials: Credentials) -> Result<ServerConfig> {
 }
 
 /// Speaks TLS 1.2 as well, if any of its cipher suites is named.
-pub(crate) fn server_config_allowing(credentials: Credentials, tls12_suites: &[CipherSuite]) -> Result<ServerConfig> {
+pub(crate) fn server_config_allowing(
+    credentials: Credentials,
+    tls12_suites: &[CipherSuite],
+) -> Result<ServerConfig> {
     let mut allowed = Arc::unwrap_or_clone(provider());
-    allowed.cipher_suites.retain(|suite| suite.tls13().is_some() || tls12_suites.contains(&suite.suite()));
+    allowed
+        .cipher_suites
+        .retain(|suite| suite.tls13().is_some() || tls12_suites.contains(&suite.suite()));
     let versions = if tls12_suites.is_empty() { &[&TLS13][..] } else { &[&TLS13, &TLS12] };
     let verifier = WebPkiClientVerifier::builder_with_provider(credentials.roots, provider());
     let mut config = ServerConfig::builder_with_provider(Arc::new(allowed))

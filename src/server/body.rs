@@ -70,7 +70,11 @@ async fn drain(mut body: Incoming, patience: Duration) {
 }
 
 impl<'a> Body<'a> {
-    pub(super) fn new(events: mpsc::Receiver<Event>, watch: &'a Watch, wanted: &'a AtomicBool) -> Self {
+    pub(super) fn new(
+        events: mpsc::Receiver<Event>,
+        watch: &'a Watch,
+        wanted: &'a AtomicBool,
+    ) -> Self {
         Self { events, watch, wanted, data: Bytes::new(), ended: false }
     }
 
@@ -82,9 +86,16 @@ impl<'a> Body<'a> {
                 Some(Event::Data(data)) => self.data = data,
                 Some(Event::End) => self.ended = true,
                 Some(Event::Idle) => {
-                    let patience = if self.wanted.swap(false, Relaxed) { self.watch.silence } else { MAX_STALL };
+                    let patience = if self.wanted.swap(false, Relaxed) {
+                        self.watch.silence
+                    } else {
+                        MAX_STALL
+                    };
                     if start.elapsed() > patience {
-                        bail!(Connection, "the client sent nothing for {patience:?}; send it again");
+                        bail!(
+                            Connection,
+                            "the client sent nothing for {patience:?}; send it again"
+                        );
                     }
                 }
                 None => bail!(Connection, "the upload broke off before its end; send it again"),

@@ -28,7 +28,11 @@ use crate::{
     options::ReceiveOptions,
     report::{Phase, Summary},
     text::quoted,
-    transfer::{control::new_token, receive::{Receiver, check_target}, threads::raise_descriptor_limit},
+    transfer::{
+        control::new_token,
+        receive::{Receiver, check_target},
+        threads::raise_descriptor_limit,
+    },
     volume::place::resolve,
 };
 
@@ -140,7 +144,10 @@ impl Server {
                         || running.is_err()
                         || (idle && at.elapsed() > LINGER) =>
                 {
-                    return Ok(Some(Received { summary: finished.summary.clone(), is_clone: true }));
+                    return Ok(Some(Received {
+                        summary: finished.summary.clone(),
+                        is_clone: true,
+                    }));
                 }
                 None if idle && overdue => {
                     return Ok(None);

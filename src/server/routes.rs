@@ -16,7 +16,10 @@ use tokio::{
 };
 use tokio_rustls::server::TlsStream;
 
-use super::{body, upload::{Route, Uploads}};
+use super::{
+    body,
+    upload::{Route, Uploads},
+};
 use crate::{
     net::{
         certificate,
@@ -50,13 +53,20 @@ impl Routes {
         let (path, method) = (request.uri().path(), request.method());
         let response = match (path, Route::at(path)) {
             ("/healthz", _) => text(StatusCode::OK, "OK"),
-            (CLONE_ROUTE, _) => return ready(self.refusal(&peer).unwrap_or_else(|| self.upgrade(request))),
-            (_, Some(route)) if route.is_async && method == Method::HEAD => text(StatusCode::OK, ""),
+            (CLONE_ROUTE, _) => {
+                return ready(self.refusal(&peer).unwrap_or_else(|| self.upgrade(request)));
+            }
+            (_, Some(route)) if route.is_async && method == Method::HEAD => {
+                text(StatusCode::OK, "")
+            }
             (_, Some(route)) if method == Method::POST => match self.refusal(&peer) {
                 Some(refusal) => refusal,
                 None => return self.uploads.take(route, request, peer),
             },
-            _ => text(StatusCode::NOT_FOUND, "no such route; uploads are POSTed to /v1beta1/upload\n"),
+            _ => text(
+                StatusCode::NOT_FOUND,
+                "no such route; uploads are POSTed to /v1beta1/upload\n",
+            ),
         };
         body::discard(request.into_body());
         ready(response)

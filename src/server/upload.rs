@@ -95,15 +95,25 @@ impl Uploads {
         Some(outcome)
     }
 
-    pub(super) fn take(self: &Arc<Self>, route: Route, request: Request<Incoming>, client: Arc<Peer>) -> Reply {
+    pub(super) fn take(
+        self: &Arc<Self>,
+        route: Route,
+        request: Request<Incoming>,
+        client: Arc<Peer>,
+    ) -> Reply {
         let (head, body) = request.into_parts();
         let length = body.size_hint().exact();
-        let upload = Upload { route, headers: head.headers, length, events: body::start(body), client };
+        let upload =
+            Upload { route, headers: head.headers, length, events: body::start(body), client };
         let (uploads, (answer, answered)) = (Arc::clone(self), oneshot::channel());
-        let started = thread::Builder::new().name("upload".into()).spawn(move || uploads.serve(upload, answer));
+        let started = thread::Builder::new()
+            .name("upload".into())
+            .spawn(move || uploads.serve(upload, answer));
         Box::pin(async move {
             let mut response = match started {
-                Ok(_) => answered.await.unwrap_or_else(|_| text(StatusCode::INTERNAL_SERVER_ERROR, "the upload crashed, which is a bug")),
+                Ok(_) => answered.await.unwrap_or_else(|_| {
+                    text(StatusCode::INTERNAL_SERVER_ERROR, "the upload crashed, which is a bug")
+                }),
                 Err(cause) => failure(&cannot_spawn(&cause)),
             };
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
@@ -112,14 +122,18 @@ impl Uploads {
     }
 
     fn serve(&self, upload: Upload, answer: oneshot::Sender<Response<Full<Bytes>>>) {
-        let (Upload { route, headers, length, events, client }, receiver) = (upload, &self.receiver);
+        let (Upload { route, headers, length, events, client }, receiver) =
+            (upload, &self.receiver);
         let answer = Mutex::new(Some(answer));
         let say = |response| answer.lock().take().map(|answer| answer.send(response));
         let checked = || drop(route.is_async.then(|| say(text(StatusCode::OK, ""))));
         let lent = receiver.lend(|watch, ours| {
             let content = route.content(&headers)?;
             let is_clone = matches!(content, Content::ClonedDevice | Content::ClonedFolder);
-            tracing::info!("receiving {}", if is_clone { "a clone in CDI's format" } else { "an upload" });
+            tracing::info!(
+                "receiving {}",
+                if is_clone { "a clone in CDI's format" } else { "an upload" }
+            );
             let mut stream: Stream<'_> = Box::new(Body::new(events, watch, &receiver.gate.wanted));
             if route.is_form {
                 let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
@@ -150,7 +164,10 @@ impl Uploads {
 /// In the words and with the codes that CDI's clients know.
 fn failure(error: &Error) -> Response<Full<Bytes>> {
     let (status, preface) = match error.kind() {
-        ErrorKind::NoSpace => (StatusCode::BAD_REQUEST, "effective image size is larger than the reported available storage: "),
+        ErrorKind::NoSpace => (
+            StatusCode::BAD_REQUEST,
+            "effective image size is larger than the reported available storage: ",
+        ),
         ErrorKind::Refused => (StatusCode::BAD_REQUEST, ""),
         ErrorKind::Busy => (StatusCode::SERVICE_UNAVAILABLE, ""),
         _ => (StatusCode::INTERNAL_SERVER_ERROR, ""),

@@ -63,7 +63,11 @@ impl Failures {
 }
 
 /// Runs `work` on `count` threads, or on this one if that is 1. Each can ask whether another failed.
-pub(crate) fn in_parallel(name: &str, count: usize, work: impl Fn(&Failures) -> Result<()> + Sync) -> Result<()> {
+pub(crate) fn in_parallel(
+    name: &str,
+    count: usize,
+    work: impl Fn(&Failures) -> Result<()> + Sync,
+) -> Result<()> {
     let failures = Failures::default();
     if count <= 1 {
         return work(&failures);
@@ -83,7 +87,12 @@ impl<T> InTurn<T> {
         Self { state: Mutex::new((0, value)), moved: Condvar::new() }
     }
 
-    pub(crate) fn take(&self, number: u64, failures: &Failures, work: impl FnOnce(&mut T) -> Result<()>) -> Result<()> {
+    pub(crate) fn take(
+        &self,
+        number: u64,
+        failures: &Failures,
+        work: impl FnOnce(&mut T) -> Result<()>,
+    ) -> Result<()> {
         let mut state = self.state.lock();
         while state.0 != number {
             self.moved.wait_for(&mut state, Duration::from_millis(50));

@@ -60,7 +60,13 @@ impl DeviceTarget {
         sink.clean = blank && !options.shared.preallocate;
         sink.held_bytes = size.min(PAGE_BYTES as u64);
         let (sink, zero_tail) = (Arc::new(sink), options.zero_tail);
-        let target = Self { sink, sector_bytes, belied: options.target_is_zero && !blank, device_bytes, zero_tail };
+        let target = Self {
+            sink,
+            sector_bytes,
+            belied: options.target_is_zero && !blank,
+            device_bytes,
+            zero_tail,
+        };
         target.hold_first_page()?;
         Ok(target)
     }
@@ -80,10 +86,14 @@ impl DeviceTarget {
     /// What the user should know about this clone.
     pub(crate) fn notes(&self) -> Vec<String> {
         let (name, tail) = (quoted(self.sink.handle.path()), self.device_bytes - self.sink.size);
-        let belied = self.belied.then(|| format!("{name} already holds data, so --target-is-zero was not applied"));
+        let belied = self
+            .belied
+            .then(|| format!("{name} already holds data, so --target-is-zero was not applied"));
         let tail = (tail > 0 && !self.zero_tail).then(|| {
-            format!("the last {tail} bytes of {name} lie beyond the source and keep what they held; \
-                 --zero-tail clears them")
+            format!(
+                "the last {tail} bytes of {name} lie beyond the source and keep what they held; \
+                 --zero-tail clears them"
+            )
         });
         belied.into_iter().chain(tail).collect()
     }

@@ -59,8 +59,11 @@ impl FilePlan {
 
     /// Leaves a finished image alone until the new one takes its name, if one can.
     pub(crate) fn spare_old_image(&mut self) {
-        let (folder, device) = (folder_of(&self.path), |path: &Path| path.metadata().ok().map(|found| found.dev()));
-        if device(folder) == device(&self.path) && rustix::fs::access(folder, Access::WRITE_OK).is_ok() {
+        let (folder, device) =
+            (folder_of(&self.path), |path: &Path| path.metadata().ok().map(|found| found.dev()));
+        if device(folder) == device(&self.path)
+            && rustix::fs::access(folder, Access::WRITE_OK).is_ok()
+        {
             self.base.take_if(|base| *base == self.path);
         }
     }
@@ -178,7 +181,8 @@ pub(crate) fn filesystem_bytes(path: &Path) -> Result<u64> {
 
 fn space_at(path: &Path) -> Result<StatVfs> {
     let existing = path.ancestors().find(|above| above.exists()).unwrap_or(path);
-    rustix::fs::statvfs(existing).map_err(|cause| Error::storage(format_args!("measure {}", quoted(existing)), cause))
+    rustix::fs::statvfs(existing)
+        .map_err(|cause| Error::storage(format_args!("measure {}", quoted(existing)), cause))
 }
 
 fn free_bytes(path: &Path) -> Result<u64> {

@@ -1,9 +1,22 @@
 //! The system calls that no dependency wraps safely. All of the crate's `unsafe` is here.
 #![allow(unsafe_code)]
 
-use std::{fs::File, io, os::{fd::AsRawFd, unix::process::CommandExt}, process::Command};
+use std::{
+    fs::File,
+    io,
+    os::{fd::AsRawFd, unix::process::CommandExt},
+    process::Command,
+};
 
-use nix::{errno::Errno, libc, sys::{prctl, resource::{Resource, setrlimit}, signal::Signal}};
+use nix::{
+    errno::Errno,
+    libc,
+    sys::{
+        prctl,
+        resource::{Resource, setrlimit},
+        signal::Signal,
+    },
+};
 
 nix::ioctl_read_bad!(get_read_only, nix::request_code_none!(0x12, 94), libc::c_int);
 nix::ioctl_read_bad!(get_loop_status, 0x4C05, LoopInfo);

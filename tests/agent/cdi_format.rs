@@ -12,6 +12,7 @@ use fastrand::Rng;
 use pvclone_rig::{KIB, MIB, allocated, random_tree};
 use rustls::{
     ServerConfig, ServerConnection, StreamOwned,
+    crypto::aws_lc_rs::default_provider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
@@ -25,26 +26,57 @@ const GIB: u64 = 1 << 30;
 
 /// Runs our cloner against a server that gives these answers to POSTs in turn, and 404 to the rest.
 /// Gives the content type of each POST whose body was complete, and leaves the last in `payload`.
-fn clone_to_stand_in(here: &Scratch, variables: &str, answers: &'static [&str]) -> (Outcome, Vec<String>) {
+fn clone_to_stand_in(
+    here: &Scratch,
+    variables: &str,
+    answers: &'static [&str],
+) -> (Outcome, Vec<String>) {
     let chain = vec![CertificateDer::from_pem_file(here.path("server.crt")).unwrap()];
     let key = PrivateKeyDer::from_pem_file(here.path("server.key")).unwrap();
-    let config = Arc::new(ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap());
-    let (listener, payload, (seen, kinds)) = (TcpListener::bind("127.0.0.1:0").unwrap(), here.path("payload"), mpsc::channel());
+    let config = Arc::new(
+        ServerConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(chain, key)
+            .unwrap(),
+    );
+    let (listener, payload, (seen, kinds)) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), here.path("payload"), mpsc::channel());
     let (address, mut answers) = (listener.local_addr().unwrap(), answers.iter().peekable());
     thread::spawn(move || {
         while answers.peek().is_some() {
             let tls = ServerConnection::new(Arc::clone(&config)).unwrap();
             let mut stream = BufReader::new(StreamOwned::new(tls, listener.accept().unwrap().0));
-            let head: Vec<_> = (&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let head: Vec<_> = (&mut stream)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty())
+                .collect();
             let mut answer = "404";
             if head.first().is_some_and(|line| line.starts_with("POST /v1beta1/upload ")) {
                 let Some(body) = read_chunks(&mut stream) else { return };
-                io::copy(&mut snap::read::FrameDecoder::new(&body[..]), &mut File::create(&payload).unwrap()).unwrap();
-                seen.send(head.iter().find_map(|line| line.strip_prefix("x-cdi-content-type: ")).unwrap().to_owned()).unwrap();
+                io::copy(
+                    &mut snap::read::FrameDecoder::new(&body[..]),
+                    &mut File::create(&payload).unwrap(),
+                )
+                .unwrap();
+                seen.send(
+                    head.iter()
+                        .find_map(|line| line.strip_prefix("x-cdi-content-type: "))
+                        .unwrap()
+                        .to_owned(),
+                )
+                .unwrap();
                 answer = answers.next().unwrap();
             }
             let (status, reason) = answer.split_at(3);
-            write!(stream.get_mut(), "HTTP/1.1 {status} \r\nContent-Length: {}\r\n\r\n{reason}", reason.len()).ok();
+            write!(
+                stream.get_mut(),
+                "HTTP/1.1 {status} \r\nContent-Length: {}\r\n\r\n{reason}",
+                reason.len()
+            )
+            .ok();
         }
     });
     (pods::cloner(here, address, variables), kinds.try_iter().collect())
@@ -78,7 +110,9 @@ fn our_cloner_sends_every_byte_of_a_device_and_starts_over_after_a_passing_failu
     assert_eq!(cloner.json()["digest"], here.json("digest source")["digest"]);
     here.assert_same("source", "payload");
     assert_eq!(here.sh("cat cloner.end"), "Clone Complete");
-    clone_to_stand_in(&here, "VOLUME_MODE=block", &["400the disk is full"]).0.fails(1, &["the disk is full"]);
+    clone_to_stand_in(&here, "VOLUME_MODE=block", &["400the disk is full"])
+        .0
+        .fails(1, &["the disk is full"]);
     assert!(here.sh("cat cloner.end").starts_with("no space left on device"));
 }
 
@@ -112,14 +146,18 @@ fn offsets_beyond_8_gibibytes_pass_in_both_directions() {
     clone_to_stand_in(&here, "VOLUME_MODE=filesystem", &["200"]).0.succeeds();
     here.sh("mkdir theirs; tar -xf payload -C theirs; tar -cSf payload -C source disk.img");
     Uploader::pod(&here, "").takes("upload", &framed(&here, "filesystem"));
-    assert!(here.json("digest theirs")["digest"] == digest && here.json("digest data")["digest"] == digest);
+    assert!(
+        here.json("digest theirs")["digest"] == digest
+            && here.json("digest data")["digest"] == digest
+    );
 }
 
 #[test]
 fn a_source_that_fails_never_gives_cdi_a_complete_request() {
     let here = pods::with_certificates();
     here.sh("mkdir source; touch source/file; chown 5 source/file || true");
-    let (cloner, kinds) = clone_to_stand_in(&here, "VOLUME_MODE=filesystem PVCLONE_METADATA=strict", &["200"]);
+    let (cloner, kinds) =
+        clone_to_stand_in(&here, "VOLUME_MODE=filesystem PVCLONE_METADATA=strict", &["200"]);
     cloner.fails(1, &["cannot keep the owner", "file"]);
     assert!(kinds.is_empty());
 }
@@ -128,7 +166,10 @@ fn a_source_that_fails_never_gives_cdi_a_complete_request() {
 #[ignore = "needs root, loop devices, curl and GNU tar"]
 fn our_server_takes_cdis_clones_in_all_four_pairings() {
     for preallocate in [false, true] {
-        for (kind, destination) in ["blockdevice", "filesystem"].into_iter().flat_map(|kind| [(kind, "data/disk.img"), (kind, "device")]) {
+        for (kind, destination) in ["blockdevice", "filesystem"]
+            .into_iter()
+            .flat_map(|kind| [(kind, "data/disk.img"), (kind, "device")])
+        {
             let here = pods::with_certificates();
             let _device = here.device("device", 16 * MIB, &[(0, 16 * MIB)], "");
             here.image("source/disk.img", 16 * MIB, &[(MIB + 5, 2 * MIB)]);
@@ -138,12 +179,20 @@ fn our_server_takes_cdis_clones_in_all_four_pairings() {
                 "filesystem" => format!("tar -cf payload {sparse} -C source a-disk.img disk.img"),
                 _ => "cp source/disk.img payload".to_owned(),
             });
-            let uploader = Uploader::pod(&here, &format!("DESTINATION={destination} PREALLOCATION={preallocate} UPLOAD_IMAGE_SIZE=1Gi"));
+            let uploader = Uploader::pod(
+                &here,
+                &format!(
+                    "DESTINATION={destination} PREALLOCATION={preallocate} UPLOAD_IMAGE_SIZE=1Gi"
+                ),
+            );
             uploader.takes("upload", &framed(&here, kind));
             here.assert_same("source/disk.img", destination);
             let file = if destination == "device" { "device.backing" } else { destination };
             assert_eq!(allocated(here.path(file)) >= 16 * MIB, preallocate, "{kind} {destination}");
-            assert_eq!(here.sh("cat server.end"), format!(r#"{{"preallocationApplied":{preallocate},"message":"Clone Complete"}}"#));
+            assert_eq!(
+                here.sh("cat server.end"),
+                format!(r#"{{"preallocationApplied":{preallocate},"message":"Clone Complete"}}"#)
+            );
         }
     }
 }
@@ -175,6 +224,9 @@ fn an_empty_cut_or_corrupt_clone_and_a_wrong_disk_are_failures() {
 #[test]
 #[ignore = "needs root, and CDI_BIN naming a folder with CDI's cdi-cloner and cdi-uploadserver"]
 fn upstream_binaries_clone_with_ours_in_both_directions() {
-    let (script, folder) = (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/upstream/run"), std::env::var("CDI_BIN").unwrap());
+    let (script, folder) = (
+        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/upstream/run"),
+        std::env::var("CDI_BIN").unwrap(),
+    );
     assert_eq!(pvclone_rig::sh(&format!("{script} {BINARY} {folder}")).matches("ok: ").count(), 18);
 }

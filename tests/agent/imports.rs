@@ -18,10 +18,17 @@ fn web_server(here: &Scratch) -> String {
     let url = format!("http://{}", listener.local_addr().unwrap());
     thread::spawn(move || {
         for mut socket in listener.incoming().flatten() {
-            let head: Vec<_> = BufReader::new(&socket).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let head: Vec<_> = BufReader::new(&socket)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty())
+                .collect();
             let name = head[0].split([' ', '?']).nth(1).unwrap().trim_start_matches('/');
-            let (status, body) = fs::read(root.join(name)).map_or((404, Vec::new()), |body| (200, body));
-            write!(socket, "HTTP/1.1 {status} \r\nContent-Length: {}\r\n\r\n", body.len()).and_then(|()| socket.write_all(&body)).ok();
+            let (status, body) =
+                fs::read(root.join(name)).map_or((404, Vec::new()), |body| (200, body));
+            write!(socket, "HTTP/1.1 {status} \r\nContent-Length: {}\r\n\r\n", body.len())
+                .and_then(|()| socket.write_all(&body))
+                .ok();
         }
     });
     url
@@ -31,15 +38,21 @@ fn web_server(here: &Scratch) -> String {
 fn a_compressed_image_is_imported_without_scratch_space_and_only_with_its_checksum() {
     let (here, mut packed) = (Scratch::new(), Vec::new());
     here.image("disk", 9 * MIB + 3, &[(MIB, MIB), (9 * MIB, 3)]);
-    flate2::read::GzEncoder::new(fs::File::open(here.path("disk")).unwrap(), Default::default()).read_to_end(&mut packed).unwrap();
+    flate2::read::GzEncoder::new(fs::File::open(here.path("disk")).unwrap(), Default::default())
+        .read_to_end(&mut packed)
+        .unwrap();
     fs::write(here.path("disk.gz"), &packed).unwrap();
     here.sh("echo old > target");
     let import = format!("import {}/disk.gz target --scratch nowhere --verify", web_server(&here));
     here.run(&import).fails(1, &["--overwrite"]);
     here.run(&format!("{import} --expect-checksum sha256:12")).fails(2, &["64 hexadecimal digits"]);
-    here.run(&format!("{import} --overwrite --expect-checksum sha256:{}", "0".repeat(64))).fails(1, &["not the expected"]);
+    here.run(&format!("{import} --overwrite --expect-checksum sha256:{}", "0".repeat(64)))
+        .fails(1, &["not the expected"]);
     assert_eq!(here.sh("cat target*"), "old\n");
-    let summary = here.json(&format!("{import} --overwrite --expect-checksum sha256:{}", hex::encode(Sha256::digest(&packed))));
+    let summary = here.json(&format!(
+        "{import} --overwrite --expect-checksum sha256:{}",
+        hex::encode(Sha256::digest(&packed))
+    ));
     assert!(summary["verified"] == true && summary["digest"] == here.json("digest disk")["digest"]);
     assert!(allocated(here.path("target")) < 2 * MIB);
     here.assert_same("disk", "target");
@@ -53,7 +66,10 @@ fn an_archive_is_recognised_and_extracted_unless_it_is_called_an_image() {
     builder.follow_symlinks(false);
     builder.append_dir_all(".", here.path("source")).and_then(|()| builder.finish()).unwrap();
     let import = format!("import {}/archive", web_server(&here));
-    assert_eq!(here.json(&format!("{import} folder"))["digest"], here.json("digest source")["digest"]);
+    assert_eq!(
+        here.json(&format!("{import} folder"))["digest"],
+        here.json("digest source")["digest"]
+    );
     here.json(&format!("IMPORTER_CONTENTTYPE=kubevirt {import} image"));
     here.assert_same("archive", "image");
     here.run(&format!("{import} image --overwrite")).fails(1, &["left behind", "--image-only"]);
@@ -76,10 +92,13 @@ fn an_unprivileged_import_converts_an_image_and_fills_read_only_folders() {
     let here = Scratch::new();
     here.image("disk", 8 * MIB, &[(MIB, MIB)]);
     random_tree(here.path("source"), 400, &mut fastrand::Rng::with_seed(2));
-    here.sh("qemu-img convert -O qcow2 disk disk.qcow2; chown -hR 107:107 source; chmod -R a-w source");
+    here.sh(
+        "qemu-img convert -O qcow2 disk disk.qcow2; chown -hR 107:107 source; chmod -R a-w source",
+    );
     here.sh("tar -cf archive --format=posix --xattrs -C source .");
     let url = web_server(&here);
-    here.run(&format!("PATH=/nowhere import {url}/disk.qcow2 image")).fails(1, &["cannot run qemu-img"]);
+    here.run(&format!("PATH=/nowhere import {url}/disk.qcow2 image"))
+        .fails(1, &["cannot run qemu-img"]);
     here.run_unprivileged(&format!("import {url}/disk.qcow2 image")).succeeds();
     here.assert_same("disk", "image");
     for options in ["", "--overwrite"] {

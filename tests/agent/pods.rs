@@ -20,7 +20,9 @@ pub fn with_certificates() -> Scratch {
 }
 
 pub fn server(here: &Scratch, variables: &str) -> Process {
-    here.start(&format!("{SERVER} DESTINATION=data/disk.img {variables} cdi-uploadserver -v=1 -alsologtostderr"))
+    here.start(&format!(
+        "{SERVER} DESTINATION=data/disk.img {variables} cdi-uploadserver -v=1 -alsologtostderr"
+    ))
 }
 
 /// Runs under CDI's name for it.
@@ -29,7 +31,9 @@ pub fn cloner(here: &Scratch, server: SocketAddr, variables: &str) -> Outcome {
         "UPLOAD_URL=https://{server}/v1beta1/upload MOUNT_POINT=source PVCLONE_METRICS=127.0.0.1:0 \
          PVCLONE_TERMINATION_LOG=cloner.end PVCLONE_JSON=true {variables}"
     ));
-    for (name, file) in [("CLIENT_CERT", "cloner.crt"), ("CLIENT_KEY", "cloner.key"), ("SERVER_CA_CERT", "ca.crt")] {
+    for (name, file) in
+        [("CLIENT_CERT", "cloner.crt"), ("CLIENT_KEY", "cloner.key"), ("SERVER_CA_CERT", "ca.crt")]
+    {
         cloner.env(name, fs::read_to_string(here.path(file)).unwrap());
     }
     Process::start(cloner.arg0("/usr/bin/cdi-cloner")).finish()

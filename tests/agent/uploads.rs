@@ -14,8 +14,17 @@ use crate::{
 };
 
 const DISK: &[(u64, u64)] = &[(MIB, 2 * MIB), (5 * MIB + 4 * KIB, 70 * KIB)];
-const FORMATS: [&str; 7] = ["qcow2", "qcow2 -c", "vmdk", "vmdk -o subformat=streamOptimized", "vdi", "vpc -o force_size", "vhdx"];
-const TOO_LARGE: &str = "400 Saving stream failed: effective image size is larger than the reported available storage";
+const FORMATS: [&str; 7] = [
+    "qcow2",
+    "qcow2 -c",
+    "vmdk",
+    "vmdk -o subformat=streamOptimized",
+    "vdi",
+    "vpc -o force_size",
+    "vhdx",
+];
+const TOO_LARGE: &str =
+    "400 Saving stream failed: effective image size is larger than the reported available storage";
 
 /// A server, and curl with the right to use it.
 pub struct Uploader<'a> {
@@ -33,17 +42,27 @@ impl<'a> Uploader<'a> {
     }
 
     pub fn pod(here: &'a Scratch, variables: &str) -> Self {
-        Self::with(here, pods::server(here, variables), "--cacert ca.crt --cert cloner.crt --key cloner.key")
+        Self::with(
+            here,
+            pods::server(here, variables),
+            "--cacert ca.crt --cert cloner.crt --key cloner.key",
+        )
     }
 
     fn with(here: &'a Scratch, mut server: Process, identity: &str) -> Self {
-        let curl = format!("curl -s --noproxy '*' -o answer -w '%{{http_code}} ' {identity} https://{}/", server.address());
+        let curl = format!(
+            "curl -s --noproxy '*' -o answer -w '%{{http_code}} ' {identity} https://{}/",
+            server.address()
+        );
         Self { here, server, curl }
     }
 
     /// Gives the status and the answer.
     pub fn request(&self, route: &str, options: &str) -> String {
-        self.here.sh(&format!(": > answer; {}{route} {options} || true; cat answer", self.curl)).trim().to_owned()
+        self.here
+            .sh(&format!(": > answer; {}{route} {options} || true; cat answer", self.curl))
+            .trim()
+            .to_owned()
     }
 
     pub fn post(&self, route: &str, file: &str) -> String {
@@ -53,7 +72,10 @@ impl<'a> Uploader<'a> {
     #[track_caller]
     pub fn refuses(&self, route: &str, file: &str, words: &[&str]) {
         let answer = self.post(route, file);
-        assert!(!answer.starts_with("200") && words.iter().all(|word| answer.contains(word)), "{file}: {answer}");
+        assert!(
+            !answer.starts_with("200") && words.iter().all(|word| answer.contains(word)),
+            "{file}: {answer}"
+        );
     }
 
     #[track_caller]
@@ -72,25 +94,43 @@ fn every_format_and_compression_arrives_as_the_raw_disk_with_its_digest() {
     let converted = FORMATS.map(|format| format!("qemu-img convert -O {format} disk upload"));
     let packed = ["cat", "gzip", "xz -0", "zstd -q"].map(|pack| format!("{pack} < disk > upload"));
     let both = "qemu-img convert -O qcow2 disk inner; gzip < inner | zstd -q > upload".to_owned();
-    for (make, route) in converted.into_iter().chain(packed).chain([both]).zip(["upload", "upload-async"].iter().cycle()) {
+    for (make, route) in converted
+        .into_iter()
+        .chain(packed)
+        .chain([both])
+        .zip(["upload", "upload-async"].iter().cycle())
+    {
         here.sh(&format!("rm -f upload target; {make}"));
         let result = Uploader::serve(&here, "target").takes(route, "upload");
         here.assert_same("disk", "target");
-        assert!(result.contains(digest.trim()) && allocated(here.path("target")) < 3 * MIB, "{make}");
+        assert!(
+            result.contains(digest.trim()) && allocated(here.path("target")) < 3 * MIB,
+            "{make}"
+        );
     }
 }
 
 #[test]
 #[ignore = "needs root, loop devices, curl and qemu-img"]
 fn a_dirty_device_reads_as_the_upload_and_keeps_its_tail() {
-    for (format, options) in [("raw", ""), ("qcow2", ""), ("raw", "--preallocate"), ("qcow2", "--preallocate --direct never")] {
+    for (format, options) in [
+        ("raw", ""),
+        ("qcow2", ""),
+        ("raw", "--preallocate"),
+        ("qcow2", "--preallocate --direct never"),
+    ] {
         let here = Scratch::new();
         here.image("disk", 8 * MIB, DISK);
         let _device = here.device("target", 9 * MIB, &[(0, 9 * MIB)], "--sector-size 4096");
-        here.sh(&format!("cp target.backing old; qemu-img convert -O {format} disk upload; truncate -s 10M large"));
+        here.sh(&format!(
+            "cp target.backing old; qemu-img convert -O {format} disk upload; truncate -s 10M large"
+        ));
         let uploader = Uploader::serve(&here, &format!("target {options}"));
         uploader.refuses("upload", "large", &[TOO_LARGE]);
-        assert_notes(&serde_json::from_str(&uploader.takes("upload", "upload")).unwrap(), "--zero-tail");
+        assert_notes(
+            &serde_json::from_str(&uploader.takes("upload", "upload")).unwrap(),
+            "--zero-tail",
+        );
         here.sh("cmp -n 8M disk target.backing; cmp -i 8M old target.backing");
         assert_eq!(allocated(here.path("target.backing")) >= 9 * MIB, !options.is_empty());
     }
@@ -124,7 +164,10 @@ fn a_truncated_upload_is_refused_and_the_old_image_stays() {
     here.sh("echo old > target");
     let uploader = Uploader::serve(&here, "target --overwrite");
     let converted = FORMATS.map(|format| format!("qemu-img convert -O {format} disk whole"));
-    for make in converted.into_iter().chain(["gzip", "xz -0", "zstd -q"].map(|pack| format!("{pack} < disk > whole"))) {
+    for make in converted
+        .into_iter()
+        .chain(["gzip", "xz -0", "zstd -q"].map(|pack| format!("{pack} < disk > whole")))
+    {
         println!("{make}");
         here.sh(&format!("rm -f whole; {make}"));
         for length in ["100", "600", "70000", "300000", "4M", "-4000"] {
@@ -138,20 +181,34 @@ fn a_truncated_upload_is_refused_and_the_old_image_stays() {
 #[test]
 #[ignore = "needs curl and qemu-img"]
 fn a_pod_holds_an_upload_to_its_claim_and_grows_a_smaller_one() {
-    for (format, preallocate) in [("raw", false), ("raw", true), ("qcow2", false), ("qcow2", true)] {
+    for (format, preallocate) in [("raw", false), ("raw", true), ("qcow2", false), ("qcow2", true)]
+    {
         let here = pods::with_certificates();
         here.image("disk", 6 * MIB + 512, &[(5 * MIB, MIB + 512)]);
-        here.sh(&format!("qemu-img convert -O {format} disk upload; qemu-img create -q -f {format} large 21M"));
+        here.sh(&format!(
+            "qemu-img convert -O {format} disk upload; qemu-img create -q -f {format} large 21M"
+        ));
         here.sh("head -c 100M /dev/zero | gzip -1 > bomb");
-        let uploader = Uploader::pod(&here, &format!("UPLOAD_IMAGE_SIZE=20Mi FILESYSTEM_OVERHEAD=0.06 PREALLOCATION={preallocate} PVCLONE_VERIFY=1"));
+        let uploader = Uploader::pod(
+            &here,
+            &format!(
+                "UPLOAD_IMAGE_SIZE=20Mi FILESYSTEM_OVERHEAD=0.06 PREALLOCATION={preallocate} PVCLONE_VERIFY=1"
+            ),
+        );
         for file in ["large", "bomb"] {
             uploader.refuses("upload", file, &[TOO_LARGE]);
             assert_eq!(here.sh("ls -A data"), "");
         }
         uploader.takes("upload-async", "upload");
-        assert_eq!(here.sh("truncate -s 18M disk; cmp disk data/disk.img; stat -c %a data/disk.img"), "660\n");
+        assert_eq!(
+            here.sh("truncate -s 18M disk; cmp disk data/disk.img; stat -c %a data/disk.img"),
+            "660\n"
+        );
         assert_eq!(allocated(here.path("data/disk.img")) >= 18 * MIB, preallocate);
-        assert_eq!(here.sh("cat server.end"), format!(r#"{{"preallocationApplied":{preallocate},"message":"Upload Complete"}}"#));
+        assert_eq!(
+            here.sh("cat server.end"),
+            format!(r#"{{"preallocationApplied":{preallocate},"message":"Upload Complete"}}"#)
+        );
     }
 }
 
@@ -197,7 +254,11 @@ fn tls_follows_the_version_and_ciphers_that_cdi_sets() {
         ("TLS_CIPHERS=TLS_AES_128_GCM_SHA256".to_owned(), aes, "000"),
     ] {
         let uploader = Uploader::pod(&here, &variables);
-        assert_eq!(&uploader.request("healthz", &format!("--tls-max 1.2 --ciphers {offered}"))[..3], expected, "{variables}");
+        assert_eq!(
+            &uploader.request("healthz", &format!("--tls-max 1.2 --ciphers {offered}"))[..3],
+            expected,
+            "{variables}"
+        );
         assert_eq!(uploader.request("healthz", "--tlsv1.3"), "200 OK");
     }
 }
@@ -211,7 +272,13 @@ fn an_upload_that_breaks_off_or_stalls_makes_way_for_the_next() {
         let mut uploader = Uploader::serve(&here, "target");
         let script = format!("exec {}v1beta1/upload -X POST -T -", uploader.curl);
         let mut command = Command::new("sh");
-        let mut first = command.args(["-c", &script]).current_dir(here.path("")).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+        let mut first = command
+            .args(["-c", &script])
+            .current_dir(here.path(""))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap();
         first.stdin.as_ref().unwrap().write_all(&vec![1; 3 << 20]).unwrap();
         uploader.server.wait_for("receiving an upload");
         uploader.refuses("upload", "disk", &["503"]);
@@ -220,7 +287,11 @@ fn an_upload_that_breaks_off_or_stalls_makes_way_for_the_next() {
         }
         wait_until("the next is taken", || uploader.post("upload", "disk") == "200");
         first.kill().and_then(|()| first.wait()).unwrap();
-        assert!(uploader.server.finish().log.contains(if stalls { "sent nothing" } else { "broke off" }));
+        assert!(uploader.server.finish().log.contains(if stalls {
+            "sent nothing"
+        } else {
+            "broke off"
+        }));
         here.assert_same("disk", "target");
     }
 }
@@ -231,9 +302,14 @@ fn archives_in_each_of_gnu_tars_formats_are_extracted_and_replace_older_ones() {
     let (here, mut random) = (Scratch::new(), Rng::with_seed(1));
     for sparse_version in ["0.0", "0.1", "1.0"] {
         random_tree(here.path("source"), 150, &mut random);
-        here.image(&format!("source/{}", "long".repeat(50)), 9 * MIB, &[(KIB, 9), (MIB - 1, 2), (7 * MIB, MIB)]);
+        here.image(
+            &format!("source/{}", "long".repeat(50)),
+            9 * MIB,
+            &[(KIB, 9), (MIB - 1, 2), (7 * MIB, MIB)],
+        );
         here.sh(&format!("tar -czf upload -S --format=posix --sparse-version={sparse_version} --xattrs -C source ."));
-        let result = Uploader::serve(&here, "target --overwrite --delete").takes("upload-archive", "upload");
+        let result =
+            Uploader::serve(&here, "target --overwrite --delete").takes("upload-archive", "upload");
         here.assert_same_tree("source", "target");
         assert!(result.contains(here.run("digest source").succeeds().trim()));
         pvclone_rig::change_tree(here.path("source"), &mut random);
@@ -251,7 +327,8 @@ fn archives_in_each_of_gnu_tars_formats_are_extracted_and_replace_older_ones() {
 fn no_member_leaves_the_target() {
     let here = Scratch::new();
     here.sh("mkdir outside work; echo mine > outside/file; cd work; echo theirs > file; ln file hard; ln -s ../outside link");
-    let (before, uploader) = (describe_tree(here.path("outside")), Uploader::serve(&here, "target"));
+    let (before, uploader) =
+        (describe_tree(here.path("outside")), Uploader::serve(&here, "target"));
     for members in [
         "--transform s,^,../outside/, file",
         "--transform s,^,$PWD/outside/, file",

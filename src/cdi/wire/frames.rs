@@ -36,7 +36,12 @@ pub(super) struct Frames {
 
 impl Default for Frames {
     fn default() -> Self {
-        Self { done: Vec::new(), chunks: Vec::new(), pending: Vec::new(), encoder: snap::raw::Encoder::new() }
+        Self {
+            done: Vec::new(),
+            chunks: Vec::new(),
+            pending: Vec::new(),
+            encoder: snap::raw::Encoder::new(),
+        }
     }
 }
 
@@ -45,8 +50,14 @@ impl Frames {
         Self { chunks: STREAM_START.to_vec(), ..Self::default() }
     }
 
-    pub(super) fn render(segments: &[Segment], job: &Job, block: &mut [u8], live: bool) -> Result<Self> {
-        let pieces: Vec<_> = job.items.iter().filter(|item| item.piece().is_some()).zip(job.slots()).collect();
+    pub(super) fn render(
+        segments: &[Segment],
+        job: &Job,
+        block: &mut [u8],
+        live: bool,
+    ) -> Result<Self> {
+        let pieces: Vec<_> =
+            job.items.iter().filter(|item| item.piece().is_some()).zip(job.slots()).collect();
         for (_, (piece, slot)) in &pieces {
             let unread = Pages::covering(0..piece.length) - piece.mapped;
             unread.byte_runs(piece.length).for_each(|run| block[slot.clone()][run].fill(0));
@@ -65,21 +76,34 @@ impl Frames {
                 (Segment::Content(range), None) => frames.zeros(range.end - range.start),
                 (Segment::Small(member), _) => {
                     // It may have vanished from a live source.
-                    let Some((_, (piece, slot))) = pieces.iter().find(|(item, _)| *item.path() == member.path) else {
+                    let Some((_, (piece, slot))) =
+                        pieces.iter().find(|(item, _)| *item.path() == member.path)
+                    else {
                         continue;
                     };
-                    let size = if let crate::volume::tree::Node::File { size } = member.node { size } else { 0 };
+                    let size = if let crate::volume::tree::Node::File { size } = member.node {
+                        size
+                    } else {
+                        0
+                    };
                     let mapped = piece.mapped.byte_runs(piece.length).map(|run| piece.locate(run));
-                    let runs = if member.sparse { mapped.collect() } else { whole(size.min(piece.length as u64)) };
+                    let runs = if member.sparse {
+                        mapped.collect()
+                    } else {
+                        whole(size.min(piece.length as u64))
+                    };
                     frames.add(&member.header(&runs));
-                    runs.iter().for_each(|run| frames.add(&block[slot.clone()][inside(piece, run)]));
+                    runs.iter()
+                        .for_each(|run| frames.add(&block[slot.clone()][inside(piece, run)]));
                     frames.zeros(padding(&runs));
                 }
             }
         }
         match job.items.first() {
             // The header has already called it a hole.
-            Some(Item::Part { path, piece, .. }) if !live && !(piece.data - sent).is_empty() => Err(changed(path.as_ref())),
+            Some(Item::Part { path, piece, .. }) if !live && !(piece.data - sent).is_empty() => {
+                Err(changed(path.as_ref()))
+            }
             _ => {
                 frames.flush();
                 Ok(frames)
@@ -96,7 +120,11 @@ impl Frames {
         self.flush();
         self.done.push((self.chunks, 0));
         let parts = self.done.into_iter().flat_map(|(chunks, zeros)| {
-            let batch = move |sent: u64| ZERO_CHUNKS.slice(..within_block(zeros - sent).min(ZERO_BATCH) * (ZERO_CHUNKS.len() / ZERO_BATCH));
+            let batch = move |sent: u64| {
+                ZERO_CHUNKS.slice(
+                    ..within_block(zeros - sent).min(ZERO_BATCH) * (ZERO_CHUNKS.len() / ZERO_BATCH),
+                )
+            };
             std::iter::once(chunks.into()).chain((0..zeros).step_by(ZERO_BATCH).map(batch))
         });
         parts.filter(|bytes: &Bytes| !bytes.is_empty())

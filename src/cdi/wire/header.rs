@@ -32,7 +32,9 @@ impl Member {
         extension(b'x', &self.records(), &mut out);
         let mut header = blank(kind, stored);
         let fields = header.as_old_mut();
-        for (long, text, field) in [(b'K', link, &mut fields.linkname), (b'L', &name[..], &mut fields.name)] {
+        for (long, text, field) in
+            [(b'K', link, &mut fields.linkname), (b'L', &name[..], &mut fields.name)]
+        {
             let fits = text.len().min(field.len());
             field[..fits].copy_from_slice(&text[..fits]);
             if fits < text.len() {
@@ -65,14 +67,19 @@ impl Member {
     fn records(&self) -> Vec<u8> {
         let time = match self.metadata.modified {
             (0.., 0) => None,
-            (seconds @ ..0, nanoseconds @ 1..) => Some(format!("mtime=-{}.{:09}", -(seconds + 1), 1_000_000_000 - nanoseconds)),
+            (seconds @ ..0, nanoseconds @ 1..) => {
+                Some(format!("mtime=-{}.{:09}", -(seconds + 1), 1_000_000_000 - nanoseconds))
+            }
             (seconds, nanoseconds) => Some(format!("mtime={seconds}.{nanoseconds:09}")),
         };
         // GNU tar, which fills a folder, passes over this. Go's reader, which fills a device,
         // refuses it: the clone then fails, where it would have written the wrong file.
         let trap = self.is_decoy.then(|| "uname=\0".to_owned());
         // Each record starts with its own length, which here has two digits.
-        time.into_iter().chain(trap).flat_map(|text| format!("{} {text}\n", text.len() + 4).into_bytes()).collect()
+        time.into_iter()
+            .chain(trap)
+            .flat_map(|text| format!("{} {text}\n", text.len() + 4).into_bytes())
+            .collect()
     }
 }
 

@@ -44,12 +44,26 @@ struct Large {
 }
 
 impl<'a> Layout<'a> {
-    pub(super) fn new(source: &'a Source, settings: ReadSettings, preallocate: bool) -> Result<Self> {
-        let mut layout = Self { source, settings, preallocate, previous: TreePath::default(), large: None, segments: Vec::new() };
+    pub(super) fn new(
+        source: &'a Source,
+        settings: ReadSettings,
+        preallocate: bool,
+    ) -> Result<Self> {
+        let mut layout = Self {
+            source,
+            settings,
+            preallocate,
+            previous: TreePath::default(),
+            large: None,
+            segments: Vec::new(),
+        };
         match (settings.as_tree, &source.root) {
             (true, _) => {}
-            (false, Some(_)) => layout.begin_content(&TreePath::new(IMAGE_NAME).unwrap_or_default(), source.image()?)?,
-            (false, None) => layout.large = Some(Large { runs: whole(source.image()?.size).into(), padding: 0 }),
+            (false, Some(_)) => layout
+                .begin_content(&TreePath::new(IMAGE_NAME).unwrap_or_default(), source.image()?)?,
+            (false, None) => {
+                layout.large = Some(Large { runs: whole(source.image()?.size).into(), padding: 0 })
+            }
         }
         Ok(layout)
     }
@@ -68,14 +82,24 @@ impl<'a> Layout<'a> {
                 }
                 Step::Entry { found, node, inline, .. } => {
                     self.enter(&found.path, *node == Node::Folder)?;
-                    let member = self.member(&found.path, node.clone(), Metadata::from_stat(&found.stat));
+                    let member =
+                        self.member(&found.path, node.clone(), Metadata::from_stat(&found.stat));
                     match (node, found.kind()) {
                         // CDI's server has no right to make these, and would fail at the very end.
-                        (_, FileType::CharacterDevice | FileType::BlockDevice | FileType::Socket) | (Node::Folder, _) => {}
-                        (Node::File { .. }, _) if *inline => self.segments.push(Segment::Small(member)),
+                        (
+                            _,
+                            FileType::CharacterDevice | FileType::BlockDevice | FileType::Socket,
+                        )
+                        | (Node::Folder, _) => {}
+                        (Node::File { .. }, _) if *inline => {
+                            self.segments.push(Segment::Small(member))
+                        }
                         (Node::File { size }, _) => {
                             if self.large.is_none() {
-                                self.begin(&member, if self.preallocate { whole(*size) } else { Vec::new() });
+                                self.begin(
+                                    &member,
+                                    if self.preallocate { whole(*size) } else { Vec::new() },
+                                );
                             }
                             self.end_large();
                         }
@@ -92,18 +116,32 @@ impl<'a> Layout<'a> {
 
     fn member(&self, path: &TreePath, node: Node, metadata: Metadata) -> Member {
         let has_name = memchr::memmem::find(path.as_bytes(), IMAGE_NAME.as_bytes()).is_some();
-        Member { path: path.clone(), node, metadata, is_decoy: has_name && self.source.image.is_none(), sparse: !self.preallocate }
+        Member {
+            path: path.clone(),
+            node,
+            metadata,
+            is_decoy: has_name && self.source.image.is_none(),
+            sparse: !self.preallocate,
+        }
     }
 
     /// Writes the folders on the way to `path` that are not written yet.
     fn enter(&mut self, path: &TreePath, is_folder: bool) -> Result<()> {
         let is_written = |folder: &TreePath| {
-            self.previous.as_bytes().strip_prefix(folder.as_bytes()).is_some_and(|rest| rest.starts_with(b"/"))
+            self.previous
+                .as_bytes()
+                .strip_prefix(folder.as_bytes())
+                .is_some_and(|rest| rest.starts_with(b"/"))
         };
-        let new: Vec<_> = path.and_above().skip((!is_folder).into()).take_while(|folder| !is_written(folder)).collect();
+        let new: Vec<_> = path
+            .and_above()
+            .skip((!is_folder).into())
+            .take_while(|folder| !is_written(folder))
+            .collect();
         for (folder, root) in new.iter().rev().zip(self.source.root.iter().cycle()) {
             if let Some(metadata) = folder_metadata(root, folder, self.settings.live)? {
-                self.segments.push(Segment::Bytes(self.member(folder, Node::Folder, metadata).header(&[])));
+                self.segments
+                    .push(Segment::Bytes(self.member(folder, Node::Folder, metadata).header(&[])));
             }
         }
         self.previous = path.clone();
@@ -111,9 +149,15 @@ impl<'a> Layout<'a> {
     }
 
     fn begin_content(&mut self, path: &TreePath, content: &Content) -> Result<()> {
-        let stat = fstat(&content.handle.file).map_err(|cause| content.handle.error("read", cause))?;
-        let member = self.member(path, Node::File { size: content.size }, Metadata::from_stat(&stat));
-        let runs = if self.preallocate { whole(content.size) } else { mapped_runs(content, self.settings.ignore_holes)? };
+        let stat =
+            fstat(&content.handle.file).map_err(|cause| content.handle.error("read", cause))?;
+        let member =
+            self.member(path, Node::File { size: content.size }, Metadata::from_stat(&stat));
+        let runs = if self.preallocate {
+            whole(content.size)
+        } else {
+            mapped_runs(content, self.settings.ignore_holes)?
+        };
         self.begin(&member, runs);
         Ok(())
     }
@@ -150,12 +194,18 @@ pub(super) fn padding(runs: &[Range<u64>]) -> u64 {
 }
 
 fn folder_metadata(root: &Root, path: &TreePath, live: bool) -> Result<Option<Metadata>> {
-    let stat = crate::volume::tree::unless_vanished(root, root.open_folder(path).and_then(fstat), path, live)?;
+    let stat = crate::volume::tree::unless_vanished(
+        root,
+        root.open_folder(path).and_then(fstat),
+        path,
+        live,
+    )?;
     Ok(stat.as_ref().map(Metadata::from_stat))
 }
 
 fn mapped_runs(content: &Content, ignore_holes: bool) -> Result<Vec<Range<u64>>> {
-    let (mut extents, mut runs, mut bridged) = (content.extents(ignore_holes), Vec::<Range<u64>>::new(), 0);
+    let (mut extents, mut runs, mut bridged) =
+        (content.extents(ignore_holes), Vec::<Range<u64>>::new(), 0);
     while let Some(piece) = extents.next_piece()? {
         for run in piece.mapped.byte_runs(piece.length).map(|run| piece.locate(run)) {
             match runs.last_mut() {
@@ -165,7 +215,9 @@ fn mapped_runs(content: &Content, ignore_holes: bool) -> Result<Vec<Range<u64>>>
         }
         while runs.len() > MAX_RUNS {
             bridged = (2 * bridged).max(4096);
-            runs.dedup_by(|next, last| (next.start - last.end <= bridged).then(|| last.end = next.end).is_some());
+            runs.dedup_by(|next, last| {
+                (next.start - last.end <= bridged).then(|| last.end = next.end).is_some()
+            });
         }
     }
     Ok(runs)

@@ -55,19 +55,25 @@ struct Sender<'a> {
 }
 
 /// One attempt, from the first byte.
-pub(super) fn send(path: &Path, destination: &Destination, route: &str, options: &SendOptions) -> Result<Summary> {
+pub(super) fn send(
+    path: &Path,
+    destination: &Destination,
+    route: &str,
+    options: &SendOptions,
+) -> Result<Summary> {
     let (began, monitor) = (Instant::now(), &options.shared.monitor);
     let (mut source, mut notes) = open_source(path, options)?;
     if let (Some(_), Some(name)) = (&source.image, TreePath::new(IMAGE_NAME)) {
         source.left_out.insert(name);
     }
     let kind = if source.root.is_some() { FOLDER_CLONE } else { DEVICE_CLONE };
-    let sender = Sender { source, options, not_kept: Mutex::default(), image_sent: AtomicBool::new(false) };
+    let sender =
+        Sender { source, options, not_kept: Mutex::default(), image_sent: AtomicBool::new(false) };
     let (post, outlet) = Post::new(destination, options)?;
     let (failures, answered, mut folds) = (Failures::default(), AtomicBool::new(false), Vec::new());
     monitor.enter(Phase::Copying);
     let answer = thread::scope(|scope| {
-        failures.spawn(scope, "census", || Ok(sender.measure(&answered).unwrap_or_default()));
+        failures.spawn(scope, "census", || sender.measure(&answered).or(Ok(())));
         failures.spawn(scope, "sender", || sender.stream(outlet, &mut folds));
         let answer = post.send(route, kind);
         answered.store(true, Relaxed);
@@ -76,11 +82,18 @@ pub(super) fn send(path: &Path, destination: &Destination, route: &str, options:
     match (answer, failures.check()) {
         (Err(error), _) => return Err(failures.best_of(error)),
         (Ok(()), Ok(())) => {}
-        (Ok(()), Err(_)) if sender.image_sent.load(Relaxed) => notes.push(format!("the server took only {IMAGE_NAME}")),
-        (Ok(()), Err(_)) => bail!(Protocol, "CDI's server reported success before it had the volume; do not use the target"),
+        (Ok(()), Err(_)) if sender.image_sent.load(Relaxed) => {
+            notes.push(format!("the server took only {IMAGE_NAME}"))
+        }
+        (Ok(()), Err(_)) => bail!(
+            Protocol,
+            "CDI's server reported success before it had the volume; do not use the target"
+        ),
     }
     monitor.enter(Phase::Done);
-    notes.push("CDI's format has no digest, so the copy was not compared with the source".to_owned());
+    notes.push(
+        "CDI's format has no digest, so the copy was not compared with the source".to_owned(),
+    );
     let entries: u64 = folds.iter().map(|fold| fold.entries).sum();
     Ok(Summary {
         digest: folds.first().filter(|_| entries == 0).map(|fold| fold.digests().0),
@@ -99,7 +112,8 @@ pub(super) fn send(path: &Path, destination: &Destination, route: &str, options:
 impl Sender<'_> {
     /// Only for progress.
     fn measure(&self, answered: &AtomicBool) -> Result<()> {
-        let go_on = || if answered.load(Relaxed) { bail!(Interrupted, "no longer needed") } else { Ok(()) };
+        let go_on =
+            || if answered.load(Relaxed) { bail!(Interrupted, "no longer needed") } else { Ok(()) };
         let total = match &self.source.root {
             Some(root) => Census::take(root, go_on)?.mapped_bytes,
             None => self.source.image()?.extents(self.options.ignore_holes).mapped_bytes()?,
@@ -128,15 +142,23 @@ impl Sender<'_> {
 
     fn pass(&self, as_tree: bool, outlet: &Outlet) -> Result<Fold> {
         let SendOptions { shared, ignore_holes, live, streams, .. } = self.options;
-        let settings = ReadSettings { as_tree, checksum: shared.checksum, ignore_holes: *ignore_holes, live: *live };
+        let settings = ReadSettings {
+            as_tree,
+            checksum: shared.checksum,
+            ignore_holes: *ignore_holes,
+            live: *live,
+        };
         let (reading, turns) = (Reading::new(&self.source, settings)?, InTurn::new(()));
         let layout = Mutex::new(Layout::new(&self.source, settings, shared.preallocate)?);
         in_parallel("sender", streams.unwrap_or_else(default_streams), |failures| {
-            let (mut loader, mut workspace) = (Loader::new(&self.source, settings), Workspace::new()?);
+            let (mut loader, mut workspace) =
+                (Loader::new(&self.source, settings), Workspace::new()?);
             loop {
                 let (task, segments) = {
                     let mut layout = layout.lock();
-                    let Some(task) = reading.take(|| shared.monitor.check().and_then(|()| failures.check()))? else {
+                    let Some(task) =
+                        reading.take(|| shared.monitor.check().and_then(|()| failures.check()))?
+                    else {
                         return Ok(());
                     };
                     let segments = layout.plan(&task.steps)?;
@@ -146,7 +168,11 @@ impl Sender<'_> {
                 let loaded = loader.load(task.sequence, &task.steps, block)?;
                 loaded.job.items.iter().try_for_each(|item| self.count_losses(item))?;
                 let frames = Frames::render(&segments, &loaded.job, block, settings.live)?;
-                let mapped: usize = loaded.job.slots().map(|(piece, _)| piece.mapped.byte_count(piece.length)).sum();
+                let mapped: usize = loaded
+                    .job
+                    .slots()
+                    .map(|(piece, _)| piece.mapped.byte_count(piece.length))
+                    .sum();
                 reading.record(loaded);
                 turns.take(task.sequence, failures, |()| outlet.send(frames))?;
                 shared.monitor.add(Counter::Done, mapped as u64);
@@ -161,11 +187,17 @@ impl Sender<'_> {
         let Item::Entry { entry: Entry { path, node, metadata, .. }, .. } = item else {
             return Ok(());
         };
-        let is_device = matches!(node, Node::CharDevice { .. } | Node::BlockDevice { .. } | Node::Socket);
+        let is_device =
+            matches!(node, Node::CharDevice { .. } | Node::BlockDevice { .. } | Node::Socket);
         let lost = metadata.xattrs.iter().map(|(name, _)| kind_of(name));
-        let lost = lost.chain((metadata.user != SERVER_USER).then_some(Loss::Owner)).chain(is_device.then_some(Loss::DeviceNode));
-        let losses: Losses = lost.filter(|_| !path.is_root()).map(|loss| (loss, Errno::EOPNOTSUPP)).collect();
-        if let Some(loss) = losses.keys().next().filter(|_| self.options.shared.metadata == MetadataPolicy::Strict) {
+        let lost = lost
+            .chain((metadata.user != SERVER_USER).then_some(Loss::Owner))
+            .chain(is_device.then_some(Loss::DeviceNode));
+        let losses: Losses =
+            lost.filter(|_| !path.is_root()).map(|loss| (loss, Errno::EOPNOTSUPP)).collect();
+        if let Some(loss) =
+            losses.keys().next().filter(|_| self.options.shared.metadata == MetadataPolicy::Strict)
+        {
             bail!(
                 Refused,
                 "CDI's server cannot keep the {} of {}; use pvclone's server, or --metadata best-effort",

@@ -91,10 +91,7 @@ impl Verifier {
         if actual == self.expected {
             return Ok(());
         }
-        Err(Failure::Checksum {
-            expected: self.expected.to_string(),
-            actual: actual.to_string(),
-        })
+        Err(Failure::Checksum { expected: self.expected.to_string(), actual: actual.to_string() })
     }
 }
 

@@ -129,11 +129,7 @@ impl Client {
         // Offsets and checksums are those of the stored bytes.
         let identity = HeaderValue::from_static("identity");
         map.insert(header::ACCEPT_ENCODING, identity);
-        map.extend(if trusted {
-            self.headers.all.clone()
-        } else {
-            self.headers.harmless.clone()
-        });
+        map.extend(if trusted { self.headers.all.clone() } else { self.headers.harmless.clone() });
         if let Some(resume) = resume {
             resume.ask(&mut map);
         }
@@ -152,10 +148,7 @@ impl Client {
         if self.region_corrected || region == signer.region || !status.is_client_error() {
             return false;
         }
-        tracing::info!(
-            "the server refused the region {}; using its own",
-            signer.region
-        );
+        tracing::info!("the server refused the region {}; using its own", signer.region);
         signer.region = region.to_owned();
         self.region_corrected = true;
         true

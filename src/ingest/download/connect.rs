@@ -143,9 +143,7 @@ impl Connector {
         if let Some(value) = &proxy.authorization {
             headers.insert(PROXY_AUTHORIZATION, value.clone());
         }
-        let response = self
-            .send(stream, peer, Method::CONNECT, &authority, headers)
-            .await?;
+        let response = self.send(stream, peer, Method::CONNECT, &authority, headers).await?;
         if !response.status().is_success() {
             return Err(refusal(proxy, response.status()));
         }
@@ -179,9 +177,9 @@ impl Connector {
         };
         match timeout(self.limits.stall_timeout, exchange).await {
             Ok(Ok(response)) => Ok(response),
-            Ok(Err(error)) if error.is_parse() => Err(Failure::Protocol(
-                "sent a response head that is not HTTP/1 or is too large",
-            )),
+            Ok(Err(error)) if error.is_parse() => {
+                Err(Failure::Protocol("sent a response head that is not HTTP/1 or is too large"))
+            }
             // In TLS 1.3, a server refuses a client only after the client's handshake is over.
             Ok(Err(error)) => Err(match find(&error) {
                 Some(alert @ rustls::Error::AlertReceived(_)) => tls_failure(peer, alert),
@@ -200,9 +198,8 @@ pub(super) fn host_header(authority: &str) -> Result<HeaderValue, Failure> {
 /// not use up every try.
 pub(super) fn alternate_families(addresses: &[IpAddr]) -> impl Iterator<Item = IpAddr> {
     let first_is_v4 = addresses.first().is_some_and(IpAddr::is_ipv4);
-    let (first, second): (Vec<IpAddr>, Vec<IpAddr>) = addresses
-        .iter()
-        .partition(|address| address.is_ipv4() == first_is_v4);
+    let (first, second): (Vec<IpAddr>, Vec<IpAddr>) =
+        addresses.iter().partition(|address| address.is_ipv4() == first_is_v4);
     (0..addresses.len())
         .flat_map(move |index| [first.get(index).copied(), second.get(index).copied()])
         .flatten()
@@ -231,10 +228,7 @@ async fn within<T, E: std::error::Error + 'static>(
 }
 
 fn network(peer: &Location, cause: impl Into<String>) -> Failure {
-    Failure::Network {
-        peer: peer.origin().to_owned(),
-        cause: cause.into(),
-    }
+    Failure::Network { peer: peer.origin().to_owned(), cause: cause.into() }
 }
 
 fn tls_failure(peer: &Location, error: &dyn std::error::Error) -> Failure {
@@ -242,10 +236,7 @@ fn tls_failure(peer: &Location, error: &dyn std::error::Error) -> Failure {
     const MAX_CHARS: usize = 300;
     let text = error.to_string();
     let printable = text.chars().filter(|char| !char.is_control());
-    Failure::Tls {
-        peer: peer.origin().to_owned(),
-        cause: printable.take(MAX_CHARS).collect(),
-    }
+    Failure::Tls { peer: peer.origin().to_owned(), cause: printable.take(MAX_CHARS).collect() }
 }
 
 fn refusal(proxy: &Proxy, status: StatusCode) -> Failure {

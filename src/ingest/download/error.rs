@@ -38,10 +38,9 @@ impl Error {
     /// This error as the cause of another, its subject kept in the text.
     pub(super) fn into_failure(self) -> Failure {
         match self.failure {
-            Failure::Setting { cause, remedy } => Failure::Setting {
-                cause: format!("{}: {cause}", self.subject),
-                remedy,
-            },
+            Failure::Setting { cause, remedy } => {
+                Failure::Setting { cause: format!("{}: {cause}", self.subject), remedy }
+            }
             failure => failure,
         }
     }
@@ -135,23 +134,22 @@ impl Failure {
             }
             Self::Proxy { .. } | Self::Status { .. } if self.is_passing() => "try again later",
             Self::Proxy { .. } => "check the proxy's credentials and rules, or set no_proxy",
-            Self::Status {
-                status,
-                code,
-                credentials_withheld,
-                ..
-            } => match (status.as_u16(), *code) {
-                (_, Some("RequestTimeTooSkewed")) => "correct this machine's clock",
-                (_, Some("InvalidObjectState")) => "restore the object from its archive tier",
-                (_, Some("PermanentRedirect" | "AuthorizationHeaderMalformed")) => {
-                    "use the endpoint and region of the bucket"
+            Self::Status { status, code, credentials_withheld, .. } => {
+                match (status.as_u16(), *code) {
+                    (_, Some("RequestTimeTooSkewed")) => "correct this machine's clock",
+                    (_, Some("InvalidObjectState")) => "restore the object from its archive tier",
+                    (_, Some("PermanentRedirect" | "AuthorizationHeaderMalformed")) => {
+                        "use the endpoint and region of the bucket"
+                    }
+                    (401 | 403, _) if *credentials_withheld => {
+                        "credentials do not follow a redirect to another server, so give its URL"
+                    }
+                    (401 | 403, _) => {
+                        "check the credentials, and that a signed URL has not expired"
+                    }
+                    _ => "check the URL",
                 }
-                (401 | 403, _) if *credentials_withheld => {
-                    "credentials do not follow a redirect to another server, so give its URL"
-                }
-                (401 | 403, _) => "check the credentials, and that a signed URL has not expired",
-                _ => "check the URL",
-            },
+            }
             Self::Redirect(_) => "give the URL of the object itself",
             Self::Protocol(_) => "check the scheme and port, and any proxy on the way",
             Self::Unframed => "give an expected checksum",
@@ -190,11 +188,9 @@ fn causes<'a>(
 ) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
     const MAX_DEPTH: usize = 16;
     // `io::Error::source` skips the error that it wraps.
-    std::iter::successors(Some(error), |error| {
-        match error.downcast_ref::<io::Error>() {
-            Some(error) => error.get_ref().map(|inner| inner as _),
-            None => error.source(),
-        }
+    std::iter::successors(Some(error), |error| match error.downcast_ref::<io::Error>() {
+        Some(error) => error.get_ref().map(|inner| inner as _),
+        None => error.source(),
     })
     .take(MAX_DEPTH)
 }

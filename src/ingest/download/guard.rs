@@ -40,9 +40,7 @@ pub(super) struct Guard {
 
 impl Guard {
     pub(super) fn new(allow_metadata: bool) -> Self {
-        Self {
-            refuses: (!allow_metadata).then_some(is_metadata),
-        }
+        Self { refuses: (!allow_metadata).then_some(is_metadata) }
     }
 
     /// Checks `host` as written, and the addresses that it resolved to. One bad address among

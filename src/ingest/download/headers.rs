@@ -95,10 +95,8 @@ pub(super) fn parse(subject: &str, line: &[u8]) -> Result<(HeaderName, HeaderVal
     let mut parts = line.splitn(2, |&byte| byte == b':').map(<[u8]>::trim_ascii);
     let name = parts.next().and_then(|name| name.try_into().ok());
     let value = parts.next().and_then(sensitive);
-    name.zip(value)
-        .filter(|_| line.len() <= MAX_HEADER_BYTES)
-        .ok_or_else(|| {
-            let remedy = "write one line of `Name: value`, of at most 16 KiB";
-            Error::setting(subject, "not an HTTP header", remedy)
-        })
+    name.zip(value).filter(|_| line.len() <= MAX_HEADER_BYTES).ok_or_else(|| {
+        let remedy = "write one line of `Name: value`, of at most 16 KiB";
+        Error::setting(subject, "not an HTTP header", remedy)
+    })
 }

@@ -113,10 +113,7 @@ impl Download {
             length: None,
             cancel,
             piece: Bytes::new(),
-            state: State::Running {
-                events,
-                _stop: stop,
-            },
+            state: State::Running { events, _stop: stop },
         };
         download.wait()?;
         Ok(download)

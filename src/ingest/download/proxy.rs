@@ -42,15 +42,8 @@ impl Proxies {
         if entries.any(|entry| exempts(entry, target)) {
             return Ok(None);
         }
-        let proxy = if target.is_tls() {
-            &self.https
-        } else {
-            &self.http
-        };
-        proxy
-            .as_ref()
-            .map(|proxy| proxy.as_ref().map_err(Error::clone))
-            .transpose()
+        let proxy = if target.is_tls() { &self.https } else { &self.http };
+        proxy.as_ref().map(|proxy| proxy.as_ref().map_err(Error::clone)).transpose()
     }
 }
 
@@ -65,10 +58,7 @@ impl Proxy {
             return Err(Error::setting(subject, "an @ follows the host", remedy));
         }
         let (location, credentials) = Location::new(subject, url)?;
-        Ok(Self {
-            location,
-            authorization: credentials.as_ref().map(headers::basic).transpose()?,
-        })
+        Ok(Self { location, authorization: credentials.as_ref().map(headers::basic).transpose()? })
     }
 }
 
@@ -91,10 +81,7 @@ fn exempts(entry: &str, target: &Location) -> bool {
         Host::Ipv6(address) => IpAddr::from(address),
     };
     let pattern = pattern.trim_matches(['[', ']']);
-    pattern.parse() == Ok(address)
-        || pattern
-            .parse()
-            .is_ok_and(|net: IpNet| net.contains(&address))
+    pattern.parse() == Ok(address) || pattern.parse().is_ok_and(|net: IpNet| net.contains(&address))
 }
 
 fn covers_name(pattern: &str, name: &str) -> bool {

@@ -17,12 +17,7 @@ pub(super) struct Retries {
 
 impl Retries {
     pub(super) fn new(limits: Limits) -> Self {
-        Self {
-            limits,
-            total: 0,
-            fruitless: 0,
-            offset: None,
-        }
+        Self { limits, total: 0, fruitless: 0, offset: None }
     }
 
     /// The pause before the next try, or `None` to give up. `offset` is how far the download has
@@ -63,8 +58,5 @@ pub(super) fn retry_after(map: &HeaderMap, now: SystemTime) -> Option<Duration> 
     if let Ok(seconds) = text.parse() {
         return Some(Duration::from_secs(seconds));
     }
-    httpdate::parse_http_date(text)
-        .ok()?
-        .duration_since(now)
-        .ok()
+    httpdate::parse_http_date(text).ok()?.duration_since(now).ok()
 }

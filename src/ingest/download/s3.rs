@@ -15,11 +15,7 @@ use super::{Credentials, Error, Secret, Settings, headers};
 const DEFAULT_REGION: &str = "us-east-1";
 const MAX_KEY_ID_BYTES: usize = 1024;
 const EMPTY_SHA256: &str = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
-    .remove(b'-')
-    .remove(b'.')
-    .remove(b'_')
-    .remove(b'~');
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 /// Only these are repeated to the user: an error document can echo the request's secrets.
 const KNOWN_CODES: [&str; 13] = [
     "AccessDenied",
@@ -87,10 +83,7 @@ impl Signer {
             return Err(Error::setting("the access key ID", cause, "correct it"));
         }
         let region = chosen_region(settings)?.unwrap_or_else(|| region_of(&endpoint.host()));
-        Ok(Self {
-            credentials: Credentials { id, secret },
-            region: region.to_owned(),
-        })
+        Ok(Self { credentials: Credentials { id, secret }, region: region.to_owned() })
     }
 
     /// Signs a GET of `target` and its `host` and `range` headers. A URL that carries a signature
@@ -125,12 +118,13 @@ impl Signer {
 
         // Each result keys the next step: the first four derive the key, and the last signs.
         let secret = format!("AWS4{}", self.credentials.secret.expose()).into_bytes();
-        let signature = [&date, &self.region, "s3", "aws4_request", &text]
-            .into_iter()
-            .fold(secret, |key, step: &str| {
+        let signature = [&date, &self.region, "s3", "aws4_request", &text].into_iter().fold(
+            secret,
+            |key, step: &str| {
                 let key = hmac::Key::new(hmac::HMAC_SHA256, &key);
                 hmac::sign(&key, step.as_bytes()).as_ref().to_vec()
-            });
+            },
+        );
         let value = format!(
             "AWS4-HMAC-SHA256 Credential={}/{scope}, SignedHeaders={names}, Signature={}",
             self.credentials.id.expose(),
@@ -170,9 +164,7 @@ pub(super) fn region_of<'a>(host: &Host<&'a str>) -> &'a str {
             .filter(|label| !matches!(*label, "s3" | "external-1")),
         None => name.split('.').next(),
     };
-    label
-        .filter(|label| is_region(label))
-        .unwrap_or(DEFAULT_REGION)
+    label.filter(|label| is_region(label)).unwrap_or(DEFAULT_REGION)
 }
 
 fn endpoint(settings: &Settings) -> Result<Url, Error> {
@@ -206,8 +198,7 @@ fn is_region(text: &str) -> bool {
 }
 
 fn is_presigned(url: &Url) -> bool {
-    url.query_pairs()
-        .any(|(name, _)| name == "X-Amz-Signature" || name == "Signature")
+    url.query_pairs().any(|(name, _)| name == "X-Amz-Signature" || name == "Signature")
 }
 
 fn canonical_path(path: &str) -> String {

@@ -39,10 +39,7 @@ pub(crate) struct Settings {
 impl Settings {
     /// An anonymous, direct download of `url`.
     pub(crate) fn new(url: impl Into<Secret>) -> Self {
-        Self {
-            url: url.into(),
-            ..Self::default()
-        }
+        Self { url: url.into(), ..Self::default() }
     }
 
     /// Reads the importer's variables through `lookup`. `url`, if given, takes the place of
@@ -66,10 +63,7 @@ impl Settings {
             }
         };
         let credentials = match (get("IMPORTER_ACCESS_KEY_ID"), get("IMPORTER_SECRET_KEY")) {
-            (Some(id), Some(secret)) => Some(Credentials {
-                id: id.into(),
-                secret: secret.into(),
-            }),
+            (Some(id), Some(secret)) => Some(Credentials { id: id.into(), secret: secret.into() }),
             (None, None) => None,
             _ => {
                 tracing::warn!(

@@ -72,10 +72,7 @@ impl Transfer {
             tracing::warn!("{name}: {failure}; trying again in {pause:.1?}");
             tokio::time::sleep(pause).await;
         }
-        if self
-            .promised
-            .is_some_and(|length| length != self.delivered_bytes)
-        {
+        if self.promised.is_some_and(|length| length != self.delivered_bytes) {
             return Err(Failure::Changed("length"));
         }
         self.verify()
@@ -172,10 +169,7 @@ impl Transfer {
             return Ok(());
         }
         self.delivered_bytes = self.delivered_bytes.saturating_add(piece.len() as u64);
-        if self
-            .promised
-            .is_some_and(|promised| self.delivered_bytes > promised)
-        {
+        if self.promised.is_some_and(|promised| self.delivered_bytes > promised) {
             return Err(Failure::Changed("length"));
         }
         self.delivered_hash.update(&piece);
@@ -205,9 +199,7 @@ fn is_chunked(map: &HeaderMap) -> Result<bool, Failure> {
     match (codings.next(), codings.next()) {
         (None, _) => Ok(false),
         (Some(only), None) if only.as_bytes().eq_ignore_ascii_case(b"chunked") => Ok(true),
-        _ => Err(Failure::Protocol(
-            "uses a transfer coding other than chunked",
-        )),
+        _ => Err(Failure::Protocol("uses a transfer coding other than chunked")),
     }
 }
 
@@ -223,13 +215,7 @@ struct Body {
 
 impl Body {
     fn new(incoming: Incoming, offset: u64, stall_timeout: Duration) -> Self {
-        Self {
-            incoming,
-            offset,
-            stall_timeout,
-            waited: Duration::ZERO,
-            progress_bytes: 0,
-        }
+        Self { incoming, offset, stall_timeout, waited: Duration::ZERO, progress_bytes: 0 }
     }
 
     async fn next(&mut self) -> Result<Option<Bytes>, Failure> {

@@ -56,9 +56,7 @@ impl Version {
         Some(Resume {
             place: self.place.clone(),
             offset,
-            length: self
-                .length
-                .filter(|length| (1..*length).contains(&offset))?,
+            length: self.length.filter(|length| (1..*length).contains(&offset))?,
             validator: self.validator.clone()?,
         })
     }
@@ -111,12 +109,7 @@ impl Resume {
 
 /// `bytes FIRST-LAST/LENGTH` as its start, its end (one past `LAST`) and the object's length.
 pub(super) fn parse_content_range(text: &str) -> Option<(u64, u64, u64)> {
-    let number = |digits: &str| {
-        digits
-            .parse::<u64>()
-            .ok()
-            .filter(|_| !digits.starts_with('+'))
-    };
+    let number = |digits: &str| digits.parse::<u64>().ok().filter(|_| !digits.starts_with('+'));
     let (unit, rest) = text.split_once(' ')?;
     let (range, length) = rest.split_once('/')?;
     let (first, last) = range.split_once('-')?;

@@ -35,10 +35,15 @@ impl Extensions {
         while !records.is_empty() {
             let split = || {
                 let (digits, _) = split_once(records, b' ')?;
-                let (record, rest) = records.split_at_checked(number(digits).ok()?.try_into().ok()?)?;
-                Some((split_once(record.get(digits.len() + 1..)?.strip_suffix(b"\n")?, b'=')?, rest))
+                let (record, rest) =
+                    records.split_at_checked(number(digits).ok()?.try_into().ok()?)?;
+                Some((
+                    split_once(record.get(digits.len() + 1..)?.strip_suffix(b"\n")?, b'=')?,
+                    rest,
+                ))
             };
-            let ((key, value), rest) = split().ok_or_else(|| malformed("a PAX record is broken"))?;
+            let ((key, value), rest) =
+                split().ok_or_else(|| malformed("a PAX record is broken"))?;
             self.add(key, value)?;
             records = rest;
         }
@@ -63,10 +68,14 @@ impl Extensions {
             b"SCHILY.acl.access" | b"SCHILY.acl.default" => self.has_acl = true,
             b"GNU.sparse.name" => self.sparse_path = Some(value.to_vec()),
             b"GNU.sparse.size" | b"GNU.sparse.realsize" => self.sparse_size = Some(number(value)?),
-            b"GNU.sparse.major" if number(value)? > 1 => return Err(malformed("a sparse file has an unknown format")),
+            b"GNU.sparse.major" if number(value)? > 1 => {
+                return Err(malformed("a sparse file has an unknown format"));
+            }
             b"GNU.sparse.major" => self.map_in_content = value == b"1",
             b"GNU.sparse.offset" | b"GNU.sparse.numbytes" | b"GNU.sparse.map" => {
-                value.split(|&byte| byte == b',').try_for_each(|digits| self.map.push(number(digits)?))?;
+                value
+                    .split(|&byte| byte == b',')
+                    .try_for_each(|digits| self.map.push(number(digits)?))?;
             }
             _ => {}
         }
@@ -110,13 +119,19 @@ impl SparseMap {
 
     pub(super) fn into_runs(self, size: u64, stored: u64) -> Result<Vec<Range<u64>>> {
         let wrong = || malformed("a sparse map does not fit its file");
-        let ((pairs, odd), mut runs, mut reached, mut total) = (self.0.as_chunks(), Vec::new(), 0, 0);
+        let ((pairs, odd), mut runs, mut reached, mut total) =
+            (self.0.as_chunks(), Vec::new(), 0, 0);
         for &[offset, length] in pairs {
-            reached = offset.checked_add(length).filter(|&end| reached <= offset && end <= size).ok_or_else(wrong)?;
+            reached = offset
+                .checked_add(length)
+                .filter(|&end| reached <= offset && end <= size)
+                .ok_or_else(wrong)?;
             total += length;
             runs.extend((length > 0).then_some(offset..reached));
         }
-        (odd.is_empty() && total == stored && i64::try_from(size).is_ok()).then_some(runs).ok_or_else(wrong)
+        (odd.is_empty() && total == stored && i64::try_from(size).is_ok())
+            .then_some(runs)
+            .ok_or_else(wrong)
     }
 }
 
@@ -126,13 +141,17 @@ fn split_once(bytes: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
 }
 
 fn number(digits: &[u8]) -> Result<u64> {
-    str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok()).ok_or_else(|| malformed("an extended header has a bad number"))
+    str::from_utf8(digits)
+        .ok()
+        .and_then(|digits| digits.parse().ok())
+        .ok_or_else(|| malformed("an extended header has a bad number"))
 }
 
 fn time(text: &[u8]) -> Option<Time> {
     let text = str::from_utf8(text).ok()?;
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let (seconds, nanoseconds): Time = (whole.parse().ok()?, format!("{fraction:0<9.9}").parse().ok()?);
+    let (seconds, nanoseconds): Time =
+        (whole.parse().ok()?, format!("{fraction:0<9.9}").parse().ok()?);
     match whole.starts_with('-') && nanoseconds > 0 {
         true => Some((seconds.checked_sub(1)?, 1_000_000_000 - nanoseconds)),
         false => Some((seconds, nanoseconds)),

@@ -44,7 +44,9 @@ pub(super) struct Member {
 }
 
 pub(super) fn looks_like_header(head: &[u8]) -> bool {
-    head.len() == 512 && head[257..].starts_with(b"ustar") && has_checksum(Header::from_byte_slice(head))
+    head.len() == 512
+        && head[257..].starts_with(b"ustar")
+        && has_checksum(Header::from_byte_slice(head))
 }
 
 impl<'a> Archive<'a> {
@@ -57,7 +59,11 @@ impl<'a> Archive<'a> {
         let mut extensions = Extensions::default();
         for nth in 0..MAX_EXTENSIONS {
             let Some(header) = self.next_header()? else {
-                return if nth == 0 || extensions == Extensions::default() { Ok(None) } else { Err(cut_short()) };
+                return if nth == 0 || extensions == Extensions::default() {
+                    Ok(None)
+                } else {
+                    Err(cut_short())
+                };
             };
             let size = header.entry_size().map_err(|_| malformed("a size is not a number"))?;
             match header.entry_type().as_byte() {
@@ -65,7 +71,11 @@ impl<'a> Archive<'a> {
                 b'K' => extensions.link = Some(until_nul(self.extension(size)?)),
                 b'x' | b'X' => extensions.add_records(&self.extension(size)?)?,
                 b'g' | b'V' => drop(self.extension(size)?),
-                _ => return self.member(&header, extensions.size.unwrap_or(size), extensions).map(Some),
+                _ => {
+                    return self
+                        .member(&header, extensions.size.unwrap_or(size), extensions)
+                        .map(Some);
+                }
             }
         }
         Err(malformed("a member has too many extended headers"))
@@ -73,7 +83,8 @@ impl<'a> Archive<'a> {
 
     fn next_header(&mut self) -> Result<Option<Header>> {
         let unread = std::mem::take(&mut self.left) + std::mem::take(&mut self.padding);
-        if io::copy(&mut (&mut self.stream).take(unread), &mut io::sink()).map_err(fault)? < unread {
+        if io::copy(&mut (&mut self.stream).take(unread), &mut io::sink()).map_err(fault)? < unread
+        {
             return Err(cut_short());
         }
         let mut header = Header::new_old();
@@ -81,7 +92,9 @@ impl<'a> Archive<'a> {
         if header.as_bytes() == &[0; 512] {
             return self.finish().map(|()| None);
         }
-        has_checksum(&header).then_some(Some(header)).ok_or_else(|| malformed("a header's checksum is wrong"))
+        has_checksum(&header)
+            .then_some(Some(header))
+            .ok_or_else(|| malformed("a header's checksum is wrong"))
     }
 
     fn finish(&mut self) -> Result<()> {
@@ -113,15 +126,23 @@ impl<'a> Archive<'a> {
         self.read_to_end(&mut bytes).map(|_| bytes).map_err(fault)
     }
 
-    fn member(&mut self, header: &Header, stored: u64, mut extensions: Extensions) -> Result<Member> {
+    fn member(
+        &mut self,
+        header: &Header,
+        stored: u64,
+        mut extensions: Extensions,
+    ) -> Result<Member> {
         let name = extensions.sparse_path.take().or(extensions.path.take());
         let name = name.unwrap_or_else(|| header.path_bytes().into_owned());
-        let link = extensions.link.take().or(header.link_name_bytes().map(Into::into)).unwrap_or_default();
+        let link =
+            extensions.link.take().or(header.link_name_bytes().map(Into::into)).unwrap_or_default();
         let number = |field: io::Result<Option<u32>>| field.ok().flatten().unwrap_or(0);
         let (major, minor) = (number(header.device_major()), number(header.device_minor()));
         let mut runs = Vec::new();
         let node = match header.entry_type().as_byte() {
-            b'0' | b'D' if name.ends_with(b"/") => self.begin_content(stored).map(|()| Node::Folder)?,
+            b'0' | b'D' if name.ends_with(b"/") => {
+                self.begin_content(stored).map(|()| Node::Folder)?
+            }
             b'0' | b'7' | b'S' => {
                 let size;
                 (runs, size) = self.layout(header, stored, &mut extensions)?;
@@ -135,8 +156,11 @@ impl<'a> Archive<'a> {
             b'6' => Node::Fifo,
             _ => return Err(malformed(&format!("{} is of an unknown type", shown(&name)))),
         };
-        let id = |extended: Option<u64>, field: io::Result<u64>| extended.or(field.ok()).unwrap_or(0).try_into().unwrap_or(u32::MAX);
-        let modified = extensions.modified.unwrap_or((header.mtime().unwrap_or(0).cast_signed(), 0));
+        let id = |extended: Option<u64>, field: io::Result<u64>| {
+            extended.or(field.ok()).unwrap_or(0).try_into().unwrap_or(u32::MAX)
+        };
+        let modified =
+            extensions.modified.unwrap_or((header.mtime().unwrap_or(0).cast_signed(), 0));
         let metadata = Metadata {
             mode: header.mode().map_err(|_| malformed("a mode is not a number"))? & 0o7777,
             user: id(extensions.user, header.uid()),
@@ -149,11 +173,20 @@ impl<'a> Archive<'a> {
         if path.is_root() && node != Node::Folder {
             return Err(malformed("a member has no name"));
         }
-        Ok(Member { entry: Entry { path, node, linked: false, metadata }, runs, has_acl: extensions.has_acl })
+        Ok(Member {
+            entry: Entry { path, node, linked: false, metadata },
+            runs,
+            has_acl: extensions.has_acl,
+        })
     }
 
     /// Reads a file's sparse map, in whichever of GNU's four forms. Gives its runs and its size.
-    fn layout(&mut self, header: &Header, stored: u64, extensions: &mut Extensions) -> Result<(Vec<Range<u64>>, u64)> {
+    fn layout(
+        &mut self,
+        header: &Header,
+        stored: u64,
+        extensions: &mut Extensions,
+    ) -> Result<(Vec<Range<u64>>, u64)> {
         let (mut map, mut size) = (std::mem::take(&mut extensions.map), extensions.sparse_size);
         if let Some(gnu) = header.as_gnu().filter(|_| header.entry_type().is_gnu_sparse()) {
             size = Some(gnu.real_size().map_err(|_| malformed("a size is not a number"))?);
@@ -190,8 +223,13 @@ impl Read for Archive<'_> {
 }
 
 fn add_pairs(map: &mut SparseMap, pairs: &[GnuSparseHeader]) -> Result<()> {
-    let numbers = pairs.iter().take_while(|pair| !pair.is_empty()).flat_map(|pair| [pair.offset(), pair.length()]);
-    numbers.into_iter().try_for_each(|number| map.push(number.map_err(|_| malformed("a sparse map is not numbers"))?))
+    let numbers = pairs
+        .iter()
+        .take_while(|pair| !pair.is_empty())
+        .flat_map(|pair| [pair.offset(), pair.length()]);
+    numbers.into_iter().try_for_each(|number| {
+        map.push(number.map_err(|_| malformed("a sparse map is not numbers"))?)
+    })
 }
 
 fn has_checksum(header: &Header) -> bool {
@@ -201,11 +239,13 @@ fn has_checksum(header: &Header) -> bool {
 }
 
 fn inside(name: &[u8]) -> Result<TreePath> {
-    let names: Vec<_> = name.split(|&byte| byte == b'/').filter(|name| !matches!(name[..], [] | [b'.'])).collect();
+    let names: Vec<_> =
+        name.split(|&byte| byte == b'/').filter(|name| !matches!(name[..], [] | [b'.'])).collect();
     if name.starts_with(b"/") || names.contains(&&b".."[..]) {
         return Err(leaves_target(&shown(name), "its path leads outside"));
     }
-    TreePath::new(names.join(&b'/')).ok_or_else(|| malformed(&format!("{} is not a usable path", shown(name))))
+    TreePath::new(names.join(&b'/'))
+        .ok_or_else(|| malformed(&format!("{} is not a usable path", shown(name))))
 }
 
 fn until_nul(mut bytes: Vec<u8>) -> Vec<u8> {
@@ -218,9 +258,15 @@ fn shown(name: &[u8]) -> String {
 }
 
 pub(super) fn leaves_target(name: &str, how: &str) -> Error {
-    failure!(Damaged, "the archive member {name} could leave the target: {how}; make the archive with plain relative paths")
+    failure!(
+        Damaged,
+        "the archive member {name} could leave the target: {how}; make the archive with plain relative paths"
+    )
 }
 
 fn malformed(problem: &str) -> Error {
-    failure!(Damaged, "the stream is not a whole tar archive: {problem}; check it with `tar -t`, and send it again")
+    failure!(
+        Damaged,
+        "the stream is not a whole tar archive: {problem}; check it with `tar -t`, and send it again"
+    )
 }

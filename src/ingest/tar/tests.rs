@@ -12,7 +12,12 @@ fn sample() -> Vec<u8> {
         header
     };
     builder.append_data(&mut header(b'0', 3), "long/".repeat(30) + "name", &b"abc"[..]).unwrap();
-    let records = [("GNU.sparse.major", &b"1"[..]), ("GNU.sparse.realsize", b"9000"), ("mtime", b"-1.25"), ("SCHILY.xattr.user.a", b"\n\0")];
+    let records = [
+        ("GNU.sparse.major", &b"1"[..]),
+        ("GNU.sparse.realsize", b"9000"),
+        ("mtime", b"-1.25"),
+        ("SCHILY.xattr.user.a", b"\n\0"),
+    ];
     builder.append_pax_extensions(records).unwrap();
     let mut content = b"1\n4096\n5\n".to_vec();
     content.resize(517, 0);
@@ -37,7 +42,10 @@ fn long_names_times_xattrs_and_both_kinds_of_sparse_map_are_read() {
     let found = members(&sample()).unwrap();
     assert_eq!(found[0].entry.path.names().count(), 31);
     let Member { entry, runs, .. } = &found[1];
-    assert_eq!((&entry.node, &runs[0], entry.metadata.modified), (&Node::File { size: 9000 }, &(4096..4101), (-2, 750_000_000)));
+    assert_eq!(
+        (&entry.node, &runs[0], entry.metadata.modified),
+        (&Node::File { size: 9000 }, &(4096..4101), (-2, 750_000_000))
+    );
     assert_eq!(entry.metadata.xattrs[0].1, b"\n\0");
     assert_eq!(found[2].runs[0], 1 << 39..(1 << 39) + 2);
     assert_eq!(found[3].entry.node, Node::HardLink { first: entry.path.clone(), last: false });

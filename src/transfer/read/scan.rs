@@ -85,7 +85,13 @@ pub(crate) fn read_like(
 }
 
 /// Reads a volume whatever its marks, and an image only up to `length`.
-pub(crate) fn read_own(path: &Path, length: Option<u64>, storage: &Arc<Storage>, settings: ReadSettings, left_out: HashSet<TreePath>) -> Result<Fold> {
+pub(crate) fn read_own(
+    path: &Path,
+    length: Option<u64>,
+    storage: &Arc<Storage>,
+    settings: ReadSettings,
+    left_out: HashSet<TreePath>,
+) -> Result<Fold> {
     let mut source = Source::open(path, settings.live, storage, |image| {
         image.size = image.size.min(length.unwrap_or(u64::MAX));
         Ok(())

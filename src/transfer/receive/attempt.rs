@@ -32,7 +32,10 @@ use crate::{
         lines::{CONTROL_TICK, Lines},
         threads::Failures,
     },
-    wire::{PROTOCOL, control::{Accept, Control, Offer, Token}},
+    wire::{
+        PROTOCOL,
+        control::{Accept, Control, Offer, Token},
+    },
 };
 
 /// An acknowledgement also steers the sender's compression, so it comes even without progress.
@@ -66,16 +69,7 @@ struct Memory {
 impl Receiver {
     pub(crate) fn new(target: PathBuf, options: &ReceiveOptions, log: bool) -> Self {
         let (gate, memory, finished, confirmed, closed) = Default::default();
-        Self {
-            target,
-            options: options.clone(),
-            log,
-            gate,
-            memory,
-            finished,
-            confirmed,
-            closed,
-        }
+        Self { target, options: options.clone(), log, gate, memory, finished, confirmed, closed }
     }
 
     pub(crate) fn watch(&self) -> Arc<Watch> {
@@ -90,7 +84,10 @@ impl Receiver {
 
     /// Lends the target to an upload, with whether this server has written there before.
     /// Nothing may use it after a success. None if that has been.
-    pub(crate) fn lend<T>(&self, write: impl FnOnce(&Watch, &mut bool) -> Result<T>) -> Result<Option<T>> {
+    pub(crate) fn lend<T>(
+        &self,
+        write: impl FnOnce(&Watch, &mut bool) -> Result<T>,
+    ) -> Result<Option<T>> {
         let (session, watch, start) = (new_token()?, self.watch(), Instant::now());
         let _pass = loop {
             match self.gate.try_enter(&session, &watch) {

@@ -1,7 +1,11 @@
 //! Lets one attempt at a time use the target, and hands it its data connections.
 
 use std::{
-    sync::{Arc, atomic::{AtomicBool, Ordering::Relaxed}, mpsc},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc,
+    },
     time::Duration,
 };
 
@@ -68,7 +72,8 @@ impl Gate {
 
     /// Closes a connection whose attempt is over.
     pub(super) fn join(&self, attempt: &str, link: Link) {
-        if let Some(holder) = self.holder.lock().as_ref().filter(|holder| holder.attempt == attempt) {
+        if let Some(holder) = self.holder.lock().as_ref().filter(|holder| holder.attempt == attempt)
+        {
             holder.joins.try_send(link).ok();
         }
     }

@@ -9,4 +9,9 @@ mod stream;
 mod target;
 mod tree_ledger;
 
-pub(crate) use self::{attempt::Receiver, plan::{Plan, check_target}, target::Target, tree_ledger::{kept_extras_note, settle_extra}};
+pub(crate) use self::{
+    attempt::Receiver,
+    plan::{Plan, check_target},
+    target::Target,
+    tree_ledger::{kept_extras_note, settle_extra},
+};

@@ -74,14 +74,14 @@ impl Shape {
     }
 }
 
-    /// Refuses a target that no clone could use.
-    pub(crate) fn check_target(target: &Path) -> Result<()> {
-        let target = resolve(target);
-        if Shape::of(&target)? == Shape::Device {
-            DeviceTarget::check_access(&target)?;
-        }
-        Ok(())
+/// Refuses a target that no clone could use.
+pub(crate) fn check_target(target: &Path) -> Result<()> {
+    let target = resolve(target);
+    if Shape::of(&target)? == Shape::Device {
+        DeviceTarget::check_access(&target)?;
     }
+    Ok(())
+}
 
 /// Where this offer would go, and what is there.
 pub(super) fn locate(
@@ -182,19 +182,31 @@ impl Plan {
     }
 
     /// `ours` if this server has written there.
-    pub(crate) fn open(self, ours: bool, options: &ReceiveOptions, storage: &Arc<Storage>) -> Result<Target> {
+    pub(crate) fn open(
+        self,
+        ours: bool,
+        options: &ReceiveOptions,
+        storage: &Arc<Storage>,
+    ) -> Result<Target> {
         let Self { path, kind, .. } = self;
         Ok(match kind {
-            Kind::Device(image) => Target::Device(DeviceTarget::open(&path, image.size, ours, options, storage)?),
+            Kind::Device(image) => {
+                Target::Device(DeviceTarget::open(&path, image.size, ours, options, storage)?)
+            }
             Kind::File(image, file, folder) => {
                 folder.iter().try_for_each(|folder| folder.remove_extras(storage))?;
                 let mode = image.mode & 0o666 | 0o600;
-                Target::File(file.open(image.size, mode, options.shared.preallocate, storage)?, folder)
+                Target::File(
+                    file.open(image.size, mode, options.shared.preallocate, storage)?,
+                    folder,
+                )
             }
             Kind::Tree(mode) => {
                 if !path.exists() {
                     let made = DirBuilder::new().mode(mode).create(&path);
-                    made.map_err(|cause| Error::storage(format_args!("create {}", quoted(&path)), cause))?;
+                    made.map_err(|cause| {
+                        Error::storage(format_args!("create {}", quoted(&path)), cause)
+                    })?;
                 }
                 Target::Tree(TreeTarget::open(Root::target(&path)?, options, storage)?)
             }
@@ -203,7 +215,11 @@ impl Plan {
 
     /// For an upload or an import, of which only the kind is known. An archive goes into a
     /// folder, or else gives its image.
-    pub(crate) fn for_stream(target: &Path, is_archive: bool, options: &ReceiveOptions) -> Result<Self> {
+    pub(crate) fn for_stream(
+        target: &Path,
+        is_archive: bool,
+        options: &ReceiveOptions,
+    ) -> Result<Self> {
         let offer = Offer {
             folder: is_archive.then(|| FolderOffer { other_name: Some(String::new()) }),
             image: Some(ImageOffer { mode: 0o660, ..ImageOffer::default() }),

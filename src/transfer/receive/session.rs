@@ -100,7 +100,11 @@ impl Session {
         }
         if !*sealed && shared.verify {
             shared.monitor.enter(Phase::Verifying);
-            self.target.verify(&written, books.tree.left_out()?, &Storage::of(&self.options.shared))?;
+            self.target.verify(
+                &written,
+                books.tree.left_out()?,
+                &Storage::of(&self.options.shared),
+            )?;
         }
         *sealed = true;
         Ok(())

@@ -42,7 +42,8 @@ impl Target {
             Self::File(file, _) => Arc::get_mut(&mut file.sink),
             Self::Tree(_) => None,
         };
-        sink.ok_or_else(|| failure!(Storage, "the image is still being written, which is a bug"))?.end_at(size)
+        sink.ok_or_else(|| failure!(Storage, "the image is still being written, which is a bug"))?
+            .end_at(size)
     }
 
     /// What the user should know about an image from a source with such sectors.

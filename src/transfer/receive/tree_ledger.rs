@@ -28,15 +28,27 @@ const MAX_KEPT_EXTRAS: usize = 1000;
 const MAX_CACHED_FILES: usize = 32;
 
 pub(crate) fn kept_extras_note(count: usize) -> Option<String> {
-    (count > 0).then(|| format!("entries that the source does not have were kept, and are not in the digest: {count}"))
+    (count > 0).then(|| {
+        format!(
+            "entries that the source does not have were kept, and are not in the digest: {count}"
+        )
+    })
 }
 
 /// Removes an extra entry, or logs it if it may stay. True if it stays. `kept` have so far.
-pub(crate) fn settle_extra(tree: &TreeTarget, extra: &TreePath, may_stay: bool, kept: usize) -> Result<bool> {
+pub(crate) fn settle_extra(
+    tree: &TreeTarget,
+    extra: &TreePath,
+    may_stay: bool,
+    kept: usize,
+) -> Result<bool> {
     match tree.remove_extra(extra) {
         Err(error) if may_stay && error.kind() == ErrorKind::Refused => {
             if kept < MAX_KEPT_EXTRAS {
-                tracing::warn!("keeping {}, which the source does not have", quoted(tree.root.locate(extra)));
+                tracing::warn!(
+                    "keeping {}, which the source does not have",
+                    quoted(tree.root.locate(extra))
+                );
             }
             Ok(true)
         }

@@ -24,7 +24,10 @@ use crate::{
         read::{Census, ReadSettings, Reading, scan},
         threads::Failures,
     },
-    wire::{PROTOCOL, control::{Accept, Control, Seal}},
+    wire::{
+        PROTOCOL,
+        control::{Accept, Control, Seal},
+    },
 };
 
 impl Sender<'_> {

@@ -140,11 +140,11 @@ fn leave_out_free_blocks(image: &mut Content) -> Result<Vec<String>> {
 }
 
 fn offer(source: &Source, options: &SendOptions) -> Result<Offer> {
-    let folder = source.root.as_ref().map(|root| {
+    let folder = source.root.as_ref().map(|root| -> Result<_> {
         let except: &[&[u8]] = if source.image.is_some() { &[IMAGE_NAME.as_bytes()] } else { &[] };
         Ok(FolderOffer { other_name: tree::other_than(root, except)?.map(quoted) })
     });
-    let image = source.image.as_ref().map(|image| {
+    let image = source.image.as_ref().map(|image| -> Result<_> {
         Ok(ImageOffer {
             size: image.size,
             mapped_bytes: image.extents(options.ignore_holes).mapped_bytes()?,

@@ -125,7 +125,10 @@ impl Run {
                 assert!(fs::read(target).unwrap().starts_with(&fs::read(source).unwrap()))
             }
         }
-        assert_eq!(summary.digest.unwrap(), crate::digest(source, &DigestOptions::default()).unwrap());
+        assert_eq!(
+            summary.digest.unwrap(),
+            crate::digest(source, &DigestOptions::default()).unwrap()
+        );
     }
 
     /// None if the clone reported a failure.

@@ -14,7 +14,9 @@ mod walk;
 
 pub(crate) use self::{
     attributes::{Inode, Loss, Losses, count_losses, kind_of},
-    entry::{Entry, MAX_XATTRS, Metadata, Node, Time, allocated, bounded_list, links, modified, size_of},
+    entry::{
+        Entry, MAX_XATTRS, Metadata, Node, Time, allocated, bounded_list, links, modified, size_of,
+    },
     extras::Extras,
     listing::is_reserved,
     order::Order,

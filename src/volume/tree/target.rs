@@ -23,8 +23,8 @@ use crate::{
     volume::{
         disk::Call,
         file_target::{folder_of, sync_folder},
-        handle::{Handle, Storage},
         gaps::Gaps,
+        handle::{Handle, Storage},
         mark,
         piece::Piece,
         sink::Sink,
@@ -140,7 +140,12 @@ impl TreeTarget {
     }
 
     /// Completes a file whose one piece has been written.
-    pub(crate) fn finish_small_file(&self, sink: &Sink, piece: &Piece, entry: &Entry) -> Result<Losses> {
+    pub(crate) fn finish_small_file(
+        &self,
+        sink: &Sink,
+        piece: &Piece,
+        entry: &Entry,
+    ) -> Result<Losses> {
         let mut gaps = Gaps::default();
         gaps.pass(sink, piece, false)?;
         gaps.finish(sink)?;

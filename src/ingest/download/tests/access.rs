@@ -61,10 +61,7 @@ fn secrets_stay_behind_when_a_redirect_leaves_the_server_or_tls() {
     for (ip, protocol) in [("127.0.0.1", Protocol::Http), ("127.0.0.2", Protocol::S3)] {
         let other = Server::start(ip, None, ok);
         let to = other.url("/b");
-        for first in [
-            Server::http(redirecting(to.clone())),
-            Server::https(&pki, redirecting(to)),
-        ] {
+        for first in [Server::http(redirecting(to.clone())), Server::https(&pki, redirecting(to))] {
             let mut settings = with_secrets(&first.url("/bucket/a"));
             (settings.protocol, settings.ca_paths) = (protocol, vec![pki.path("ca.pem")]);
             assert_fetches(&settings, b"abc");
@@ -123,10 +120,7 @@ fn the_guard_sees_urls_lookups_redirects_and_proxies() {
         let refuses = Some(rule);
         let error =
             Download::open_guarded(settings, Guard { refuses }, Arc::default()).unwrap_err();
-        assert!(
-            matches!(error.failure(), Failure::Metadata { .. }),
-            "{error}"
-        );
+        assert!(matches!(error.failure(), Failure::Metadata { .. }), "{error}");
         assert!(!error.is_passing());
     }
     let second = |address| address == Ipv4Addr::new(127, 0, 0, 2);
@@ -144,9 +138,7 @@ fn the_guard_sees_urls_lookups_redirects_and_proxies() {
     refused(&via(&barred, &allowed.url("/a")), second);
     let by_name = format!("http://localhost:{}/a", allowed.address.port());
     refused(&quick(&by_name), |address| address.is_loopback());
-    refused(&via(&barred, &by_name), |address| {
-        address == Ipv4Addr::LOCALHOST
-    });
+    refused(&via(&barred, &by_name), |address| address == Ipv4Addr::LOCALHOST);
     assert!(barred.requests().is_empty() && allowed.requests().is_empty());
 }
 
@@ -294,12 +286,6 @@ fn no_secret_reaches_a_log_an_error_or_debug_output() {
         format!("{shown} {error} {error:?}")
     });
     let all = shown + &fs::read_to_string(&log).unwrap();
-    assert!(
-        all.contains("trying again") && all.contains("unencrypted"),
-        "{all}"
-    );
-    assert!(
-        !all.contains("hunter2") && !all.contains(&BASIC[6..]),
-        "{all}"
-    );
+    assert!(all.contains("trying again") && all.contains("unencrypted"), "{all}");
+    assert!(!all.contains("hunter2") && !all.contains(&BASIC[6..]), "{all}");
 }

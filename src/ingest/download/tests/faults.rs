@@ -169,10 +169,7 @@ fn seeded_faults_give_one_whole_version_or_an_error() {
         match outcome {
             Ok(()) => assert!(versions.contains(&data), "seed {seed}"),
             Err(error) => {
-                assert!(
-                    matches!(error.failure(), Failure::Changed(_)),
-                    "seed {seed}"
-                );
+                assert!(matches!(error.failure(), Failure::Changed(_)), "seed {seed}");
                 assert!(server.requests().len() > changes_at, "seed {seed}");
                 assert!(versions.iter().any(|v| v.starts_with(&data)), "seed {seed}");
             }
@@ -287,10 +284,7 @@ fn every_algorithm_is_checked_across_a_resume() {
         assert_fetches(&settings, b"abc");
 
         settings.url = server.url("/abd").into();
-        let error = open(&settings)
-            .unwrap()
-            .read_exact(&mut [0; 3])
-            .unwrap_err();
+        let error = open(&settings).unwrap().read_exact(&mut [0; 3]).unwrap_err();
         let error = Error::from_io(&error).unwrap();
         assert_says(error, &checksum.to_lowercase());
         assert!(!error.is_passing());
@@ -350,11 +344,8 @@ fn mutated_responses_never_end_the_thread() {
 
 #[test]
 fn cancelling_interrupts_every_kind_of_wait() {
-    let scripts: [fn(&mut Exchange); 3] = [
-        |_| {},
-        |x| x.serve(V1, &first(), 10),
-        |x| x.reply(503, "Retry-After: 30\n", b""),
-    ];
+    let scripts: [fn(&mut Exchange); 3] =
+        [|_| {}, |x| x.serve(V1, &first(), 10), |x| x.reply(503, "Retry-After: 30\n", b"")];
     for script in scripts {
         let cancel = Arc::new(AtomicBool::new(false));
         let (flag, (closed, hung_up)) = (cancel.clone(), mpsc::channel());
@@ -377,8 +368,6 @@ fn cancelling_interrupts_every_kind_of_wait() {
 #[test]
 fn a_download_works_from_inside_an_async_runtime() {
     let server = Server::http(|x| x.reply(200, "", b"abc"));
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .build()
-        .unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     runtime.block_on(async { assert_fetches(&quick(&server.url("/a")), b"abc") });
 }

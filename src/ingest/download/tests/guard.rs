@@ -50,10 +50,7 @@ fn private_and_public_addresses_are_allowed() {
         "2001:db8::a9fe:a9fe",
         "64:ff9b::192.0.2.1",
     ] {
-        assert!(
-            allows_answer(Guard::new(false), text.parse().unwrap()),
-            "{text}"
-        );
+        assert!(allows_answer(Guard::new(false), text.parse().unwrap()), "{text}");
     }
 }
 

@@ -39,17 +39,10 @@ fn is_proxied(no_proxy: &str, url: &str) -> bool {
 /// The "GET Object" and "List Objects" examples of Amazon's Signature Version 4 documentation.
 #[test]
 fn signatures_match_amazons_examples() {
-    let keys = credentials(
-        "AKIAIOSFODNN7EXAMPLE",
-        "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY",
-    );
+    let keys = credentials("AKIAIOSFODNN7EXAMPLE", "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY");
     let now = time::OffsetDateTime::from_unix_timestamp(1_369_353_600).unwrap();
     for (path, range, signature) in [
-        (
-            "test.txt",
-            Some("bytes=0-9"),
-            "Signature=f0e8bdb87c964420e857bd35b5d6ed31",
-        ),
+        ("test.txt", Some("bytes=0-9"), "Signature=f0e8bdb87c964420e857bd35b5d6ed31"),
         ("?prefix=J&max-keys=2", None, "Signature=34b48302"),
     ] {
         let target = at(&format!("https://examplebucket.s3.amazonaws.com/{path}"));
@@ -110,11 +103,7 @@ fn no_proxy_covers_names_addresses_networks_and_ports() {
         ("[::1]:80", "[::1]", false),
         ("fd00::/8", "[fd00::1]", false),
     ] {
-        assert_eq!(
-            is_proxied(list, &format!("http://{host}")),
-            proxied,
-            "{list} {host}"
-        );
+        assert_eq!(is_proxied(list, &format!("http://{host}")), proxied, "{list} {host}");
     }
 }
 
@@ -132,9 +121,7 @@ fn pauses_double_up_to_a_limit_and_start_over_on_progress() {
     let stalled = Failure::Stalled { offset, waited };
     let mut retries = Retries::new(Limits::default());
     for offset in [1, 2] {
-        for millis in [
-            500, 1000, 2000, 4000, 8000, 16_000, 30_000, 30_000, 30_000, 30_000,
-        ] {
+        for millis in [500, 1000, 2000, 4000, 8000, 16_000, 30_000, 30_000, 30_000, 30_000] {
             let pause = retries.pause(&stalled, Some(offset)).unwrap().as_millis();
             assert!((millis * 3 / 4..=millis).contains(&pause));
         }

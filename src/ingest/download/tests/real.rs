@@ -58,10 +58,7 @@ fn tinyproxy_carries_http_and_https() {
     let config = nginx.dir.path().join("tinyproxy.conf");
     let text = format!("Port {port}\nListen 127.0.0.1\nTimeout 30\nBasicAuth proxy secret\n");
     fs::write(&config, text).unwrap();
-    let _proxy = Daemon::start(
-        Command::new("tinyproxy").args(["-d", "-c"]).arg(config),
-        port,
-    );
+    let _proxy = Daemon::start(Command::new("tinyproxy").args(["-d", "-c"]).arg(config), port);
     for (scheme, origin) in [("http", nginx.http), ("https", nginx.https)] {
         let via = |proxy: String| Settings {
             http_proxy: Some(proxy.clone().into()),
@@ -188,10 +185,7 @@ fn seaweedfs(dir: &Path) -> (Daemon, u16) {
         "-s3.localSocket=s3.sock",
         "-s3.port.iceberg=0",
     ]);
-    for (part, pair) in ["s3", "master", "volume", "filer"]
-        .iter()
-        .zip(ports.chunks(2))
-    {
+    for (part, pair) in ["s3", "master", "volume", "filer"].iter().zip(ports.chunks(2)) {
         command.arg(format!("-{part}.port={}", pair[0]));
         command.arg(format!("-{part}.port.grpc={}", pair[1]));
         sockets.push(format!("/tmp/seaweedfs-{part}-grpc-{}.sock", pair[1]));
@@ -262,11 +256,7 @@ impl Daemon {
         let output = || log.as_file().try_clone().unwrap();
         let child = command.stdout(output()).stderr(output()).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-        let mut daemon = Self {
-            child,
-            log,
-            leftovers: Vec::new(),
-        };
+        let mut daemon = Self { child, log, leftovers: Vec::new() };
         wait_for("the server", || {
             assert_eq!(daemon.child.try_wait().unwrap(), None, "the server exited");
             TcpStream::connect(("127.0.0.1", port)).is_ok()

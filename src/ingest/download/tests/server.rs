@@ -135,11 +135,7 @@ impl Exchange {
         let request = Request::read(&mut stream)?;
         let mut requests = requests.lock();
         requests.push(request.clone());
-        Some(Self {
-            index: requests.len() - 1,
-            request,
-            stream,
-        })
+        Some(Self { index: requests.len() - 1, request, stream })
     }
 
     /// Whether the client was still there.

@@ -36,10 +36,7 @@ fn the_importers_variables_are_read() {
     let settings = read(None, &variables).unwrap();
     assert_eq!(settings.url.expose(), "https://images.test/a");
     assert_eq!(settings.credentials.unwrap().secret.expose(), "hunter2");
-    assert_eq!(
-        settings.ca_paths,
-        ["/certs", "/proxycerts"].map(PathBuf::from)
-    );
+    assert_eq!(settings.ca_paths, ["/certs", "/proxycerts"].map(PathBuf::from));
     assert!(settings.insecure_tls && settings.checksum.is_some() && !settings.allow_metadata);
     assert_eq!(settings.headers.len(), 2);
     assert_eq!(settings.http_proxy.unwrap().expose(), "lower");
@@ -78,15 +75,11 @@ fn a_bad_setting_is_named_but_not_quoted() {
     let cases: [(&str, Spoil); 10] = [
         ("the URL", |s| s.url = "hunter2".into()),
         ("the URL", |s| s.url = "ftp://u:hunter2@localhost/".into()),
-        ("the URL", |s| {
-            s.url = "http://u:hunter2/x@localhost/".into()
-        }),
+        ("the URL", |s| s.url = "http://u:hunter2/x@localhost/".into()),
         ("bucket or a key", |s| s.protocol = Protocol::S3),
         ("the S3 URL", |s| s.url = "s3://u:hunter2@b/k".into()),
         ("header 0", |s| s.headers = vec!["hunter2".into()]),
-        ("header 0", |s| {
-            s.headers = vec!["A: hunter2\r\nB: 1".into()]
-        }),
+        ("header 0", |s| s.headers = vec!["A: hunter2\r\nB: 1".into()]),
         ("more than 64", |s| s.headers = vec!["A: 1".into(); 65]),
         ("/nowhere", |s| s.ca_paths = vec!["/nowhere".into()]),
         ("no usable", |s| s.ca_paths = vec!["/dev/zero".into()]),
