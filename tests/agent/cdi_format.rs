@@ -98,7 +98,7 @@ fn read_chunks(stream: &mut impl BufRead) -> Option<Vec<u8>> {
 fn framed(here: &Scratch, kind: &str) -> String {
     let mut encoder = snap::read::FrameEncoder::new(File::open(here.path("payload")).unwrap());
     io::copy(&mut encoder, &mut File::create(here.path("body")).unwrap()).unwrap();
-    format!("body -H 'x-cdi-content-type: {kind}-clone' -H 'Transfer-Encoding: chunked'")
+    format!("- -H 'x-cdi-content-type: {kind}-clone' < body")
 }
 
 #[test]

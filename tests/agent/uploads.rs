@@ -51,7 +51,7 @@ impl<'a> Uploader<'a> {
 
     fn with(here: &'a Scratch, mut server: Process, identity: &str) -> Self {
         let curl = format!(
-            "curl -s --noproxy '*' -o answer -w '%{{http_code}} ' {identity} https://{}/",
+            "curl -sm 120 --noproxy '*' -o answer -w '%{{http_code}} ' {identity} https://{}/",
             server.address()
         );
         Self { here, server, curl }
@@ -147,7 +147,7 @@ fn an_image_that_refers_to_another_file_is_refused_and_the_next_is_taken() {
         "-f qcow2 -o data_file=$PWD/data upload 1M",
         "-f vmdk -o subformat=monolithicFlat upload 1M; printf '%600s' >> upload",
         "-f vmdk base 1M; qemu-img create -f vmdk -F vmdk -b $PWD/base upload",
-        "-f vmdk -o subformat=twoGbMaxExtentSparse split 1M; mv split-s001 upload",
+        "-f vmdk -o subformat=twoGbMaxExtentSparse upload 1M; printf '%600s' >> upload",
     ] {
         here.sh(&format!("rm -f upload; qemu-img create {make}"));
         uploader.refuses("upload-async", "upload", &["400", "refers to another file"]);
@@ -302,6 +302,8 @@ fn archives_in_each_of_gnu_tars_formats_are_extracted_and_replace_older_ones() {
     let (here, mut random) = (Scratch::new(), Rng::with_seed(1));
     for sparse_version in ["0.0", "0.1", "1.0"] {
         random_tree(here.path("source"), 150, &mut random);
+        // tar does not record hard links between FIFOs.
+        here.sh("find source -type p -links +1 -delete");
         here.image(
             &format!("source/{}", "long".repeat(50)),
             9 * MIB,
