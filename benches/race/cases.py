@@ -48,7 +48,7 @@ CASES: dict[str, Case] = {
     "compress-250mbit": replace(VM_FS, peers=(), link="250mbit", runs=1, variants=compressions("zstd:1", "zstd:3", "zstd:6")),
     "mixed-vm-block": replace(VM_BLOCK, peers=MIXED, runs=1),
     "mixed-vm-fs": replace(VM_FS, peers=MIXED, runs=1),
-    "mixed-small": Case("small", "fs", "fs", MIXED),
+    "mixed-small": Case("small", "fs", "fs", MIXED, runs=1),
     # The variant has nothing to compare, and so shows what being able to resume costs.
     "resume-cost": Case("dense", "block", "block", (), variants={"no-compare": {"PVCLONE_TARGET_IS_ZERO": "true"}}),
     "dense-600m": Case("dense-600m", "block", "block", ("local",)),

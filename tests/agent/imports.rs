@@ -92,6 +92,8 @@ fn an_unprivileged_import_converts_an_image_and_fills_read_only_folders() {
     let here = Scratch::new();
     here.image("disk", 8 * MIB, &[(MIB, MIB)]);
     random_tree(here.path("source"), 400, &mut fastrand::Rng::with_seed(2));
+    // tar does not record hard links between FIFOs.
+    here.sh("find source -type p -links +1 -delete");
     here.sh(
         "qemu-img convert -O qcow2 disk disk.qcow2; chown -hR 107:107 source; chmod -R a-w source",
     );
