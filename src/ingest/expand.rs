@@ -1,20 +1,69 @@
 //! Takes gzip, xz and zstd off a stream.
 
-use std::io::BufReader;
+use std::{
+    io::{self, BufReader, Read},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
 use flate2::bufread::MultiGzDecoder;
 use liblzma::{bufread::XzDecoder, stream as xz};
 
 use super::stream::{Stream, fault, peek, wrap};
-use crate::error::{Result, bail};
+use crate::{
+    error::{Result, bail, failure},
+    report::Monitor,
+};
 
 const MAX_LAYERS: usize = 3;
 /// 128 MiB: enough for `xz -9`, `zstd --ultra -22` and `zstd --long`.
 const WINDOW_LOG: u32 = 27;
 const BUFFER_BYTES: usize = 128 << 10;
 
+/// How far each layer may expand. What is skipped never reaches the target, whose size alone
+/// would therefore not stop a decompression bomb.
+#[derive(Clone)]
+pub(super) struct Allowance {
+    bytes: Arc<AtomicU64>,
+    monitor: Monitor,
+}
+
+impl Allowance {
+    const MARGIN_BYTES: u64 = 1 << 30;
+
+    pub(super) fn new(monitor: &Monitor) -> Self {
+        Self { bytes: Arc::new(Self::MARGIN_BYTES.into()), monitor: monitor.clone() }
+    }
+
+    pub(super) fn fit(&self, capacity: u64) {
+        self.bytes.store(capacity.saturating_mul(2).saturating_add(Self::MARGIN_BYTES), Relaxed);
+    }
+}
+
+struct Capped<'a> {
+    layer: Stream<'a>,
+    expanded: u64,
+    allowance: Allowance,
+}
+
+impl Read for Capped<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        self.allowance.monitor.check().map_err(io::Error::other)?;
+        let most = self.allowance.bytes.load(Relaxed);
+        if self.expanded > most {
+            return Err(io::Error::other(failure!(
+                NoSpace,
+                "the stream expands to over {most} bytes, far more than the target holds; check what was sent"
+            )));
+        }
+        self.layer.read(into).inspect(|&count| self.expanded += count as u64)
+    }
+}
+
 /// Gives the number of layers.
-pub(super) fn unpack(stream: &mut Stream<'_>) -> Result<usize> {
+pub(super) fn unpack(stream: &mut Stream<'_>, allowance: &Allowance) -> Result<usize> {
     for layers in 0..=MAX_LAYERS {
         let buffered = |inner| BufReader::with_capacity(BUFFER_BYTES, inner);
         match peek(stream)?[..] {
@@ -35,13 +84,14 @@ pub(super) fn unpack(stream: &mut Stream<'_>) -> Result<usize> {
             }
             _ => return Ok(layers),
         }
+        wrap(stream, |layer| Capped { layer, expanded: 0, allowance: allowance.clone() });
     }
     bail!(Refused, "the stream is compressed over {MAX_LAYERS} times; compress it once")
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io::{Read, Write};
+    use std::io::Write;
 
     use super::*;
     use crate::{
@@ -62,7 +112,7 @@ mod tests {
     /// None if it is not compressed at all.
     fn expanded(bytes: &[u8]) -> Result<Option<Vec<u8>>> {
         let (mut stream, mut plain): (Stream<'_>, _) = (Box::new(bytes), vec![0; 1 << 16]);
-        let layers = unpack(&mut stream)?;
+        let layers = unpack(&mut stream, &Allowance::new(&Monitor::default()))?;
         let length = fill(&mut stream, &mut plain)?;
         Ok((layers > 0).then(|| plain[..length].to_vec()))
     }
@@ -77,6 +127,16 @@ mod tests {
                 assert!(expanded(&bytes).ok().flatten().is_none_or(|found| found == plain));
             }
         }
+    }
+
+    #[test]
+    fn an_inner_layer_that_yields_nothing_is_stopped_by_the_allowance() {
+        let empty_frames = zstd::encode_all(&b""[..], 1).unwrap().repeat(100_000);
+        let (bomb, allowance) =
+            (zstd::encode_all(&empty_frames[..], 1).unwrap(), Allowance::new(&Monitor::default()));
+        allowance.bytes.store(1000, Relaxed);
+        let error = unpack(&mut (Box::new(&bomb[..]) as Stream<'_>), &allowance).unwrap_err();
+        assert_eq!(error.kind(), crate::ErrorKind::NoSpace);
     }
 
     #[test]

@@ -1,9 +1,12 @@
 //! Extracts an archive into a folder, whatever the order of its members.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashSet},
+    fs::Permissions,
+    os::unix::fs::{MetadataExt, PermissionsExt},
+};
 
 use nix::errno::Errno;
-use twox_hash::XxHash3_64;
 
 use super::{
     Landing,
@@ -60,7 +63,7 @@ impl Landing<'_> {
         let Target::Tree(mut tree) = plan.open(*ours, options, &storage)? else {
             bail!(Storage, "the target is no folder, which is a bug");
         };
-        tree.update_in_place = false;
+        tree.for_archive = true;
         let (folders, links, unmade, named) = Default::default();
         let (wave, summary) = (Wave::new()?, Summary::blank(&options.shared, began));
         let mut extraction = Extraction {
@@ -161,13 +164,13 @@ impl Extraction<'_> {
                 tree.apply(Inode::Open(&sink.handle.file), path, &entry.metadata)?
             }
             Node::Folder => return self.defer(entry),
-            Node::HardLink { first, .. } if self.unmade.contains(&key(first)) => {
+            Node::HardLink { first, .. } if self.unmade.contains(&first.key()) => {
                 [(Loss::DeviceNode, Errno::EPERM)].into()
             }
             Node::HardLink { first, .. } => tree.make_link(first, path).map(|()| Losses::new())?,
             _ => tree.make_special(cursor, &entry)?,
         };
-        self.unmade.extend(losses.contains_key(&Loss::DeviceNode).then(|| key(path)));
+        self.unmade.extend(losses.contains_key(&Loss::DeviceNode).then(|| path.key()));
         self.count(&losses);
         Ok(())
     }
@@ -176,13 +179,18 @@ impl Extraction<'_> {
     fn admit(&mut self, Entry { path, node, .. }: &Entry) -> Result<()> {
         let first = if let Node::HardLink { first, .. } = node { Some(first) } else { None };
         let above = first.into_iter().chain([path]).flat_map(|path| path.and_above().skip(1));
-        if let Some(link) = above.into_iter().find(|above| self.links.contains(&key(above))) {
+        if let Some(link) = above.into_iter().find(|above| self.links.contains(&above.key())) {
             return Err(leaves_target(
                 &quoted(path),
                 &format!("it lies behind the link {}", quoted(link)),
             ));
         }
-        if first.is_some_and(|first| !self.tree.fresh && !self.named.contains(&key(first))) {
+        // Even a target that counts as empty holds our mark, and perhaps `lost+found`.
+        let is_foreign = |first: &TreePath| {
+            first.names().next().is_some_and(is_reserved)
+                || !(self.tree.fresh || self.named.contains(&first.key()))
+        };
+        if first.is_some_and(is_foreign) {
             return Err(failure!(
                 Damaged,
                 "the hard link {} refers to no earlier member; make the archive again",
@@ -197,14 +205,14 @@ impl Extraction<'_> {
             self.wave.write(self.tree, &mut self.summary.not_kept)?;
         }
         if matches!(node, Node::Symlink { .. })
-            || first.is_some_and(|first| self.links.contains(&key(first)))
+            || first.is_some_and(|first| self.links.contains(&first.key()))
         {
-            self.links.insert(key(path));
+            self.links.insert(path.key());
         } else {
-            self.links.remove(&key(path));
+            self.links.remove(&path.key());
         }
         if !self.tree.fresh {
-            self.named.extend(path.and_above().map(|path| key(&path)));
+            self.named.extend(path.and_above().map(|path| path.key()));
         }
         self.folders.remove(path.as_bytes());
         self.summary.entries += 1;
@@ -212,7 +220,12 @@ impl Extraction<'_> {
     }
 
     fn defer(&mut self, folder: Entry) -> Result<()> {
-        self.tree.make_folder(&folder.path)?;
+        let made = self.tree.make_folder(&folder.path)?;
+        // Until its own mode is due, it is no more open to others than that allows.
+        if let Ok(found) = made.metadata() {
+            let mode = found.mode() & 0o2000 | folder.metadata.mode & 0o077 | 0o700;
+            made.set_permissions(Permissions::from_mode(mode)).ok();
+        }
         if self.deferred_bytes > MAX_DEFERRED_BYTES {
             self.wave.write(self.tree, &mut self.summary.not_kept)?;
             self.finish_folders(&folder.path)?;
@@ -256,7 +269,7 @@ impl Extraction<'_> {
         while !self.tree.fresh
             && let Some(found) = walk.next()?
         {
-            if !found.path.is_root() && !self.named.contains(&key(&found.path)) {
+            if !found.path.is_root() && !self.named.contains(&found.path.key()) {
                 kept += usize::from(settle_extra(
                     self.tree,
                     &found.path,
@@ -271,8 +284,4 @@ impl Extraction<'_> {
     fn count(&mut self, losses: &Losses) {
         count_losses(&mut self.summary.not_kept, losses);
     }
-}
-
-fn key(path: &TreePath) -> u64 {
-    XxHash3_64::oneshot(path.as_bytes())
 }

@@ -8,6 +8,7 @@ mod image;
 mod import;
 pub(crate) mod multipart;
 mod pour;
+mod qcow2;
 mod qemu;
 pub(crate) mod snappy;
 mod stream;
@@ -19,6 +20,7 @@ use std::{path::Path, sync::Arc, time::Instant};
 pub use self::import::{ImportContent, ImportOptions, import};
 pub(crate) use self::stream::Stream;
 use self::{
+    expand::Allowance,
     format::Format,
     stream::{Counted, peek},
     tar::Archive,
@@ -85,9 +87,10 @@ pub(crate) fn land(
     monitor.enter(Phase::Copying);
     let mut stream: Stream<'_> = Box::new(Counted(stream, monitor.clone()));
     let is_clone = matches!(content, Content::ClonedDevice | Content::ClonedFolder);
+    let allowance = Allowance::new(monitor);
     let layers = match is_clone {
         true => snappy::unframe(&mut stream),
-        false => expand::unpack(&mut stream)?,
+        false => expand::unpack(&mut stream, &allowance)?,
     };
     let head = peek(&mut stream)?;
     let is_archive = match content {
@@ -104,6 +107,7 @@ pub(crate) fn land(
     }
     let plan = Plan::for_stream(target, is_archive, options)?;
     let (capacity, storage) = (plan.capacity(*ours, options)?, Storage::of(&options.shared));
+    allowance.fit(capacity);
     let mut landing = Landing { plan, capacity, options, storage, began, ours };
     let summary = if is_archive && landing.plan.is_tree() {
         landing.extract(Archive::new(stream))

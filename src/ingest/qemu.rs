@@ -21,6 +21,7 @@ use super::{
     Landing, Stream,
     format::{Format, refers_to},
     pour::{Pieces, pour},
+    qcow2,
 };
 use crate::{
     error::{Error, Result, bail, failure},
@@ -110,6 +111,9 @@ impl Waiting {
         let size = info["virtual-size"].as_u64().filter(|&size| size > 0);
         let size = size.ok_or_else(|| self.invalid("it has no size"))?;
         fits(size)?;
+        if self.format == "qcow2" && !qcow2::is_whole(&self.sink.handle, self.sink.size)? {
+            return Err(self.invalid("it is truncated"));
+        }
         // 3 means leaked space, and 63 a format that has no check.
         self.query("check", time_for(size), &[0, 3, 63], |_| Ok(()))?;
         self.data_bytes(size).map(|_| size)

@@ -28,8 +28,8 @@ const FILES_PER_THREAD: usize = 32;
 pub(super) struct Wave {
     buffer: MmapMut,
     files: Vec<(Entry, Piece, Range<usize>)>,
-    /// Their paths and the folders above them, and whether each is a folder.
-    paths: HashMap<TreePath, bool>,
+    /// The keys of their paths and of the folders above them, and whether each is a folder.
+    paths: HashMap<u64, bool>,
     /// Of paths and xattrs.
     described_bytes: usize,
 }
@@ -46,8 +46,8 @@ impl Wave {
 
     /// Whether making this entry now could give another result than making it after the wave.
     pub(super) fn clashes_with(&self, path: &TreePath, is_folder: bool) -> bool {
-        self.paths.get(path).is_some_and(|&folder| !(folder && is_folder))
-            || path.and_above().any(|above| self.paths.get(&above) == Some(&false))
+        self.paths.get(&path.key()).is_some_and(|&folder| !(folder && is_folder))
+            || path.and_above().any(|above| self.paths.get(&above.key()) == Some(&false))
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -61,9 +61,9 @@ impl Wave {
         let all_holes = Piece { mapped: Default::default(), ..Piece::at(0, pieces.size) };
         let piece = pieces.next(&mut self.buffer[start..])?.unwrap_or(all_holes);
         for (height, above) in entry.path.and_above().enumerate() {
-            self.described_bytes += above.as_bytes().len();
-            self.paths.insert(above, height > 0);
+            self.paths.insert(above.key(), height > 0);
         }
+        self.described_bytes += entry.path.as_bytes().len();
         self.described_bytes += entry
             .metadata
             .xattrs

@@ -154,12 +154,14 @@ fn offsets_beyond_8_gibibytes_pass_in_both_directions() {
 
 #[test]
 fn a_source_that_fails_never_gives_cdi_a_complete_request() {
-    let here = pods::with_certificates();
-    here.sh("mkdir source; touch source/file; chown 5 source/file || true");
-    let (cloner, kinds) =
-        clone_to_stand_in(&here, "VOLUME_MODE=filesystem PVCLONE_METADATA=strict", &["200"]);
-    cloner.fails(1, &["cannot keep the owner", "file"]);
-    assert!(kinds.is_empty());
+    for name in ["file", "disk.img"] {
+        let here = pods::with_certificates();
+        here.sh(&format!("mkdir source; touch source/{name}; chown 5 source/{name} || true"));
+        let (cloner, kinds) =
+            clone_to_stand_in(&here, "VOLUME_MODE=filesystem PVCLONE_METADATA=strict", &["200"]);
+        cloner.fails(1, &["cannot keep the owner", name]);
+        assert!(kinds.is_empty());
+    }
 }
 
 #[test]

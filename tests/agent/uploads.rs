@@ -170,10 +170,16 @@ fn a_truncated_upload_is_refused_and_the_old_image_stays() {
     {
         println!("{make}");
         here.sh(&format!("rm -f whole; {make}"));
-        for length in ["100", "600", "70000", "300000", "4M", "-4000"] {
+        for length in ["100", "600", "70000", "192K", "262150", "300000", "4M", "-4000"] {
             here.sh(&format!("head -c {length} whole > cut"));
             uploader.refuses("upload", "cut", &["Saving stream failed"]);
         }
+    }
+    // Tables that lie last, and a compressed cluster that lacks only its end.
+    here.sh("seq 100000 | head -c 128K > text; qemu-img convert -c -O qcow2 text whole");
+    for length in ["192K", "262150", "-600"] {
+        here.sh(&format!("head -c {length} whole > cut"));
+        uploader.refuses("upload", "cut", &["truncated"]);
     }
     assert_eq!(here.sh("cat target; ls target*"), "old\ntarget\n");
 }
@@ -342,8 +348,11 @@ fn no_member_leaves_the_target() {
         uploader.refuses("upload-archive", "upload", &["could leave the target"]);
         assert_eq!(describe_tree(here.path("outside")), before);
     }
-    here.sh("tar -cf upload -C work hard; head -c 1024 upload > cut");
+    here.sh("rm -r target; tar -cf upload -C work --transform s,^file,.pvclone-incomplete,RSh file hard");
+    uploader.refuses("upload-archive", "upload", &["no earlier member"]);
+    here.sh("tar -cf upload --transform s,^,implied/, -C work hard; head -c 1024 upload > cut");
     uploader.refuses("upload-archive", "cut", &["truncated"]);
     uploader.takes("upload-archive", "upload");
-    assert_eq!(here.sh("ls -A target"), "hard\n");
+    assert_eq!(here.sh("ls -A target target/*"), "target:\nimplied\n\ntarget/implied:\nhard\n");
+    assert_eq!(here.sh("stat -c %a target/implied"), here.sh("stat -c %a work"));
 }

@@ -12,6 +12,7 @@ use crate::{
         pages::{Pages, within_block},
         piece::Piece,
         source::changed,
+        tree::Node,
     },
     wire::job::{Item, Job},
 };
@@ -81,11 +82,7 @@ impl Frames {
                     else {
                         continue;
                     };
-                    let size = if let crate::volume::tree::Node::File { size } = member.node {
-                        size
-                    } else {
-                        0
-                    };
+                    let size = if let Node::File { size } = member.node { size } else { 0 };
                     let mapped = piece.mapped.byte_runs(piece.length).map(|run| piece.locate(run));
                     let runs = if member.sparse {
                         mapped.collect()

@@ -11,7 +11,7 @@ use crate::{
     volume::{
         mark::IMAGE_NAME,
         source::Content,
-        tree::{Metadata, Node, Root, TreePath},
+        tree::{Metadata, Node, Root, TreePath, unless_vanished},
     },
 };
 
@@ -194,12 +194,7 @@ pub(super) fn padding(runs: &[Range<u64>]) -> u64 {
 }
 
 fn folder_metadata(root: &Root, path: &TreePath, live: bool) -> Result<Option<Metadata>> {
-    let stat = crate::volume::tree::unless_vanished(
-        root,
-        root.open_folder(path).and_then(fstat),
-        path,
-        live,
-    )?;
+    let stat = unless_vanished(root, root.open_folder(path).and_then(fstat), path, live)?;
     Ok(stat.as_ref().map(Metadata::from_stat))
 }
 

@@ -16,6 +16,7 @@ use std::{
 
 use nix::errno::Errno;
 use parking_lot::Mutex;
+use rustix::fs::fstat;
 
 use self::{
     frames::Frames,
@@ -37,8 +38,9 @@ use crate::{
     },
     volume::{
         buffer::Workspace,
+        handle::Handle,
         mark::IMAGE_NAME,
-        tree::{Entry, Loss, Losses, Node, TreePath, count_losses, kind_of},
+        tree::{Entry, Inode, Loss, Losses, Metadata, Node, TreePath, count_losses, kind_of},
     },
     wire::job::Item,
 };
@@ -126,7 +128,10 @@ impl Sender<'_> {
     fn stream(&self, outlet: Outlet, folds: &mut Vec<Fold>) -> Result<()> {
         self.options.shared.monitor.set(Counter::Done, 0);
         outlet.send(Frames::start())?;
-        if self.source.image.is_some() {
+        if let Some(image) = &self.source.image {
+            if self.source.root.is_some() {
+                self.count_image_losses(&image.handle)?;
+            }
             folds.push(self.pass(false, &outlet)?);
             self.image_sent.store(true, Relaxed);
         }
@@ -181,6 +186,20 @@ impl Sender<'_> {
         })?;
         reading.check_unchanged(&self.source)?;
         Ok(reading.with_fold(Fold::clone))
+    }
+
+    /// The image travels without an entry of its own.
+    fn count_image_losses(&self, image: &Handle) -> Result<()> {
+        let stat = fstat(&image.file).map_err(|cause| image.error("read", cause))?;
+        let xattrs = Inode::Open(&image.file).read_xattrs(|| image.path().to_owned())?;
+        let (path, metadata) = (
+            TreePath::new(IMAGE_NAME).unwrap_or_default(),
+            Metadata { xattrs, ..Metadata::from_stat(&stat) },
+        );
+        self.count_losses(&Item::Entry {
+            entry: Entry { path, node: Node::File { size: 0 }, linked: false, metadata },
+            content: None,
+        })
     }
 
     fn count_losses(&self, item: &Item) -> Result<()> {

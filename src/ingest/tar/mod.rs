@@ -26,6 +26,7 @@ const RECORD_BYTES: u64 = 512;
 /// For a long name, or one member's PAX records.
 const MAX_EXTENSION_BYTES: u64 = 1 << 20;
 const MAX_EXTENSIONS: usize = 16;
+const MAX_DEPTH: usize = 1024;
 const MAX_PADDING_BYTES: usize = 64 << 20;
 
 pub(super) struct Archive<'a> {
@@ -57,7 +58,7 @@ impl<'a> Archive<'a> {
     /// None once the end mark and the stream's end have been read. A file's content is read from `self`.
     pub(super) fn next(&mut self) -> Result<Option<Member>> {
         let mut extensions = Extensions::default();
-        for nth in 0..MAX_EXTENSIONS {
+        for nth in 0..=MAX_EXTENSIONS {
             let Some(header) = self.next_header()? else {
                 return if nth == 0 || extensions == Extensions::default() {
                     Ok(None)
@@ -243,6 +244,9 @@ fn inside(name: &[u8]) -> Result<TreePath> {
         name.split(|&byte| byte == b'/').filter(|name| !matches!(name[..], [] | [b'.'])).collect();
     if name.starts_with(b"/") || names.contains(&&b".."[..]) {
         return Err(leaves_target(&shown(name), "its path leads outside"));
+    }
+    if names.len() > MAX_DEPTH {
+        return Err(malformed(&format!("{} lies over {MAX_DEPTH} folders deep", shown(name))));
     }
     TreePath::new(names.join(&b'/'))
         .ok_or_else(|| malformed(&format!("{} is not a usable path", shown(name))))

@@ -9,7 +9,6 @@ use std::{
 
 use parking_lot::Mutex;
 use rustix::fs::{AtFlags, Mode, OFlags, openat, unlinkat};
-use twox_hash::XxHash3_64;
 
 use super::{Root, TreePath};
 use crate::{
@@ -64,7 +63,8 @@ impl Journal {
 
     /// Notes paths before they are created. Not synced: a lost record only asks for `--delete`.
     pub(super) fn record<'a>(&self, paths: impl IntoIterator<Item = &'a TreePath>) -> Result<()> {
-        let records: Vec<u8> = paths.into_iter().flat_map(|path| key(path).to_le_bytes()).collect();
+        let records: Vec<u8> =
+            paths.into_iter().flat_map(|path| path.key().to_le_bytes()).collect();
         (&self.file).write_all(&records).map_err(|cause| self.error("write", cause))
     }
 
@@ -73,7 +73,7 @@ impl Journal {
         if earlier.is_none() {
             *earlier = Some(self.load().map_err(|cause| self.error("read", cause))?);
         }
-        Ok(earlier.as_ref().is_some_and(|keys| keys.binary_search(&key(path)).is_ok()))
+        Ok(earlier.as_ref().is_some_and(|keys| keys.binary_search(&path.key()).is_ok()))
     }
 
     pub(super) fn remove(&self, root: &Root) -> Result<()> {
@@ -97,8 +97,4 @@ impl Journal {
     fn error(&self, verb: &str, cause: std::io::Error) -> Error {
         Error::storage(format_args!("{verb} {}", self.name), cause)
     }
-}
-
-fn key(path: &TreePath) -> u64 {
-    XxHash3_64::oneshot(path.as_bytes())
 }

@@ -4,6 +4,7 @@ use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
+use twox_hash::XxHash3_64;
 
 /// Sixteen times PATH_MAX. It also bounds the depth of a tree.
 pub(crate) const MAX_PATH_BYTES: usize = 64 << 10;
@@ -25,6 +26,11 @@ impl TreePath {
         let separator: &[u8] = if self.is_root() { b"" } else { b"/" };
         let joined = [&self.0, separator, name].concat();
         (joined.len() <= MAX_PATH_BYTES).then_some(Self(joined))
+    }
+
+    /// Stands for the path where many must be remembered. The mark of an unfinished tree stores it.
+    pub(crate) fn key(&self) -> u64 {
+        XxHash3_64::oneshot(&self.0)
     }
 
     pub(crate) fn is_root(&self) -> bool {

@@ -45,8 +45,8 @@ pub(crate) struct TreeTarget {
     strict: bool,
     /// Files with several names, all inside the target, that no entry has taken as its base yet.
     unclaimed: Mutex<Option<HashSet<(u64, u64)>>>,
-    /// Whether a file that is there already serves as a base. An archive may name one twice.
-    pub(crate) update_in_place: bool,
+    /// An archive may name a file twice, so none serves as a base. It may also give a folder no mode.
+    pub(crate) for_archive: bool,
 }
 
 impl TreeTarget {
@@ -74,7 +74,7 @@ impl TreeTarget {
             preallocate: options.shared.preallocate,
             strict: options.shared.metadata == MetadataPolicy::Strict,
             unclaimed: Mutex::new(None),
-            update_in_place: true,
+            for_archive: false,
         };
         if !fresh {
             // Only what is on the storage may count as copied already.
@@ -303,7 +303,8 @@ impl TreeTarget {
         }
         if open().err() == Some(Errno::NOENT) {
             self.journal.record([path])?;
-            match fs::mkdirat(parent, name, Mode::RWXU) {
+            let mode = if self.for_archive { 0o777 } else { 0o700 };
+            match fs::mkdirat(parent, name, Mode::from_raw_mode(mode)) {
                 Ok(()) | Err(Errno::EXIST) => {}
                 Err(cause) => return Err(fail(cause)),
             }
@@ -332,7 +333,7 @@ impl TreeTarget {
             return Ok(None);
         };
         let is_file = FileType::from_raw_mode(seen.st_mode).is_file();
-        if !self.update_in_place || !is_file || (seen.st_nlink > 1 && !self.claim(&seen)?) {
+        if self.for_archive || !is_file || (seen.st_nlink > 1 && !self.claim(&seen)?) {
             return Ok(None);
         }
         let open = || self.root.open_in(parent, name, OFlags::RDWR | OFlags::NONBLOCK);
