@@ -31,7 +31,7 @@ pub(super) fn is_whole(image: &Handle, length: u64) -> Result<bool> {
     let (cluster_bytes, offset_bits) = (1 << cluster_bits, 70 - cluster_bits);
     let cluster_is_whole = |entry: u64| {
         let (start, sectors) =
-            (entry % (1 << offset_bits), (entry % COMPRESSED >> offset_bits) + 1);
+            (entry % (1 << offset_bits), ((entry % COMPRESSED) >> offset_bits) + 1);
         if entry & COMPRESSED == 0 || start / 512 + sectors <= length / 512 {
             return Ok(true);
         }
