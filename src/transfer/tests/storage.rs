@@ -262,6 +262,10 @@ fn metadata_that_cannot_be_kept_is_counted_or_is_a_failure() {
         Call::SetXattr(..) => Err(Errno::EOPNOTSUPP.into()),
         call => Kernel.perform(file, call),
     });
+    let mut full = Case::new();
+    full.source = case.source.clone();
+    refuse(&mut full.receiving.shared, 0, Errno::ENOSPC, |call| matches!(call, Call::SetXattr(..)));
+    assert_fails(full.copy(), ErrorKind::NoSpace, &["metadata"]);
     case.sending.shared.metadata = MetadataPolicy::Strict;
     assert_fails(case.copy(), ErrorKind::Refused, &["cannot keep", "target/a", "best-effort"]);
     case.sending.shared.metadata = MetadataPolicy::BestEffort;

@@ -21,6 +21,8 @@ use crate::{
 
 /// For all the names and values of one entry.
 const MAX_XATTR_BYTES: usize = 256 << 10;
+/// So many bytes of xattrs fit in ext4's smallest block, beside a label.
+const SURELY_FITS_BYTES: usize = 800;
 /// An SELinux label belongs to the mount and the node. The others are XFS's second names for an
 /// ACL: on another filesystem they would go stale, and could later bring a removed ACL back.
 const NOT_CONTENT: [&[u8]; 3] =
@@ -182,6 +184,8 @@ impl<'a> Inode<'a> {
         let mut ordered: Vec<_> =
             wanted.xattrs.iter().filter(|(name, _)| !NOT_CONTENT.contains(&&name[..])).collect();
         ordered.sort_by_key(|(name, _)| kind_of(name));
+        let stored_bytes: usize =
+            ordered.iter().map(|(name, value)| 20 + name.len() + value.len()).sum();
         for (name, value) in ordered {
             let set = match self {
                 Self::Open(file) => disk.perform(file, Call::SetXattr(name, value)).map(drop),
@@ -190,7 +194,9 @@ impl<'a> Inode<'a> {
             };
             // ext4 answers ENOSPC when one inode's xattrs outgrow a block.
             let set = set.map_err(|cause| match errno(&cause) {
-                Errno::ENOSPC if self.has_free_space() => Errno::E2BIG.into(),
+                Errno::ENOSPC if stored_bytes > SURELY_FITS_BYTES && self.has_free_space() => {
+                    Errno::E2BIG.into()
+                }
                 _ => cause,
             });
             tolerate(set, kind_of(name), losses)?;
