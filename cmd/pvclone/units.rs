@@ -51,11 +51,13 @@ mod tests {
             ("1gbit", 125_000_000),
             ("8Mibit/s", 1 << 20),
             ("4096", 4096),
+            ("1e9", 1_000_000_000),
         ] {
             assert_eq!(parse_rate(text).unwrap_or(0), rate, "{text}");
         }
         assert_eq!(parse_rate("0"), Ok(0));
-        for wrong in ["", "M", "-5M", "1,5M", "1.2.3M", "5i", "1e9", "100Mbps", "99999999P", "1bit"]
+        for wrong in
+            ["", "M", "-5M", "1,5M", "1.2.3M", "5i", "1e99", "100Mbps", "99999999P", "1bit"]
         {
             assert!(parse_rate(wrong).is_err(), "{wrong}");
         }
