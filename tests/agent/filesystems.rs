@@ -72,9 +72,11 @@ fn the_pods_user_keeps_what_it_can_and_counts_the_rest() {
 }
 
 #[test]
-#[ignore = "needs root, rsync, and room for a copy of /usr"]
+#[ignore = "needs root, rsync, and memory for a copy of /usr"]
 fn a_copy_of_usr_shows_no_difference() {
     let here = Scratch::new();
+    // On a disk, removing the copy takes longer than all else.
+    let _target = here.filesystem("usr", "tmpfs", 1 << 40);
     here.json("copy /usr usr --metadata strict");
     assert_rsync_finds_nothing(&here, "/usr", "usr");
 }
