@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod logging;
+mod pod_flags;
 mod progress;
 mod signals;
 mod units;

@@ -1,38 +1,41 @@
 //! The target pod.
 
 use std::{
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
+    net::{SocketAddr, ToSocketAddrs},
     path::PathBuf,
     time::SystemTime,
 };
 
 use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
-use super::{termination, variables};
+use super::{ciphers::tls12_suites, termination, variables};
 use crate::{
     error::{Result, failure},
     net::{address::DEFAULT_PORT, identity::Identity},
-    options::ReceiveOptions,
+    options::{Claim, ReceiveOptions},
+    quantity::parse_quantity,
     report::Summary,
+    server::{Received, Server},
     text::quoted,
-    transfer::receive::Server,
+    transfer::receive::check_target,
 };
 
 /// Does the work of CDI's `cdi-uploadserver`, and leaves its termination message.
 ///
 /// None means that `DEADLINE` passed with nothing received.
 pub fn run_upload_server(options: &ReceiveOptions) -> Result<Option<Summary>> {
-    let summary = serve(options.clone()).inspect_err(termination::leave_failure)?;
-    termination::leave(&match &summary {
-        Some(Summary { preallocated, .. }) => {
-            format!(r#"{{"preallocationApplied":{preallocated},"message":"Clone Complete"}}"#)
+    let received = serve(options.clone()).inspect_err(termination::leave_failure)?;
+    termination::leave(&match &received {
+        Some(Received { summary: Summary { preallocated, .. }, is_clone }) => {
+            let what = if *is_clone { "Clone" } else { "Upload" };
+            format!(r#"{{"preallocationApplied":{preallocated},"message":"{what} Complete"}}"#)
         }
         None => r#"{"deadlinePassed":true,"message":"Deadline Passed"}"#.to_owned(),
     })?;
-    Ok(summary)
+    Ok(received.map(|received| received.summary))
 }
 
-fn serve(mut options: ReceiveOptions) -> Result<Option<Summary>> {
+fn serve(mut options: ReceiveOptions) -> Result<Option<Received>> {
     let target =
         PathBuf::from(variables::optional("DESTINATION").unwrap_or("/data/disk.img".into()));
     let [certificate, key, authorities] =
@@ -41,10 +44,36 @@ fn serve(mut options: ReceiveOptions) -> Result<Option<Summary>> {
     let (client_name, deadline) = (variables::required_text("CLIENT_NAME")?, deadline()?);
     (options.in_pod, options.overwrite, options.shared.image_only) = (true, true, true);
     options.shared.preallocate |= variables::is_true("PREALLOCATION");
+    options.claim = claim()?;
+    options.scratch =
+        options.scratch.or(Some(PathBuf::from("/scratch")).filter(|path| path.is_dir()));
+    options.tls12_suites =
+        tls12_suites(&variables::text("TLS_MIN_VERSION"), &variables::text("TLS_CIPHERS"));
     // A pod that fails shows its reason in the claim's events; one that waits shows nothing.
-    Server::check_target(&target)?;
+    check_target(&target)?;
     Server::with_identity(&target, Some(listen_address()?), &identity, &client_name, &options)?
         .wait_until(deadline)
+}
+
+fn claim() -> Result<Option<Claim>> {
+    let Some(size) = variables::optional("UPLOAD_IMAGE_SIZE") else {
+        return Ok(None);
+    };
+    // Kubernetes writes a size with a fraction of a byte in thousandths.
+    let (number, per_byte) = match size.to_str().unwrap_or_default() {
+        text if text.ends_with('m') => (text.trim_end_matches('m'), 1000),
+        text => (text, 1),
+    };
+    let bytes = parse_quantity(number).ok_or_else(|| {
+        failure!(
+            Usage,
+            "the variable UPLOAD_IMAGE_SIZE is {}; give a size such as 10Gi",
+            quoted(&size)
+        )
+    })?;
+    let overhead =
+        variables::text("FILESYSTEM_OVERHEAD").parse().ok().filter(|share: &f64| *share >= 0.0);
+    Ok(Some(Claim { bytes: bytes.div_ceil(per_byte), overhead: overhead.unwrap_or(0.0) }))
 }
 
 fn deadline() -> Result<Option<SystemTime>> {
@@ -64,12 +93,9 @@ fn deadline() -> Result<Option<SystemTime>> {
 fn listen_address() -> Result<SocketAddr> {
     let port = variables::optional("LISTEN_PORT").and_then(|port| port.to_str()?.parse().ok());
     let port = port.unwrap_or(DEFAULT_PORT);
-    let Some(host) = std::env::var_os("LISTEN_ADDRESS") else {
-        return Ok((Ipv4Addr::UNSPECIFIED, port).into());
+    let Some(host) = variables::optional("LISTEN_ADDRESS").filter(|host| host != "0.0.0.0") else {
+        return Ok(variables::everywhere(port));
     };
-    if host.is_empty() {
-        return Ok((Ipv6Addr::UNSPECIFIED, port).into());
-    }
     let found = host
         .to_str()
         .and_then(|host| (host.trim_matches(['[', ']']), port).to_socket_addrs().ok()?.next());

@@ -1,12 +1,31 @@
 //! Reads CDI's environment variables by CDI's rules.
 
-use std::{env, ffi::OsString};
+use std::{
+    env,
+    ffi::OsString,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+};
 
 use crate::error::{Result, failure};
 
 /// None if it is unset or empty.
 pub(super) fn optional(name: &str) -> Option<OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
+}
+
+/// Empty if it is unset.
+pub(super) fn text(name: &str) -> String {
+    optional(name).unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Every address of the pod, in both families where it has them, as Go listens.
+pub(super) fn everywhere(port: u16) -> SocketAddr {
+    let any = Ipv6Addr::UNSPECIFIED;
+    if UdpSocket::bind((any, 0)).is_ok() {
+        (any, port).into()
+    } else {
+        (Ipv4Addr::UNSPECIFIED, port).into()
+    }
 }
 
 pub(super) fn required(name: &str) -> Result<OsString> {

@@ -3,11 +3,12 @@
 use std::{error::Error as _, io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Empty, Limited};
+use http_body_util::{BodyExt, Empty};
 use hyper::{
     Request, Response, StatusCode,
-    body::Incoming,
+    body::{Body, Incoming},
     header::{CONNECTION, HOST, UPGRADE},
+    http::request::Builder,
 };
 use hyper_util::rt::TokioIo;
 use rustls::{AlertDescription, ClientConfig, pki_types::ServerName};
@@ -29,6 +30,16 @@ use crate::{
 };
 
 const MAX_REASON_BYTES: usize = 4096;
+
+pub(crate) trait RequestBody:
+    Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static
+{
+}
+
+impl<B: Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static> RequestBody
+    for B
+{
+}
 
 /// A server, and how the sender proves itself to it.
 #[derive(Debug, Clone)]
@@ -71,23 +82,40 @@ impl Dialer {
     }
 
     pub(crate) fn connect(&self, watch: &Arc<Watch>) -> Result<Link> {
-        let config = self.config.get();
-        self.config.check_dates()?;
+        self.run(|| watch.check(), self.in_time(self.upgrade(watch)))
+    }
+
+    /// Sends one ordinary request, and gives the status and the start of the answer.
+    /// `go_on` can end the wait.
+    pub(crate) fn request<B: RequestBody>(
+        &self,
+        request: Builder,
+        body: B,
+        go_on: impl FnMut() -> Result<()>,
+    ) -> Result<(StatusCode, String)> {
+        self.run(go_on, async {
+            let response = self.exchange(self.in_time(self.open()).await?, request, body).await?;
+            Ok((response.status(), reason_in(response).await))
+        })
+    }
+
+    fn run<T>(
+        &self,
+        mut go_on: impl FnMut() -> Result<()>,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|cause| self.unreachable(&cause))?;
         let stopped = async {
             loop {
                 time::sleep(Duration::from_millis(50)).await;
-                watch.check()?;
+                go_on()?;
             }
         };
         let outcome = runtime.block_on(async {
             tokio::select! {
-                link = self.upgrade(config, watch) => link,
+                outcome = work => outcome,
                 stopped = stopped => stopped,
-                () = time::sleep(GREETING_TIMEOUT) => {
-                    Err(self.unreachable(&format_args!("no answer in {GREETING_TIMEOUT:?}")))
-                }
             }
         });
         // A name lookup may still be running, and nothing can cancel it.
@@ -95,41 +123,53 @@ impl Dialer {
         outcome
     }
 
-    async fn upgrade(&self, config: Arc<ClientConfig>, watch: &Arc<Watch>) -> Result<Link> {
+    async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let late = |_| self.unreachable(&format_args!("no answer in {GREETING_TIMEOUT:?}"));
+        time::timeout(GREETING_TIMEOUT, work).await.map_err(late)?
+    }
+
+    async fn open(&self) -> Result<TlsStream<TcpStream>> {
+        let config = self.config.get();
+        self.config.check_dates()?;
         let host = self.address.host.to_str();
         let socket = TcpStream::connect((&*host, self.address.port())).await;
         let socket = socket.map_err(|cause| self.unreachable(&cause))?;
         socket.set_nodelay(true).ok();
         let stream = TlsConnector::from(config).connect(self.server_name.clone(), socket).await;
-        let stream = TokioIo::new(stream.map_err(|cause| self.explain(&cause))?);
-        let http = |cause: hyper::Error| match cause.source().and_then(|inner| inner.downcast_ref())
-        {
-            Some(inner) => self.explain(inner),
-            None => self.unreachable(&cause),
-        };
-        let (mut requests, connection) =
-            hyper::client::conn::http1::handshake(stream).await.map_err(http)?;
+        stream.map_err(|cause| self.explain(&cause))
+    }
+
+    async fn exchange<B: RequestBody>(
+        &self,
+        stream: TlsStream<TcpStream>,
+        request: Builder,
+        body: B,
+    ) -> Result<Response<Incoming>> {
+        let request = request.header(HOST, self.address.authority()).body(body);
+        let request = request
+            .map_err(|cause| failure!(Usage, "the server's URL is wrong: {cause}; correct it"))?;
+        let handshake = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await;
+        let (mut requests, connection) = handshake.map_err(|cause| self.explain_http(cause))?;
         let connection = tokio::spawn(connection.with_upgrades());
-        let request = Request::get(CLONE_ROUTE)
-            .header(HOST, self.address.authority())
-            .header(CONNECTION, "upgrade")
-            .header(UPGRADE, PROTOCOL)
-            .body(Empty::<Bytes>::new())
-            .map_err(|cause| self.unreachable(&cause))?;
-        let response = match requests.send_request(request).await {
-            Ok(response) => response,
+        match requests.send_request(request).await {
             // An alert that came before the request was written is the connection's error.
             Err(cause) if cause.source().is_none() || cause.is_canceled() => {
-                return Err(http(
-                    connection.await.ok().and_then(|ended| ended.err()).unwrap_or(cause),
-                ));
+                Err(connection.await.ok().and_then(|ended| ended.err()).unwrap_or(cause))
             }
-            Err(cause) => return Err(http(cause)),
-        };
-        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            return Err(self.refusal(response).await);
+            outcome => outcome,
         }
-        let upgraded = hyper::upgrade::on(response).await.map_err(http)?;
+        .map_err(|cause| self.explain_http(cause))
+    }
+
+    async fn upgrade(&self, watch: &Arc<Watch>) -> Result<Link> {
+        let request =
+            Request::get(CLONE_ROUTE).header(CONNECTION, "upgrade").header(UPGRADE, PROTOCOL);
+        let response = self.exchange(self.open().await?, request, Empty::new()).await?;
+        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            return Err(self.refusal(response.status(), &reason_in(response).await));
+        }
+        let upgraded =
+            hyper::upgrade::on(response).await.map_err(|cause| self.explain_http(cause))?;
         let parts = upgraded.downcast::<TokioIo<TlsStream<TcpStream>>>();
         let parts =
             parts.map_err(|_| self.unreachable(&"the upgrade gave an unexpected stream"))?;
@@ -138,11 +178,8 @@ impl Dialer {
             .map_err(|cause| self.unreachable(&cause))
     }
 
-    async fn refusal(&self, response: Response<Incoming>) -> Error {
-        let (address, status) = (&self.address, response.status());
-        let body = Limited::new(response.into_body(), MAX_REASON_BYTES).collect().await;
-        let body = body.map(|body| body.to_bytes()).unwrap_or_default();
-        let reason = printable(String::from_utf8_lossy(&body).trim());
+    pub(crate) fn refusal(&self, status: StatusCode, reason: &str) -> Error {
+        let address = &self.address;
         match status.as_u16() {
             401 | 403 => {
                 failure!(Identity, "the server at {address} refused our certificate: {reason}")
@@ -152,9 +189,16 @@ impl Dialer {
             }
             408 | 429 | 500.. => self.unreachable(&format_args!("it answered {status}: {reason}")),
             _ => failure!(
-                Protocol,
+                Foreign,
                 "the server at {address} is not pvclone: it answered {status}; check the address"
             ),
+        }
+    }
+
+    fn explain_http(&self, cause: hyper::Error) -> Error {
+        match cause.source().and_then(|inner| inner.downcast_ref()) {
+            Some(inner) => self.explain(inner),
+            None => self.unreachable(&cause),
         }
     }
 
@@ -193,4 +237,14 @@ impl Dialer {
             self.address
         )
     }
+}
+
+async fn reason_in(response: Response<Incoming>) -> String {
+    let (mut body, mut text) = (response.into_body(), Vec::new());
+    while text.len() < MAX_REASON_BYTES
+        && let Ok(Some(Ok(frame))) = time::timeout(GREETING_TIMEOUT, body.frame()).await
+    {
+        text.extend(frame.into_data().unwrap_or_default());
+    }
+    printable(String::from_utf8_lossy(&text).trim())
 }

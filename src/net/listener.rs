@@ -5,7 +5,10 @@ use std::{
     convert::Infallible,
     net::SocketAddr,
     pin::Pin,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     thread::{self, JoinHandle},
     time::Duration,
 };
@@ -47,6 +50,8 @@ pub(crate) struct Peer {
     pub(crate) address: SocketAddr,
     /// The client's leaf certificate, once its chain has been verified.
     pub(crate) certificate: OnceLock<CertificateDer<'static>>,
+    /// The connection is over, so every answer on it has been sent.
+    pub(crate) closed: AtomicBool,
 }
 
 pub(crate) struct Listener {
@@ -136,7 +141,11 @@ async fn accept(socket: TcpListener, tls: Option<TlsSource>, routes: Routes) {
             };
             task.abort();
         }
-        let peer = Arc::new(Peer { address, certificate: OnceLock::new() });
+        let peer = Arc::new(Peer {
+            address,
+            certificate: OnceLock::new(),
+            closed: AtomicBool::new(false),
+        });
         let task = tokio::spawn(greet(stream, tls.clone(), Arc::clone(&peer), Arc::clone(&routes)));
         open.push_back((task.abort_handle(), peer));
     }
@@ -189,4 +198,5 @@ async fn serve(
     if let Err(cause) = connection.await {
         tracing::debug!("the connection from {} ended: {cause}", peer.address);
     }
+    peer.closed.store(true, Relaxed);
 }

@@ -1,16 +1,16 @@
 //! A ticket: one-off identities for both ends of one clone, and where the server is.
 
 use std::{
-    fmt,
-    fs::{self, File},
+    fmt, fs,
     io::{self, Write},
-    os::unix::{ffi::OsStrExt, fs::OpenOptionsExt},
+    os::unix::ffi::OsStrExt,
     path::Path,
     time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
+use tempfile::NamedTempFile;
 
 use super::{
     address::Address,
@@ -19,7 +19,7 @@ use super::{
     tls,
 };
 use crate::{
-    error::{Result, bail, failure},
+    error::{Error, Result, bail, failure},
     text::quoted,
 };
 
@@ -64,6 +64,30 @@ impl Ticket {
             )
         })?;
         Self::parse(&bytes, origin)
+    }
+
+    /// Writes the sender's identity into `folder`, for a program such as curl: `ca.crt`,
+    /// `client.crt` and `client.key`. Only the owner may read them. A file with other content is
+    /// never replaced.
+    pub fn export(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let Fields { ca, client_cert, client_key, .. } = &self.fields;
+        let files = [("ca.crt", ca), ("client.crt", client_cert), ("client.key", client_key)]
+            .map(|(name, text)| (folder.as_ref().join(name), text.as_bytes()));
+        for (path, text) in &files {
+            if path.symlink_metadata().is_ok() && !read_small(path).is_ok_and(|held| held == *text)
+            {
+                bail!(Refused, "{} exists; remove it, or name another folder", quoted(path));
+            }
+        }
+        files.iter().try_for_each(|(path, text)| {
+            let written = fs::create_dir_all(&folder).and_then(|()| write_private(path, text));
+            written.map_err(|cause| Error::storage(format_args!("write {}", quoted(path)), cause))
+        })
+    }
+
+    /// Where the server is.
+    pub fn address(&self) -> &Address {
+        &self.address
     }
 
     pub(crate) fn issue(address: Address, target: &Path) -> Result<Self> {
@@ -126,19 +150,9 @@ impl Ticket {
         self.identity(&self.fields.server_cert, &self.fields.server_key)
     }
 
-    /// Appears whole or not at all, readable by its owner only.
     pub(crate) fn write(&self, path: &Path) -> Result<()> {
-        let mut draft = path.as_os_str().to_owned();
-        draft.push(format!(".{}.new", std::process::id()));
-        let write = || -> io::Result<()> {
-            fs::remove_file(&draft).ok();
-            let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-            file.write_all(&[serde_json::to_vec_pretty(&self.fields)?, b"\n".into()].concat())?;
-            file.sync_all()?;
-            fs::rename(&draft, path)
-        };
-        write().map_err(|cause| {
-            fs::remove_file(&draft).ok();
+        let text = serde_json::to_string_pretty(&self.fields).map_err(io::Error::from);
+        text.and_then(|text| write_private(path, (text + "\n").as_bytes())).map_err(|cause| {
             let name = quoted(path);
             failure!(
                 Identity,
@@ -178,6 +192,14 @@ impl fmt::Debug for Ticket {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "Ticket({})", self.address)
     }
+}
+
+/// The file appears whole or not at all, readable by its owner only.
+fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    draft.write_all(bytes)?;
+    draft.as_file().sync_all()?;
+    Ok(draft.persist(path).map(drop)?)
 }
 
 fn fingerprint(target: &Path) -> String {

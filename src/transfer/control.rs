@@ -97,7 +97,7 @@ impl Link {
 }
 
 /// 128 random bits.
-pub(super) fn new_token() -> Result<Token> {
+pub(crate) fn new_token() -> Result<Token> {
     let mut bytes = [0; 16];
     let random = rustls::crypto::aws_lc_rs::default_provider().secure_random;
     random

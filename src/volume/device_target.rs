@@ -26,8 +26,8 @@ const SAMPLE_BYTES: u64 = 64 << 10;
 pub(crate) struct DeviceTarget {
     pub(crate) sink: Arc<Sink>,
     pub(crate) sector_bytes: usize,
-    /// What the user should know about this clone.
-    pub(crate) notes: Vec<String>,
+    /// It was said to be zero, and is not.
+    belied: bool,
     device_bytes: u64,
     zero_tail: bool,
 }
@@ -45,7 +45,7 @@ impl DeviceTarget {
         let Device { file, size: device_bytes, sector_bytes } = Device::open_to_write(path)?;
         if device_bytes < size {
             bail!(
-                Refused,
+                NoSpace,
                 "the target {name} is too small: the source needs {size} bytes and it has \
                  {device_bytes}; use a larger volume"
             );
@@ -54,32 +54,19 @@ impl DeviceTarget {
         // Only what is on the storage may count as copied already.
         handle.sync()?;
         handle.drop_cache(0..0);
-        if !(options.overwrite || ours)
-            && let Some(found) = signature::recognise(&handle, device_bytes)?
-        {
-            bail!(
-                Refused,
-                "the target {name} holds {found}; add --overwrite to replace it, or to resume an \
-                 interrupted clone"
-            );
-        }
-        let mut notes = Vec::new();
+        refuse_signature(&handle, device_bytes, options.overwrite || ours)?;
         let blank = options.target_is_zero && !ours && looks_blank(&handle, size)?;
-        if options.target_is_zero && !blank {
-            notes.push(format!("{name} already holds data, so --target-is-zero was not applied"));
-        }
-        if device_bytes > size && !options.zero_tail {
-            notes.push(format!(
-                "the last {} bytes of {name} lie beyond the source and keep what they held; \
-                 --zero-tail clears them",
-                device_bytes - size
-            ));
-        }
         let mut sink = Sink::new(handle, size, Some(sector_bytes), options.shared.preallocate);
         sink.clean = blank && !options.shared.preallocate;
         sink.held_bytes = size.min(PAGE_BYTES as u64);
         let (sink, zero_tail) = (Arc::new(sink), options.zero_tail);
-        let target = Self { sink, sector_bytes, notes, device_bytes, zero_tail };
+        let target = Self {
+            sink,
+            sector_bytes,
+            belied: options.target_is_zero && !blank,
+            device_bytes,
+            zero_tail,
+        };
         target.hold_first_page()?;
         Ok(target)
     }
@@ -87,6 +74,28 @@ impl DeviceTarget {
     /// Refuses a device that no clone could open.
     pub(crate) fn check_access(path: &Path) -> Result<()> {
         Device::open_to_write(path).map(drop)
+    }
+
+    /// The size of a device that [`Self::open`] would take. Writes nothing.
+    pub(crate) fn usable_bytes(path: &Path, ours: bool, options: &ReceiveOptions) -> Result<u64> {
+        let Device { file, size, .. } = Device::open_to_write(path)?;
+        let handle = Handle::new(file, path.to_owned(), &Storage::of(&options.shared))?;
+        refuse_signature(&handle, size, options.overwrite || ours).map(|()| size)
+    }
+
+    /// What the user should know about this clone.
+    pub(crate) fn notes(&self) -> Vec<String> {
+        let (name, tail) = (quoted(self.sink.handle.path()), self.device_bytes - self.sink.size);
+        let belied = self
+            .belied
+            .then(|| format!("{name} already holds data, so --target-is-zero was not applied"));
+        let tail = (tail > 0 && !self.zero_tail).then(|| {
+            format!(
+                "the last {tail} bytes of {name} lie beyond the source and keep what they held; \
+                 --zero-tail clears them"
+            )
+        });
+        belied.into_iter().chain(tail).collect()
     }
 
     /// Does the last zeroing, and makes the copy durable.
@@ -115,6 +124,18 @@ impl DeviceTarget {
         page[..text.len()].copy_from_slice(text);
         self.sink.write_pages(&piece, piece.mapped, &page)
     }
+}
+
+fn refuse_signature(device: &Handle, size: u64, overwrite: bool) -> Result<()> {
+    if !overwrite && let Some(found) = signature::recognise(device, size)? {
+        bail!(
+            Refused,
+            "the target {} holds {found}; add --overwrite to replace it, or to resume an \
+             interrupted clone",
+            quoted(device.path())
+        );
+    }
+    Ok(())
 }
 
 fn looks_blank(device: &Handle, size: u64) -> Result<bool> {

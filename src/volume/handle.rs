@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result, errno, failure},
-    options::Direct,
+    options::{Direct, SharedOptions},
     report::Monitor,
     text::quoted,
 };
@@ -46,6 +46,10 @@ impl Storage {
             used_direct: AtomicBool::new(false),
             fell_back: AtomicBool::new(false),
         })
+    }
+
+    pub(crate) fn of(end: &SharedOptions) -> Arc<Self> {
+        Self::new(&end.environment.disk, end.direct, &end.monitor)
     }
 
     /// The word for the summary.
@@ -94,6 +98,11 @@ impl Handle {
 
     pub(crate) fn is_direct(&self) -> bool {
         self.direct.load(Relaxed)
+    }
+
+    /// Tells the summary that another program has used the file as we would.
+    pub(crate) fn count_as_used(&self) {
+        self.storage.used_direct.fetch_or(self.is_direct(), Relaxed);
     }
 
     pub(crate) fn call(&self, call: Call<'_>) -> io::Result<u64> {

@@ -18,5 +18,5 @@ pub(crate) mod place;
 mod signature;
 pub(crate) mod sink;
 pub(crate) mod source;
-mod sys;
+pub(crate) mod sys;
 pub(crate) mod tree;

@@ -49,7 +49,8 @@ impl Sink {
             handle.call(Call::SetLength(size)).map_err(|cause| handle.error("resize", cause))?;
         }
         let mut sink = Self::new(handle, size, None, preallocate);
-        sink.clean = old_size == 0;
+        // An empty file may be about to grow, and its gaps must then be allocated one by one.
+        sink.clean = if size == 0 { !preallocate } else { old_size == 0 };
         if preallocate && size > 0 {
             match sink.handle.call(Call::Allocate(0..size)) {
                 Ok(_) => {}
@@ -76,6 +77,17 @@ impl Sink {
             may_zero_range: AtomicBool::new(true),
             overshot: AtomicBool::new(false),
         }
+    }
+
+    /// Sets the size of what was opened before that was known.
+    pub(crate) fn end_at(&mut self, size: u64) -> Result<()> {
+        (self.size, self.held_bytes) = (size, self.held_bytes.min(size));
+        self.overshot.store(self.sector_bytes.is_none(), Relaxed);
+        self.trim()
+    }
+
+    pub(crate) fn is_device(&self) -> bool {
+        self.sector_bytes.is_some()
     }
 
     /// Whether the sink held nothing when it was opened.

@@ -10,9 +10,9 @@ mod tree_plan;
 pub use scan::{DigestOptions, check, digest};
 pub(crate) use {
     load::Loader,
-    plan::ReadSettings,
+    plan::{ReadSettings, Step},
     reading::Reading,
-    scan::{read_like, scan},
+    scan::{read_like, read_own, scan},
     source::Source,
     tree_plan::Census,
 };

@@ -1,6 +1,6 @@
 //! Reads a whole volume on this machine, for its digest and its totals.
 
-use std::{collections::HashSet, path::Path, sync::Arc, thread};
+use std::{collections::HashSet, path::Path, sync::Arc};
 
 use super::{Loader, ReadSettings, Reading, Source};
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     text::quoted,
     transfer::{
         fold::Fold,
-        threads::{Failures, raise_descriptor_limit},
+        threads::{in_parallel, raise_descriptor_limit},
     },
     volume::{buffer::Workspace, handle::Storage, mark, tree::TreePath},
     wire::job::Job,
@@ -80,13 +80,24 @@ pub(crate) fn read_like(
     settings: ReadSettings,
     left_out: HashSet<TreePath>,
 ) -> Result<Fold> {
-    let shorten = !like.is_tree && !path.is_dir();
+    let length = (!like.is_tree && !path.is_dir()).then_some(like.length);
+    read_own(path, length, storage, ReadSettings { checksum: like.checksum, ..settings }, left_out)
+}
+
+/// Reads a volume whatever its marks, and an image only up to `length`.
+pub(crate) fn read_own(
+    path: &Path,
+    length: Option<u64>,
+    storage: &Arc<Storage>,
+    settings: ReadSettings,
+    left_out: HashSet<TreePath>,
+) -> Result<Fold> {
     let mut source = Source::open(path, settings.live, storage, |image| {
-        image.size = if shorten { image.size.min(like.length) } else { image.size };
+        image.size = image.size.min(length.unwrap_or(u64::MAX));
         Ok(())
     })?;
     source.left_out = left_out;
-    scan(&source, ReadSettings { checksum: like.checksum, ..settings }, |_| {})
+    scan(&source, settings, |_| {})
 }
 
 /// Reads everything once. `observe` sees each job, in no particular order.
@@ -96,9 +107,9 @@ pub(crate) fn scan(
     observe: impl Fn(&Job) + Sync,
 ) -> Result<Fold> {
     raise_descriptor_limit();
-    let (reading, failures) = (Reading::new(source, settings)?, Failures::default());
-    let go_on = || source.storage.monitor.check().and_then(|()| failures.check());
-    let work = || {
+    let reading = Reading::new(source, settings)?;
+    in_parallel("reader", default_streams(), |failures| {
+        let go_on = || source.storage.monitor.check().and_then(|()| failures.check());
         let (mut loader, mut workspace) = (Loader::new(source, settings), Workspace::new()?);
         while let Some(task) = reading.take(go_on)? {
             let loaded = loader.load(task.sequence, &task.steps, workspace.split().0)?;
@@ -107,11 +118,7 @@ pub(crate) fn scan(
             reading.settle(None)?;
         }
         Ok(())
-    };
-    thread::scope(|scope| {
-        (0..default_streams()).for_each(|_| failures.spawn(scope, "reader", work))
-    });
-    failures.check()?;
+    })?;
     reading.check_unchanged(source)?;
     Ok(reading.with_fold(Fold::clone))
 }

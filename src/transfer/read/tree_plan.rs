@@ -97,12 +97,12 @@ impl TreePlan {
 
     /// None for what is left out or has vanished.
     fn examine(&mut self, found: Found) -> Result<Option<Step>> {
+        self.census.count(&found);
         if !self.left_out.is_empty()
             && found.path.and_above().any(|path| self.left_out.contains(&path))
         {
             return Ok(None);
         }
-        self.census.count(&found);
         let inode = (found.stat.st_dev, found.stat.st_ino);
         let linked = found.stat.st_nlink > 1 && !found.kind().is_dir();
         if let Some((first, left)) = self.links.get_mut(&inode).filter(|_| linked) {

@@ -28,27 +28,33 @@ use crate::{
     report::{Counter, Phase},
     transfer::{
         compare::PageHasher,
+        control::new_token,
         lines::{CONTROL_TICK, Lines},
         threads::Failures,
     },
-    wire::control::{Accept, Control, Offer, Token},
+    wire::{
+        PROTOCOL,
+        control::{Accept, Control, Offer, Token},
+    },
 };
 
 /// An acknowledgement also steers the sender's compression, so it comes even without progress.
 const ACK_AT_LEAST_EVERY: Duration = Duration::from_millis(100);
+/// An upload that has just failed, or has stalled, gets this long to make way for the next.
+const HANDOVER: Duration = Duration::from_secs(1);
 
-pub(super) struct Receiver {
-    pub(super) target: PathBuf,
-    pub(super) options: ReceiveOptions,
-    /// False where the sender is in this process, and reports failures itself.
-    log_failures: bool,
-    pub(super) gate: Gate,
+pub(crate) struct Receiver {
+    pub(crate) target: PathBuf,
+    pub(crate) options: ReceiveOptions,
+    /// False where the sender is in this process, and does the logging.
+    log: bool,
+    pub(crate) gate: Gate,
     /// Only the holder of the gate locks this.
     memory: Mutex<Memory>,
     /// The result, and when it was reached.
-    pub(super) finished: Mutex<Option<(Finished, Instant)>>,
-    pub(super) confirmed: AtomicBool,
-    pub(super) closed: AtomicBool,
+    pub(crate) finished: Mutex<Option<(Finished, Instant)>>,
+    pub(crate) confirmed: AtomicBool,
+    pub(crate) closed: AtomicBool,
 }
 
 #[derive(Default)]
@@ -61,31 +67,48 @@ struct Memory {
 }
 
 impl Receiver {
-    pub(super) fn new(target: PathBuf, options: &ReceiveOptions, log_failures: bool) -> Self {
+    pub(crate) fn new(target: PathBuf, options: &ReceiveOptions, log: bool) -> Self {
         let (gate, memory, finished, confirmed, closed) = Default::default();
-        Self {
-            target,
-            options: options.clone(),
-            log_failures,
-            gate,
-            memory,
-            finished,
-            confirmed,
-            closed,
-        }
+        Self { target, options: options.clone(), log, gate, memory, finished, confirmed, closed }
     }
 
-    pub(super) fn watch(&self) -> Arc<Watch> {
+    pub(crate) fn watch(&self) -> Arc<Watch> {
         let shared = &self.options.shared;
         Watch::new(&shared.monitor, "sender", shared.environment.silence)
     }
 
     /// Lets go of the target. The gate must be free.
-    pub(super) fn forget(&self) {
+    pub(crate) fn forget(&self) {
         self.memory.lock().session = None;
     }
 
-    pub(super) fn greet(&self, mut link: Link) {
+    /// Lends the target to an upload, with whether this server has written there before.
+    /// Nothing may use it after a success. None if that has been.
+    pub(crate) fn lend<T>(
+        &self,
+        write: impl FnOnce(&Watch, &mut bool) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let (session, watch, start) = (new_token()?, self.watch(), Instant::now());
+        let _pass = loop {
+            match self.gate.try_enter(&session, &watch) {
+                Err(_) if start.elapsed() < HANDOVER => thread::sleep(CONTROL_TICK),
+                entered => break entered?,
+            }
+        };
+        if self.closed.load(Relaxed) || self.finished.lock().is_some() {
+            return Ok(None);
+        }
+        let (memory, monitor) = (&mut *self.memory.lock(), &self.options.shared.monitor);
+        memory.session = None;
+        let written = write(&watch, &mut memory.has_written).inspect_err(|_| {
+            monitor.add(Counter::Failures, 1);
+            monitor.enter(Phase::Waiting);
+        })?;
+        self.closed.store(true, Relaxed);
+        Ok(Some(written))
+    }
+
+    pub(crate) fn greet(&self, mut link: Link) {
         link.deadline = Some(Instant::now() + GREETING_TIMEOUT);
         let first = link.hear();
         link.deadline = None;
@@ -97,7 +120,7 @@ impl Receiver {
         };
         if let Err(error) = outcome {
             self.options.shared.monitor.add(Counter::Failures, 1);
-            if self.log_failures && self.options.shared.monitor.check().is_ok() {
+            if self.log && self.options.shared.monitor.check().is_ok() {
                 tracing::warn!("an attempt failed, and the server stays up: {error}");
             }
             link.give_up(&error);
@@ -167,6 +190,9 @@ impl Receiver {
                 self.begin(control, offer, options, memory.has_written)?
             }
         };
+        if self.log {
+            tracing::info!("receiving a clone in pvclone's own protocol, {PROTOCOL}");
+        }
         memory.has_written = true;
         let session = &*memory.session.insert(session);
         session.ledger.rewind();

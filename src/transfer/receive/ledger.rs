@@ -26,7 +26,7 @@ use crate::{
         gaps::Gaps,
         piece::Piece,
         sink::Sink,
-        tree::{Loss, Losses},
+        tree::{Loss, Losses, count_losses},
     },
     wire::job::{Item, Job, WINDOW_JOBS},
 };
@@ -226,9 +226,7 @@ impl Ledger {
 
 impl Books {
     pub(super) fn count(&mut self, losses: &Losses) {
-        for loss in losses.keys() {
-            *self.not_kept.entry(loss.name().to_owned()).or_default() += 1;
-        }
+        count_losses(&mut self.not_kept, losses);
     }
 }
 

@@ -4,11 +4,14 @@ mod attempt;
 mod gate;
 mod ledger;
 mod plan;
-mod routes;
-mod server;
 mod session;
 mod stream;
 mod target;
 mod tree_ledger;
 
-pub use server::Server;
+pub(crate) use self::{
+    attempt::Receiver,
+    plan::{Plan, check_target},
+    target::Target,
+    tree_ledger::{kept_extras_note, settle_extra},
+};

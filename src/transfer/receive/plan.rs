@@ -15,19 +15,18 @@ use crate::{
     text::quoted,
     volume::{
         device_target::DeviceTarget,
-        file_target::{FilePlan, room_bytes},
+        file_target::{FilePlan, filesystem_bytes, room_bytes},
         handle::Storage,
         image_folder::ImageFolder,
         mark::IMAGE_NAME,
-        pages::PAGE_BYTES,
         place::{Place, resolve},
         tree::{Root, TreeTarget},
     },
-    wire::control::{ImageOffer, Offer},
+    wire::control::{FolderOffer, ImageOffer, Offer},
 };
 
-pub(super) struct Plan {
-    pub(super) path: PathBuf,
+pub(crate) struct Plan {
+    pub(crate) path: PathBuf,
     kind: Kind,
     /// The space that the source's image may take on a filesystem, if that is known.
     room_bytes: Option<u64>,
@@ -36,7 +35,8 @@ pub(super) struct Plan {
 enum Kind {
     Device(ImageOffer),
     File(ImageOffer, FilePlan, Option<ImageFolder>),
-    Tree,
+    /// With the mode for a root that is missing.
+    Tree(u32),
 }
 
 /// What is at a target's path.
@@ -72,6 +72,15 @@ impl Shape {
             Err(_) => Ok(Self::Missing),
         }
     }
+}
+
+/// Refuses a target that no clone could use.
+pub(crate) fn check_target(target: &Path) -> Result<()> {
+    let target = resolve(target);
+    if Shape::of(&target)? == Shape::Device {
+        DeviceTarget::check_access(&target)?;
+    }
+    Ok(())
 }
 
 /// Where this offer would go, and what is there.
@@ -115,7 +124,7 @@ impl Plan {
             }
             let room_bytes =
                 (!options.delete).then(|| room_bytes(&path.join(IMAGE_NAME))).transpose()?;
-            return Ok(Self { path, kind: Kind::Tree, room_bytes });
+            return Ok(Self { path, kind: Kind::Tree(0o700), room_bytes });
         }
         let Some(image) = offer.image.clone().filter(|image| i64::try_from(image.size).is_ok())
         else {
@@ -163,7 +172,7 @@ impl Plan {
         };
         if needed > room {
             bail!(
-                Refused,
+                NoSpace,
                 "the target {} is too small: the source needs {needed} bytes and it has {room} \
                  free; use a larger volume",
                 quoted(&self.path)
@@ -172,64 +181,83 @@ impl Plan {
         Ok(())
     }
 
-    /// Gives the target, and what the user should know. `ours` if this server has written there.
-    pub(super) fn open(
+    /// `ours` if this server has written there.
+    pub(crate) fn open(
         self,
         ours: bool,
         options: &ReceiveOptions,
         storage: &Arc<Storage>,
-    ) -> Result<(Target, Vec<String>)> {
+    ) -> Result<Target> {
         let Self { path, kind, .. } = self;
-        match kind {
+        Ok(match kind {
             Kind::Device(image) => {
-                let mut device = DeviceTarget::open(&path, image.size, ours, options, storage)?;
-                let mut notes = std::mem::take(&mut device.notes);
-                if let Some(theirs) =
-                    image.sector_bytes.filter(|&theirs| theirs != device.sector_bytes)
-                {
-                    notes.push(format!(
-                        "the source has sectors of {theirs} bytes and the target of {}; a partition \
-                         table or filesystem made for one may not work on the other",
-                        device.sector_bytes
-                    ));
-                }
-                notes.extend(unaligned(image.size, device.sector_bytes));
-                Ok((Target::Device(device), notes))
+                Target::Device(DeviceTarget::open(&path, image.size, ours, options, storage)?)
             }
             Kind::File(image, file, folder) => {
                 folder.iter().try_for_each(|folder| folder.remove_extras(storage))?;
-                let file = file.open(
-                    image.size,
-                    image.mode & 0o666 | 0o600,
-                    options.shared.preallocate,
-                    storage,
-                )?;
-                let notes =
-                    file.direct_alignment().and_then(|sector| unaligned(image.size, sector));
-                Ok((Target::File(file, folder), notes.into_iter().collect()))
+                let mode = image.mode & 0o666 | 0o600;
+                Target::File(
+                    file.open(image.size, mode, options.shared.preallocate, storage)?,
+                    folder,
+                )
             }
-            Kind::Tree => {
+            Kind::Tree(mode) => {
                 if !path.exists() {
-                    let made = DirBuilder::new().mode(0o700).create(&path);
+                    let made = DirBuilder::new().mode(mode).create(&path);
                     made.map_err(|cause| {
                         Error::storage(format_args!("create {}", quoted(&path)), cause)
                     })?;
                 }
-                Ok((
-                    Target::Tree(TreeTarget::open(Root::target(&path)?, options, storage)?),
-                    Vec::new(),
-                ))
+                Target::Tree(TreeTarget::open(Root::target(&path)?, options, storage)?)
             }
+        })
+    }
+
+    /// For an upload or an import, of which only the kind is known. An archive goes into a
+    /// folder, or else gives its image.
+    pub(crate) fn for_stream(
+        target: &Path,
+        is_archive: bool,
+        options: &ReceiveOptions,
+    ) -> Result<Self> {
+        let offer = Offer {
+            folder: is_archive.then(|| FolderOffer { other_name: Some(String::new()) }),
+            image: Some(ImageOffer { mode: 0o660, ..ImageOffer::default() }),
+            ..Offer::default()
+        };
+        let mut options = options.clone();
+        options.shared.image_only = true;
+        let mut plan = Self::new(target, &offer, &options)?;
+        match &mut plan.kind {
+            Kind::Tree(mode) => *mode = 0o777,
+            // A stream cannot build on the old image, and may yet prove bad.
+            Kind::File(_, file, _) if !options.in_pod => file.spare_old_image(),
+            _ => {}
+        }
+        Ok(plan)
+    }
+
+    pub(crate) fn is_tree(&self) -> bool {
+        matches!(self.kind, Kind::Tree(_))
+    }
+
+    pub(crate) fn is_device(&self) -> bool {
+        matches!(self.kind, Kind::Device(_))
+    }
+
+    /// The most that a stream can bring. Also refuses a device that [`Self::open`] would.
+    pub(crate) fn capacity(&self, ours: bool, options: &ReceiveOptions) -> Result<u64> {
+        match &self.kind {
+            Kind::Device(_) => DeviceTarget::usable_bytes(&self.path, ours, options),
+            Kind::File(_, file, _) if self.room_bytes.is_some() => file.room_bytes(),
+            _ => filesystem_bytes(&self.path),
         }
     }
-}
 
-/// A file shorter than a page is no disk, and gets no advice about VMs.
-fn unaligned(size: u64, sector_bytes: usize) -> Option<String> {
-    (size > PAGE_BYTES as u64 && !size.is_multiple_of(sector_bytes as u64)).then(|| {
-        format!(
-            "the size, {size} bytes, was kept, but is not a multiple of the target's \
-             {sector_bytes}-byte sectors; a VM may refuse the disk until it is grown to one"
-        )
-    })
+    pub(crate) fn with_size(mut self, size: u64) -> Self {
+        if let Kind::Device(image) | Kind::File(image, ..) = &mut self.kind {
+            image.size = size;
+        }
+        self
+    }
 }

@@ -8,12 +8,13 @@ use super::{
     ledger::Ledger,
     plan::{self, Plan, Shape},
     target::Target,
+    tree_ledger::kept_extras_note,
 };
 use crate::{
     digest::Digest,
     error::{Result, bail},
     options::{MetadataPolicy, ReceiveOptions},
-    report::{Counter, Phase, Summary},
+    report::{Phase, Summary},
     transfer::{
         fold::Fold,
         read::{ReadSettings, read_like},
@@ -37,10 +38,10 @@ pub(super) struct Session {
 
 /// The result of a published copy.
 #[derive(Clone)]
-pub(super) struct Finished {
+pub(crate) struct Finished {
     pub(super) source: Digest,
     pub(super) is_tree: bool,
-    pub(super) summary: Summary,
+    pub(crate) summary: Summary,
 }
 
 /// A sender can ask for more care, and never for less.
@@ -64,8 +65,9 @@ impl Session {
         options: ReceiveOptions,
         ours: bool,
     ) -> Result<Self> {
-        let (began, storage) = (Instant::now(), storage(&options));
-        let (target, notes) = plan.open(ours, &options, &storage)?;
+        let (began, storage) = (Instant::now(), Storage::of(&options.shared));
+        let target = plan.open(ours, &options, &storage)?;
+        let notes = target.notes(offer.image.as_ref().and_then(|image| image.sector_bytes));
         let ledger = Ledger::new(&target, &options);
         Ok(Self {
             token: offer.session.clone(),
@@ -98,7 +100,11 @@ impl Session {
         }
         if !*sealed && shared.verify {
             shared.monitor.enter(Phase::Verifying);
-            self.target.verify(&written, books.tree.left_out()?, &storage(&self.options))?;
+            self.target.verify(
+                &written,
+                books.tree.left_out()?,
+                &Storage::of(&self.options.shared),
+            )?;
         }
         *sealed = true;
         Ok(())
@@ -106,13 +112,10 @@ impl Session {
 
     pub(super) fn publish(&self, seal: Seal) -> Result<Finished> {
         let mut books = self.ledger.books.lock();
-        let losses = self.target.publish(&books.tree.root)?;
+        let losses = self.target.publish(Some(&books.tree.root))?;
         books.count(&losses);
         let mut notes = [seal.notes, self.notes.clone()].concat();
-        if books.tree.kept_count > 0 {
-            let count = books.tree.kept_count;
-            notes.push(format!("entries that the source does not have were kept, and are not in the digest: {count}"));
-        }
+        notes.extend(kept_extras_note(books.tree.kept_count));
         let verify = self.options.shared.verify;
         if verify && !seal.consistent {
             notes.push("only the target was read again, since the source was live".to_owned());
@@ -141,7 +144,7 @@ pub(super) fn find_finished(
     let (Some(seal), false) = (&offer.committing, options.overwrite) else {
         return Ok(None);
     };
-    let (began, storage) = (Instant::now(), storage(options));
+    let (began, storage) = (Instant::now(), Storage::of(&options.shared));
     let (path, shape) = plan::locate(target, offer, options)?;
     if shape == Shape::Missing || mark::refuse_unfinished(&path).is_err() {
         return Ok(None);
@@ -158,36 +161,20 @@ pub(super) fn find_finished(
         ..summarise(&fold, options, began)
     };
     let is_tree = shape == Shape::Folder && offer.folder.is_some();
-    Ok((summary.digest == seal.digest).then_some(Finished {
+    Ok((summary.digest == Some(seal.digest)).then_some(Finished {
         source: seal.digest,
         is_tree,
         summary,
     }))
 }
 
-fn storage(options: &ReceiveOptions) -> Arc<Storage> {
-    let shared = &options.shared;
-    Storage::new(&shared.environment.disk, shared.direct, &shared.monitor)
-}
-
 fn summarise(fold: &Fold, options: &ReceiveOptions, began: Instant) -> Summary {
-    let (digest, monitor) = (fold.digests().1, &options.shared.monitor);
+    let digest = fold.digests().1;
     Summary {
-        digest,
+        digest: Some(digest),
         size_bytes: digest.length,
         data_bytes: fold.data_bytes,
-        reused_bytes: 0,
-        free_bytes: 0,
-        wire_bytes: monitor.get(Counter::Wire),
-        seconds: began.elapsed().as_secs_f64(),
         entries: fold.entries,
-        retries: monitor.get(Counter::Retries),
-        source_io: String::new(),
-        target_io: String::new(),
-        verified: false,
-        consistent: true,
-        preallocated: options.shared.preallocate,
-        not_kept: Default::default(),
-        notes: Vec::new(),
+        ..Summary::blank(&options.shared, began)
     }
 }

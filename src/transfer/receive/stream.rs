@@ -14,15 +14,13 @@ use crate::{
     digest::{self, LEAF_BYTES},
     error::{Result, bail},
     net::link::{Link, Watch, micros},
-    options::Direct,
     transfer::{compare::PageHasher, lines::Line},
     volume::{
         buffer::Workspace,
-        gaps::Gaps,
         pages::Pages,
         piece::Piece,
         sink::Sink,
-        tree::{Cursor, Entry, Inode, Losses, Node},
+        tree::{Cursor, Entry, Losses, Node},
     },
     wire::{
         codec::{Codec, Unpacker},
@@ -30,9 +28,6 @@ use crate::{
         job::{self, Held, Item, Job},
     },
 };
-
-/// A smaller file goes through the page cache, where a batch of them shares one wait for the disk.
-const DIRECT_FROM_BYTES: u64 = 256 << 10;
 
 pub(super) struct Stream<'a> {
     session: &'a Session,
@@ -117,7 +112,7 @@ impl<'a> Stream<'a> {
 
     /// Opens the file of each piece.
     fn place(&mut self, job: &Job) -> Result<Vec<Placement>> {
-        let Session { target, ledger, storage, .. } = self.session;
+        let Session { target, ledger, .. } = self.session;
         if let Target::Tree(tree) = target {
             let entries = job.items.iter().filter(|item| matches!(item, Item::Entry { .. }));
             tree.announce(&mut self.cursor, &entries.map(Item::path).collect::<Vec<_>>())?;
@@ -139,8 +134,7 @@ impl<'a> Stream<'a> {
                 }
                 (Item::Entry { entry, content: Some(piece) }, Target::Tree(tree)) => {
                     let size = piece.length as u64;
-                    let bulk = size >= DIRECT_FROM_BYTES || storage.direct == Direct::Always;
-                    (Arc::new(tree.open_file(&mut self.cursor, &entry.path, size, bulk)?), piece)
+                    (Arc::new(tree.open_file(&mut self.cursor, &entry.path, size, false)?), piece)
                 }
                 (Item::Entry { .. }, Target::Tree(_)) => continue,
                 (Item::Entry { .. }, _) => return Err(out_of_order()),
@@ -265,11 +259,7 @@ impl<'a> Stream<'a> {
         };
         let losses = match (content, &entry.node) {
             (Some((sink, piece)), _) => {
-                let mut gaps = Gaps::default();
-                gaps.pass(&sink, &piece, false)?;
-                gaps.finish(&sink)?;
-                let losses =
-                    tree.apply(Inode::Open(&sink.handle.file), &entry.path, &entry.metadata)?;
+                let losses = tree.finish_small_file(&sink, &piece, entry)?;
                 if sink.start_eviction()? {
                     self.cached.push(sink);
                 }

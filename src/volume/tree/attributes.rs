@@ -21,6 +21,8 @@ use crate::{
 
 /// For all the names and values of one entry.
 const MAX_XATTR_BYTES: usize = 256 << 10;
+/// So many bytes of xattrs fit in ext4's smallest block, beside a label.
+const SURELY_FITS_BYTES: usize = 800;
 /// An SELinux label belongs to the mount and the node. The others are XFS's second names for an
 /// ACL: on another filesystem they would go stale, and could later bring a removed ACL back.
 const NOT_CONTENT: [&[u8]; 3] =
@@ -54,6 +56,13 @@ impl Loss {
 
 /// What one entry lost, and the cause of each loss.
 pub(crate) type Losses = BTreeMap<Loss, Errno>;
+
+/// Adds one entry's losses to a summary's counts.
+pub(crate) fn count_losses(counts: &mut BTreeMap<String, u64>, losses: &Losses) {
+    for loss in losses.keys() {
+        *counts.entry(loss.name().to_owned()).or_default() += 1;
+    }
+}
 
 /// An inode, held by a descriptor so that it cannot be swapped for a link.
 #[derive(Clone, Copy)]
@@ -175,6 +184,8 @@ impl<'a> Inode<'a> {
         let mut ordered: Vec<_> =
             wanted.xattrs.iter().filter(|(name, _)| !NOT_CONTENT.contains(&&name[..])).collect();
         ordered.sort_by_key(|(name, _)| kind_of(name));
+        let stored_bytes: usize =
+            ordered.iter().map(|(name, value)| 20 + name.len() + value.len()).sum();
         for (name, value) in ordered {
             let set = match self {
                 Self::Open(file) => disk.perform(file, Call::SetXattr(name, value)).map(drop),
@@ -183,7 +194,9 @@ impl<'a> Inode<'a> {
             };
             // ext4 answers ENOSPC when one inode's xattrs outgrow a block.
             let set = set.map_err(|cause| match errno(&cause) {
-                Errno::ENOSPC if self.has_free_space() => Errno::E2BIG.into(),
+                Errno::ENOSPC if stored_bytes > SURELY_FITS_BYTES && self.has_free_space() => {
+                    Errno::E2BIG.into()
+                }
                 _ => cause,
             });
             tolerate(set, kind_of(name), losses)?;
@@ -252,7 +265,7 @@ fn sized(call: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> rustix::io::R
     }
 }
 
-fn kind_of(name: &[u8]) -> Loss {
+pub(crate) fn kind_of(name: &[u8]) -> Loss {
     let is_acl = name.starts_with(b"system.posix_acl_") || name == b"system.nfs4_acl";
     if is_acl { Loss::Acl } else { Loss::Xattr }
 }

@@ -8,7 +8,7 @@ use serde_bytes::ByteBuf;
 
 use super::TreePath;
 
-pub(super) const MAX_XATTRS: usize = 4096;
+pub(crate) const MAX_XATTRS: usize = 4096;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Entry {

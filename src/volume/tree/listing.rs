@@ -66,7 +66,7 @@ impl Listing {
 }
 
 /// The names in a root that are no part of the volume's content.
-pub(super) fn is_reserved(name: &[u8]) -> bool {
+pub(crate) fn is_reserved(name: &[u8]) -> bool {
     name == b"lost+found" || name == FOLDER_MARK.as_bytes()
 }
 

@@ -18,16 +18,21 @@ use super::{
 };
 use crate::{
     error::{Result, bail, errno, failure},
-    options::{MetadataPolicy, ReceiveOptions},
+    options::{Direct, MetadataPolicy, ReceiveOptions},
     text::quoted,
     volume::{
         disk::Call,
         file_target::{folder_of, sync_folder},
+        gaps::Gaps,
         handle::{Handle, Storage},
         mark,
+        piece::Piece,
         sink::Sink,
     },
 };
+
+/// A smaller file goes through the page cache, where a batch of them shares one wait for the disk.
+const DIRECT_FROM_BYTES: u64 = 256 << 10;
 
 pub(crate) struct TreeTarget {
     pub(crate) root: Arc<Root>,
@@ -40,6 +45,8 @@ pub(crate) struct TreeTarget {
     strict: bool,
     /// Files with several names, all inside the target, that no entry has taken as its base yet.
     unclaimed: Mutex<Option<HashSet<(u64, u64)>>>,
+    /// An archive may name a file twice, so none serves as a base. It may also give a folder no mode.
+    pub(crate) for_archive: bool,
 }
 
 impl TreeTarget {
@@ -67,6 +74,7 @@ impl TreeTarget {
             preallocate: options.shared.preallocate,
             strict: options.shared.metadata == MetadataPolicy::Strict,
             unclaimed: Mutex::new(None),
+            for_archive: false,
         };
         if !fresh {
             // Only what is on the storage may count as copied already.
@@ -100,8 +108,9 @@ impl TreeTarget {
         cursor: &mut Cursor,
         path: &TreePath,
         size: u64,
-        bulk: bool,
+        in_parts: bool,
     ) -> Result<Sink> {
+        let bulk = in_parts || size >= DIRECT_FROM_BYTES || self.storage.direct == Direct::Always;
         let (parent, name) = path.split();
         let parent = cursor.enter(&parent, |parent| self.make_folder(parent))?;
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
@@ -128,6 +137,19 @@ impl TreeTarget {
         let mut sink = Sink::file(handle, old_size, size, self.preallocate)?;
         sink.evict_later = !bulk;
         Ok(sink)
+    }
+
+    /// Completes a file whose one piece has been written.
+    pub(crate) fn finish_small_file(
+        &self,
+        sink: &Sink,
+        piece: &Piece,
+        entry: &Entry,
+    ) -> Result<Losses> {
+        let mut gaps = Gaps::default();
+        gaps.pass(sink, piece, false)?;
+        gaps.finish(sink)?;
+        self.apply(Inode::Open(&sink.handle.file), &entry.path, &entry.metadata)
     }
 
     /// Creates a symbolic link, FIFO, socket or device node.
@@ -229,10 +251,11 @@ impl TreeTarget {
 
     /// Takes the mark off a synced tree. The root's own metadata is never a reason to fail,
     /// since the root of a volume often belongs to someone else.
-    pub(crate) fn publish(&self, root: &Metadata) -> Result<Losses> {
+    pub(crate) fn publish(&self, root: Option<&Metadata>) -> Result<Losses> {
         self.journal.remove(&self.root)?;
         let (folder, disk) = (&self.root.folder, &*self.storage.disk);
-        let losses = Inode::Open(folder).apply(root, disk, &self.root.path)?;
+        let applied = root.map(|root| Inode::Open(folder).apply(root, disk, &self.root.path));
+        let losses = applied.transpose()?.unwrap_or_default();
         self.sync()?;
         sync_folder(folder_of(&self.root.path), &self.storage)?;
         Ok(losses)
@@ -249,7 +272,7 @@ impl TreeTarget {
         Err(extra_entry(&self.root, path))
     }
 
-    fn judge(&self, path: &TreePath, losses: Losses) -> Result<Losses> {
+    pub(crate) fn judge(&self, path: &TreePath, losses: Losses) -> Result<Losses> {
         if let Some((loss, cause)) = losses.first_key_value().filter(|_| self.strict) {
             bail!(
                 Refused,
@@ -280,7 +303,8 @@ impl TreeTarget {
         }
         if open().err() == Some(Errno::NOENT) {
             self.journal.record([path])?;
-            match fs::mkdirat(parent, name, Mode::RWXU) {
+            let mode = if self.for_archive { 0o777 } else { 0o700 };
+            match fs::mkdirat(parent, name, Mode::from_raw_mode(mode)) {
                 Ok(()) | Err(Errno::EXIST) => {}
                 Err(cause) => return Err(fail(cause)),
             }
@@ -309,7 +333,7 @@ impl TreeTarget {
             return Ok(None);
         };
         let is_file = FileType::from_raw_mode(seen.st_mode).is_file();
-        if !is_file || (seen.st_nlink > 1 && !self.claim(&seen)?) {
+        if self.for_archive || !is_file || (seen.st_nlink > 1 && !self.claim(&seen)?) {
             return Ok(None);
         }
         let open = || self.root.open_in(parent, name, OFlags::RDWR | OFlags::NONBLOCK);

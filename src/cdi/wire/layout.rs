@@ -1,0 +1,219 @@
+//! Lays the jobs of a pass out as one sequence of bytes: a bare image, or the members of an archive.
+
+use std::{collections::VecDeque, ops::Range};
+
+use rustix::fs::{FileType, fstat};
+
+use super::header::Member;
+use crate::{
+    error::Result,
+    transfer::read::{ReadSettings, Source, Step},
+    volume::{
+        mark::IMAGE_NAME,
+        source::Content,
+        tree::{Metadata, Node, Root, TreePath, unless_vanished},
+    },
+};
+
+/// Go's tar reader takes a sparse map of up to 1 MiB. Beyond this, short holes are sent as zeros.
+const MAX_RUNS: usize = 32_768;
+
+pub(super) enum Segment {
+    Bytes(Vec<u8>),
+    Zeros(u64),
+    /// Bytes of the file, which lie in the job's one piece.
+    Content(Range<u64>),
+    /// A file whose content comes with its entry, and whose holes are known once it is read.
+    Small(Member),
+}
+
+pub(super) struct Layout<'a> {
+    source: &'a Source,
+    settings: ReadSettings,
+    preallocate: bool,
+    /// A walk gives a folder after its contents, and an archive before. Those above this are written.
+    previous: TreePath,
+    large: Option<Large>,
+    segments: Vec<Segment>,
+}
+
+/// A file whose header is written.
+struct Large {
+    runs: VecDeque<Range<u64>>,
+    padding: u64,
+}
+
+impl<'a> Layout<'a> {
+    pub(super) fn new(
+        source: &'a Source,
+        settings: ReadSettings,
+        preallocate: bool,
+    ) -> Result<Self> {
+        let mut layout = Self {
+            source,
+            settings,
+            preallocate,
+            previous: TreePath::default(),
+            large: None,
+            segments: Vec::new(),
+        };
+        match (settings.as_tree, &source.root) {
+            (true, _) => {}
+            (false, Some(_)) => layout
+                .begin_content(&TreePath::new(IMAGE_NAME).unwrap_or_default(), source.image()?)?,
+            (false, None) => {
+                layout.large = Some(Large { runs: whole(source.image()?.size).into(), padding: 0 })
+            }
+        }
+        Ok(layout)
+    }
+
+    /// Must see every job, in order. The last has no steps.
+    pub(super) fn plan(&mut self, steps: &[Step]) -> Result<Vec<Segment>> {
+        for step in steps {
+            match step {
+                Step::Part { content, path, piece } => {
+                    if self.large.is_none() {
+                        self.enter(path, false)?;
+                        self.begin_content(path, content)?;
+                    }
+                    self.advance(piece.offset, |run| Segment::Zeros(run.end - run.start));
+                    self.advance(piece.range().end, Segment::Content);
+                }
+                Step::Entry { found, node, inline, .. } => {
+                    self.enter(&found.path, *node == Node::Folder)?;
+                    let member =
+                        self.member(&found.path, node.clone(), Metadata::from_stat(&found.stat));
+                    match (node, found.kind()) {
+                        // CDI's server has no right to make these, and would fail at the very end.
+                        (
+                            _,
+                            FileType::CharacterDevice | FileType::BlockDevice | FileType::Socket,
+                        )
+                        | (Node::Folder, _) => {}
+                        (Node::File { .. }, _) if *inline => {
+                            self.segments.push(Segment::Small(member))
+                        }
+                        (Node::File { size }, _) => {
+                            if self.large.is_none() {
+                                self.begin(
+                                    &member,
+                                    if self.preallocate { whole(*size) } else { Vec::new() },
+                                );
+                            }
+                            self.end_large();
+                        }
+                        _ => self.segments.push(Segment::Bytes(member.header(&[]))),
+                    }
+                }
+            }
+        }
+        if steps.is_empty() {
+            self.end_large();
+        }
+        Ok(std::mem::take(&mut self.segments))
+    }
+
+    fn member(&self, path: &TreePath, node: Node, metadata: Metadata) -> Member {
+        let has_name = memchr::memmem::find(path.as_bytes(), IMAGE_NAME.as_bytes()).is_some();
+        Member {
+            path: path.clone(),
+            node,
+            metadata,
+            is_decoy: has_name && self.source.image.is_none(),
+            sparse: !self.preallocate,
+        }
+    }
+
+    /// Writes the folders on the way to `path` that are not written yet.
+    fn enter(&mut self, path: &TreePath, is_folder: bool) -> Result<()> {
+        let is_written = |folder: &TreePath| {
+            self.previous
+                .as_bytes()
+                .strip_prefix(folder.as_bytes())
+                .is_some_and(|rest| rest.starts_with(b"/"))
+        };
+        let new: Vec<_> = path
+            .and_above()
+            .skip((!is_folder).into())
+            .take_while(|folder| !is_written(folder))
+            .collect();
+        for (folder, root) in new.iter().rev().zip(self.source.root.iter().cycle()) {
+            if let Some(metadata) = folder_metadata(root, folder, self.settings.live)? {
+                self.segments
+                    .push(Segment::Bytes(self.member(folder, Node::Folder, metadata).header(&[])));
+            }
+        }
+        self.previous = path.clone();
+        Ok(())
+    }
+
+    fn begin_content(&mut self, path: &TreePath, content: &Content) -> Result<()> {
+        let stat =
+            fstat(&content.handle.file).map_err(|cause| content.handle.error("read", cause))?;
+        let member =
+            self.member(path, Node::File { size: content.size }, Metadata::from_stat(&stat));
+        let runs = if self.preallocate {
+            whole(content.size)
+        } else {
+            mapped_runs(content, self.settings.ignore_holes)?
+        };
+        self.begin(&member, runs);
+        Ok(())
+    }
+
+    fn begin(&mut self, member: &Member, runs: Vec<Range<u64>>) {
+        self.segments.push(Segment::Bytes(member.header(&runs)));
+        self.large = Some(Large { padding: padding(&runs), runs: runs.into() });
+    }
+
+    /// Lays out what the large file stores before `end`.
+    fn advance(&mut self, end: u64, segment: fn(Range<u64>) -> Segment) {
+        let Some(Large { runs, .. }) = &mut self.large else { return };
+        while let Some(run) = runs.pop_front_if(|run| run.start < end) {
+            self.segments.push(segment(run.start..run.end.min(end)));
+            if run.end > end {
+                runs.push_front(end..run.end);
+            }
+        }
+    }
+
+    fn end_large(&mut self) {
+        self.advance(u64::MAX, |run| Segment::Zeros(run.end - run.start));
+        self.segments.extend(self.large.take().map(|large| Segment::Zeros(large.padding)));
+    }
+}
+
+pub(super) fn whole(size: u64) -> Vec<Range<u64>> {
+    (size > 0).then_some(0..size).into_iter().collect()
+}
+
+pub(super) fn padding(runs: &[Range<u64>]) -> u64 {
+    let stored: u64 = runs.iter().map(|run| run.end - run.start).sum();
+    stored.next_multiple_of(512) - stored
+}
+
+fn folder_metadata(root: &Root, path: &TreePath, live: bool) -> Result<Option<Metadata>> {
+    let stat = unless_vanished(root, root.open_folder(path).and_then(fstat), path, live)?;
+    Ok(stat.as_ref().map(Metadata::from_stat))
+}
+
+fn mapped_runs(content: &Content, ignore_holes: bool) -> Result<Vec<Range<u64>>> {
+    let (mut extents, mut runs, mut bridged) =
+        (content.extents(ignore_holes), Vec::<Range<u64>>::new(), 0);
+    while let Some(piece) = extents.next_piece()? {
+        for run in piece.mapped.byte_runs(piece.length).map(|run| piece.locate(run)) {
+            match runs.last_mut() {
+                Some(last) if run.start - last.end <= bridged => last.end = run.end,
+                _ => runs.push(run),
+            }
+        }
+        while runs.len() > MAX_RUNS {
+            bridged = (2 * bridged).max(4096);
+            runs.dedup_by(|next, last| {
+                (next.start - last.end <= bridged).then(|| last.end = next.end).is_some()
+            });
+        }
+    }
+    Ok(runs)
+}

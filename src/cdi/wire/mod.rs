@@ -1,0 +1,230 @@
+//! Sends a volume to CDI's own upload server: one POST of a device's bytes or a tar archive, in
+//! framed Snappy. Reading and compressing are parallel, and holes are not read.
+
+mod frames;
+mod header;
+mod layout;
+mod post;
+
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+    time::Instant,
+};
+
+use nix::errno::Errno;
+use parking_lot::Mutex;
+use rustix::fs::fstat;
+
+use self::{
+    frames::Frames,
+    layout::Layout,
+    post::{Outlet, Post},
+};
+use crate::{
+    error::{Result, bail},
+    ingest::{DEVICE_CLONE, FOLDER_CLONE},
+    net::dial::Destination,
+    options::{MetadataPolicy, SendOptions, default_streams},
+    report::{Counter, Phase, Summary},
+    text::quoted,
+    transfer::{
+        fold::Fold,
+        read::{Census, Loader, ReadSettings, Reading, Source},
+        send::open_source,
+        threads::{Failures, InTurn, in_parallel},
+    },
+    volume::{
+        buffer::Workspace,
+        handle::Handle,
+        mark::IMAGE_NAME,
+        tree::{Entry, Inode, Loss, Losses, Metadata, Node, TreePath, count_losses, kind_of},
+    },
+    wire::job::Item,
+};
+
+/// CDI's server runs as this user, who then owns every file.
+const SERVER_USER: u32 = 107;
+
+struct Sender<'a> {
+    source: Source,
+    options: &'a SendOptions,
+    not_kept: Mutex<BTreeMap<String, u64>>,
+    /// A server with a device as its target answers as soon as it has the image.
+    image_sent: AtomicBool,
+}
+
+/// One attempt, from the first byte.
+pub(super) fn send(
+    path: &Path,
+    destination: &Destination,
+    route: &str,
+    options: &SendOptions,
+) -> Result<Summary> {
+    let (began, monitor) = (Instant::now(), &options.shared.monitor);
+    let (mut source, mut notes) = open_source(path, options)?;
+    if let (Some(_), Some(name)) = (&source.image, TreePath::new(IMAGE_NAME)) {
+        source.left_out.insert(name);
+    }
+    let kind = if source.root.is_some() { FOLDER_CLONE } else { DEVICE_CLONE };
+    let sender =
+        Sender { source, options, not_kept: Mutex::default(), image_sent: AtomicBool::new(false) };
+    let (post, outlet) = Post::new(destination, options)?;
+    let (failures, answered, mut folds) = (Failures::default(), AtomicBool::new(false), Vec::new());
+    monitor.enter(Phase::Copying);
+    let answer = thread::scope(|scope| {
+        failures.spawn(scope, "census", || sender.measure(&answered).or(Ok(())));
+        failures.spawn(scope, "sender", || sender.stream(outlet, &mut folds));
+        let answer = post.send(route, kind);
+        answered.store(true, Relaxed);
+        answer
+    });
+    match (answer, failures.check()) {
+        (Err(error), _) => return Err(failures.best_of(error)),
+        (Ok(()), Ok(())) => {}
+        (Ok(()), Err(_)) if sender.image_sent.load(Relaxed) => {
+            notes.push(format!("the server took only {IMAGE_NAME}"))
+        }
+        (Ok(()), Err(_)) => bail!(
+            Protocol,
+            "CDI's server reported success before it had the volume; do not use the target"
+        ),
+    }
+    monitor.enter(Phase::Done);
+    notes.push(
+        "CDI's format has no digest, so the copy was not compared with the source".to_owned(),
+    );
+    let entries: u64 = folds.iter().map(|fold| fold.entries).sum();
+    Ok(Summary {
+        digest: folds.first().filter(|_| entries == 0).map(|fold| fold.digests().0),
+        size_bytes: folds.iter().map(|fold| fold.file_bytes).sum(),
+        data_bytes: folds.iter().map(|fold| fold.data_bytes).sum(),
+        free_bytes: sender.source.free_bytes(),
+        entries: entries + u64::from(sender.source.root.is_some() && sender.source.image.is_some()),
+        source_io: sender.source.storage.mode_used().to_owned(),
+        consistent: !options.live,
+        not_kept: sender.not_kept.into_inner(),
+        notes,
+        ..Summary::blank(&options.shared, began)
+    })
+}
+
+impl Sender<'_> {
+    /// Only for progress.
+    fn measure(&self, answered: &AtomicBool) -> Result<()> {
+        let go_on =
+            || if answered.load(Relaxed) { bail!(Interrupted, "no longer needed") } else { Ok(()) };
+        let total = match &self.source.root {
+            Some(root) => Census::take(root, go_on)?.mapped_bytes,
+            None => self.source.image()?.extents(self.options.ignore_holes).mapped_bytes()?,
+        };
+        self.options.shared.monitor.set(Counter::Total, total);
+        Ok(())
+    }
+
+    /// The image goes first, since for a device CDI takes the first name that contains `disk.img`.
+    fn stream(&self, outlet: Outlet, folds: &mut Vec<Fold>) -> Result<()> {
+        self.options.shared.monitor.set(Counter::Done, 0);
+        outlet.send(Frames::start())?;
+        if let Some(image) = &self.source.image {
+            if self.source.root.is_some() {
+                self.count_image_losses(&image.handle)?;
+            }
+            folds.push(self.pass(false, &outlet)?);
+            self.image_sent.store(true, Relaxed);
+        }
+        if self.source.root.is_some() {
+            folds.push(self.pass(true, &outlet)?);
+            let mut end_mark = Frames::default();
+            end_mark.zeros(10_240);
+            outlet.send(end_mark)?;
+        }
+        self.options.shared.monitor.enter(Phase::Flushing);
+        outlet.finish()
+    }
+
+    fn pass(&self, as_tree: bool, outlet: &Outlet) -> Result<Fold> {
+        let SendOptions { shared, ignore_holes, live, streams, .. } = self.options;
+        let settings = ReadSettings {
+            as_tree,
+            checksum: shared.checksum,
+            ignore_holes: *ignore_holes,
+            live: *live,
+        };
+        let (reading, turns) = (Reading::new(&self.source, settings)?, InTurn::new(()));
+        let layout = Mutex::new(Layout::new(&self.source, settings, shared.preallocate)?);
+        in_parallel("sender", streams.unwrap_or_else(default_streams), |failures| {
+            let (mut loader, mut workspace) =
+                (Loader::new(&self.source, settings), Workspace::new()?);
+            loop {
+                let (task, segments) = {
+                    let mut layout = layout.lock();
+                    let Some(task) =
+                        reading.take(|| shared.monitor.check().and_then(|()| failures.check()))?
+                    else {
+                        return Ok(());
+                    };
+                    let segments = layout.plan(&task.steps)?;
+                    (task, segments)
+                };
+                let block = workspace.split().0;
+                let loaded = loader.load(task.sequence, &task.steps, block)?;
+                loaded.job.items.iter().try_for_each(|item| self.count_losses(item))?;
+                let frames = Frames::render(&segments, &loaded.job, block, settings.live)?;
+                let mapped: usize = loaded
+                    .job
+                    .slots()
+                    .map(|(piece, _)| piece.mapped.byte_count(piece.length))
+                    .sum();
+                reading.record(loaded);
+                turns.take(task.sequence, failures, |()| outlet.send(frames))?;
+                shared.monitor.add(Counter::Done, mapped as u64);
+                reading.settle(None)?;
+            }
+        })?;
+        reading.check_unchanged(&self.source)?;
+        Ok(reading.with_fold(Fold::clone))
+    }
+
+    /// The image travels without an entry of its own.
+    fn count_image_losses(&self, image: &Handle) -> Result<()> {
+        let stat = fstat(&image.file).map_err(|cause| image.error("read", cause))?;
+        let xattrs = Inode::Open(&image.file).read_xattrs(|| image.path().to_owned())?;
+        let (path, metadata) = (
+            TreePath::new(IMAGE_NAME).unwrap_or_default(),
+            Metadata { xattrs, ..Metadata::from_stat(&stat) },
+        );
+        self.count_losses(&Item::Entry {
+            entry: Entry { path, node: Node::File { size: 0 }, linked: false, metadata },
+            content: None,
+        })
+    }
+
+    fn count_losses(&self, item: &Item) -> Result<()> {
+        let Item::Entry { entry: Entry { path, node, metadata, .. }, .. } = item else {
+            return Ok(());
+        };
+        let is_device =
+            matches!(node, Node::CharDevice { .. } | Node::BlockDevice { .. } | Node::Socket);
+        let lost = metadata.xattrs.iter().map(|(name, _)| kind_of(name));
+        let lost = lost
+            .chain((metadata.user != SERVER_USER).then_some(Loss::Owner))
+            .chain(is_device.then_some(Loss::DeviceNode));
+        let losses: Losses =
+            lost.filter(|_| !path.is_root()).map(|loss| (loss, Errno::EOPNOTSUPP)).collect();
+        if let Some(loss) =
+            losses.keys().next().filter(|_| self.options.shared.metadata == MetadataPolicy::Strict)
+        {
+            bail!(
+                Refused,
+                "CDI's server cannot keep the {} of {}; use pvclone's server, or --metadata best-effort",
+                loss.name().replace('_', " "),
+                quoted(path)
+            );
+        }
+        count_losses(&mut self.not_kept.lock(), &losses);
+        Ok(())
+    }
+}
