@@ -112,12 +112,12 @@ impl Landing<'_> {
     ) -> Result<Summary> {
         self.check_fits(format.disk_bytes.unwrap_or(0))?;
         let image = Waiting::store(stream, format, &self)?;
-        let disk_bytes = image.check(|size| self.check_fits(size))?;
+        let (disk_bytes, data_bytes) = image.check(|size| self.check_fits(size))?;
         let (options, size) = (self.options, disk_bytes.max(least));
         self.fill(Some(size), |target| {
             checked();
             let sink = sink_of(target)?;
-            let data_bytes = image.convert(disk_bytes, sink, options.shared.preallocate)?;
+            image.convert(disk_bytes, sink, options.shared.preallocate)?;
             let settings =
                 ReadSettings { checksum: options.shared.checksum, ..ReadSettings::OWN_TARGET };
             let read_back = || {

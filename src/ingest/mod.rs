@@ -53,6 +53,12 @@ pub(crate) enum Content {
     ClonedFolder,
 }
 
+impl Content {
+    pub(crate) fn is_clone(self) -> bool {
+        matches!(self, Self::ClonedDevice | Self::ClonedFolder)
+    }
+}
+
 pub(crate) struct Arrival<'a> {
     pub(crate) stream: Stream<'a>,
     pub(crate) length: Option<u64>,
@@ -86,7 +92,7 @@ pub(crate) fn land(
     monitor.set(Counter::Done, 0);
     monitor.enter(Phase::Copying);
     let mut stream: Stream<'_> = Box::new(Counted(stream, monitor.clone()));
-    let is_clone = matches!(content, Content::ClonedDevice | Content::ClonedFolder);
+    let is_clone = content.is_clone();
     let allowance = Allowance::new(monitor);
     let layers = match is_clone {
         true => snappy::unframe(&mut stream),

@@ -88,8 +88,8 @@ impl Waiting {
         Ok(Self { sink, format: format.name })
     }
 
-    /// Gives the size of the disk, which `fits` may refuse.
-    pub(super) fn check(&self, fits: impl Fn(u64) -> Result<()>) -> Result<u64> {
+    /// Gives the size of the disk, which `fits` may refuse, and the bytes that it has allocated.
+    pub(super) fn check(&self, fits: impl Fn(u64) -> Result<()>) -> Result<(u64, u64)> {
         let read =
             |output: &mut dyn Read| Ok(serde_json::from_reader(output.take(MAX_OUTPUT_BYTES)).ok());
         let info: Option<Value> = self.query("info", INFO_TIME, &[0], read)?;
@@ -116,11 +116,10 @@ impl Waiting {
         }
         // 3 means leaked space, and 63 a format that has no check.
         self.query("check", time_for(size), &[0, 3, 63], |_| Ok(()))?;
-        self.data_bytes(size).map(|_| size)
+        self.data_bytes(size).map(|data_bytes| (size, data_bytes))
     }
 
-    /// Gives the bytes that the image has allocated.
-    pub(super) fn convert(&self, disk_bytes: u64, target: &Sink, preallocate: bool) -> Result<u64> {
+    pub(super) fn convert(&self, disk_bytes: u64, target: &Sink, preallocate: bool) -> Result<()> {
         let cache = |sink: &Sink| if sink.handle.is_direct() { "none" } else { "writeback" };
         let driver = if target.is_device() { "host_device" } else { "file" };
         let mut command = Command::new("qemu-img");
@@ -160,7 +159,7 @@ impl Waiting {
         if !target.is_clean() {
             target.zero(disk_bytes..target.size)?;
         }
-        self.data_bytes(disk_bytes)
+        Ok(())
     }
 
     /// qemu-img reads zeros beyond the end of a file, so a truncated image must be found out here.

@@ -129,7 +129,7 @@ impl Uploads {
         let checked = || drop(route.is_async.then(|| say(text(StatusCode::OK, ""))));
         let lent = receiver.lend(|watch, ours| {
             let content = route.content(&headers)?;
-            let is_clone = matches!(content, Content::ClonedDevice | Content::ClonedFolder);
+            let is_clone = content.is_clone();
             tracing::info!(
                 "receiving {}",
                 if is_clone { "a clone in CDI's format" } else { "an upload" }
