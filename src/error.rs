@@ -26,6 +26,12 @@ pub enum ErrorKind {
     Identity,
     /// A read, a write or a sync failed.
     Storage,
+    /// This user may not read or write a file or a device.
+    Denied,
+    /// The target cannot keep an owner, a mode or the like, and the policy is strict.
+    Metadata,
+    /// An image must be converted, and scratch space was ruled out.
+    NeedsScratch,
     /// The target is too small, or has filled up.
     NoSpace,
     /// An uploaded or imported stream is malformed, or ends too soon.
@@ -94,8 +100,11 @@ impl Error {
             Errno::EXDEV => "unmount what is mounted inside the target",
             _ => "check the storage and the kernel log, and run again",
         };
-        let full = matches!(errno(&cause), Errno::ENOSPC | Errno::EDQUOT);
-        let kind = if full { ErrorKind::NoSpace } else { ErrorKind::Storage };
+        let kind = match errno(&cause) {
+            Errno::ENOSPC | Errno::EDQUOT => ErrorKind::NoSpace,
+            Errno::EACCES | Errno::EPERM => ErrorKind::Denied,
+            _ => ErrorKind::Storage,
+        };
         Self::new(kind, format!("cannot {action}: {cause}; {remedy}"))
     }
 }

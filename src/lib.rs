@@ -49,13 +49,17 @@ pub use crate::{
     volume::free::Region,
 };
 
-/// What the binary and the benchmarks in this repository reach into. No part of the library's promise.
+/// What the binaries and the benchmarks in this repository reach into. No part of the library's promise.
 #[doc(hidden)]
 pub mod internals {
     pub use crate::{
         digest::leaves,
-        quantity::parse_quantity,
+        net::{certificate::Authority, listener::everywhere},
+        quantity::{parse_claim_size, parse_quantity},
+        report::metrics::serve_pages,
+        text::printable,
         volume::{
+            drives::{Drive, describe_drive, list_drives, wipe_drive},
             pages::{BLOCK_BYTES, PAGE_BYTES, Pages},
             piece::Piece,
         },

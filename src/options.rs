@@ -78,6 +78,8 @@ pub struct ReceiveOptions {
     /// Where an uploaded or imported image waits if it must be converted. None means beside a
     /// target file, and `$TMPDIR` or `/var/tmp` for a device.
     pub scratch: Option<PathBuf>,
+    /// Fail as soon as an image proves to need scratch space.
+    pub no_scratch: bool,
     /// The size that the claim asked for, to which an uploaded image file is grown.
     pub(crate) claim: Option<Claim>,
     /// The TLS 1.2 cipher suites that uploads may use.

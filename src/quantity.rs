@@ -20,3 +20,11 @@ pub fn parse_quantity(text: &str) -> Option<u64> {
         digits.parse::<u128>().ok().filter(|_| !digits.starts_with('+'))?.checked_mul(scale)?;
     scaled.div_ceil(10_u128.checked_pow(fraction.len().try_into().ok()?)?).try_into().ok()
 }
+
+/// Reads a size from Kubernetes, which writes one with a fraction of a byte in thousandths.
+pub fn parse_claim_size(text: &str) -> Option<u64> {
+    match text.strip_suffix('m') {
+        Some(thousandths) => Some(parse_quantity(thousandths)?.div_ceil(1000)),
+        None => parse_quantity(text),
+    }
+}

@@ -17,7 +17,7 @@ pub(crate) fn quoted(path: impl AsRef<Path>) -> String {
 }
 
 /// Text from a peer, on one line.
-pub(crate) fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let mut line = String::new();
     for character in text.chars().take(MAX_SENTENCE_CHARS) {
         match character {

@@ -142,6 +142,25 @@ pub(crate) enum Command {
         #[command(flatten)]
         reading: Reading,
     },
+    /// List this machine's disks, and whether anything uses them or has written to them
+    Devices {
+        /// Only these devices
+        paths: Vec<PathBuf>,
+        /// Print BlockDevice manifests, for the node with this name
+        #[arg(long, value_name = "NODE")]
+        manifests: Option<String>,
+    },
+    /// Zero a whole device, if it is the one that you expect
+    Wipe {
+        /// A block device
+        device: PathBuf,
+        /// Its identity, as `pvclone devices` shows it
+        #[arg(long, value_name = "IDENTITY")]
+        expect_identity: String,
+        /// Its size in bytes
+        #[arg(long, value_name = "BYTES")]
+        expect_size: u64,
+    },
     /// Run as CDI's source pod, configured by CDI's variables
     CdiCloner {
         /// The source, in place of MOUNT_POINT
@@ -171,6 +190,17 @@ pub(crate) enum Command {
 
 #[derive(Subcommand)]
 pub(crate) enum TicketCommand {
+    /// Write a ticket beforehand, for a server that will get it read-only, as from a Secret
+    New {
+        /// The target's absolute path, as the server will see it
+        target: PathBuf,
+        /// Where the sender will reach the server
+        #[arg(long, value_name = "HOST[:PORT]")]
+        advertise: Address,
+        /// Where to write it
+        #[arg(long, value_name = "FILE", default_value = "pvclone.ticket")]
+        ticket: PathBuf,
+    },
     /// Write ca.crt, client.crt and client.key, so that curl can upload to the server
     Export {
         /// Where to write them
@@ -205,6 +235,9 @@ pub(crate) struct Output {
     /// Print the result, or the failure, as one JSON object on standard output
     #[arg(long, global = true)]
     pub(crate) json: bool,
+    /// Write that object to this file too, cut to the 4,096 bytes of a termination message
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) result_file: Option<PathBuf>,
     /// The form of the log on standard error
     #[arg(
         long,
@@ -329,6 +362,9 @@ pub(crate) struct Receiving {
     /// Where an uploaded or imported image waits to be converted [default: beside the target]
     #[arg(long, value_name = "FOLDER")]
     pub(crate) scratch: Option<PathBuf>,
+    /// Fail as soon as an image proves to need scratch space
+    #[arg(long, conflicts_with = "scratch")]
+    pub(crate) no_scratch: bool,
 }
 
 #[derive(Args)]
@@ -375,11 +411,11 @@ fn with_variable(option: Arg) -> Arg {
 
 /// `:PORT` and a bare port mean every address.
 fn parse_socket(text: &str) -> Result<SocketAddr, String> {
-    let full = match text.rsplit_once(':').unwrap_or(("", text)) {
-        ("", port) => format!("0.0.0.0:{port}"),
-        ("localhost", port) => format!("127.0.0.1:{port}"),
-        _ => text.to_owned(),
+    let address = match text.rsplit_once(':').unwrap_or(("", text)) {
+        ("", port) => port.parse().ok().map(pvclone::internals::everywhere),
+        ("localhost", port) => format!("127.0.0.1:{port}").parse().ok(),
+        _ => text.parse().ok(),
     };
-    full.parse()
-        .map_err(|_| "give an address and a port, such as 0.0.0.0:8443 or [::1]:8443".to_owned())
+    address
+        .ok_or_else(|| "give an address and a port, such as 0.0.0.0:8443 or [::1]:8443".to_owned())
 }

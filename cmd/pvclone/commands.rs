@@ -1,9 +1,4 @@
-//! Runs each command, and prints its result.
-
-use std::{
-    fmt::Display,
-    io::{self, Write},
-};
+//! Runs each command.
 
 use clap::CommandFactory;
 use indicatif::MultiProgress;
@@ -11,22 +6,23 @@ use pvclone::{
     Destination, DigestOptions, Error, ErrorKind, Identity, ImportOptions, MetricsServer, Monitor,
     ReceiveOptions, Result, SendOptions, Server, SharedOptions, Summary, Ticket, cdi::ClonerFlags,
 };
-use serde::Serialize;
 use serde_json::json;
 
 use crate::{
     arguments::{
         Arguments, Command, Importing, Reading, Receiving, Sending, Shared, TicketCommand, Trust,
     },
+    devices,
+    output::print_line,
     progress::showing,
 };
 
 pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgress) -> Result<()> {
-    let json = arguments.output.json;
+    let output = &arguments.output;
     let run_clone = |shared: &Shared, work: &dyn Fn() -> Result<Summary>| {
         let _metrics = shared.serve_metrics(monitor)?;
         let summary = showing(monitor, screen, work)?;
-        print(json, &summary, &summary)
+        output.print(&summary, &summary)
     };
     match &arguments.command {
         Command::Copy { source, target, shared, sending, receiving } => run_clone(shared, &|| {
@@ -71,45 +67,55 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
         Command::Import { url, target, importing, shared, receiving } => run_clone(shared, &|| {
             pvclone::import(url, target, &importing.options(), &receiving.options(shared, monitor))
         }),
+        Command::Ticket(TicketCommand::New { target, advertise, ticket }) => {
+            let url = Ticket::create(ticket, advertise.clone(), target)?.address().to_string();
+            output.print(&json!({"url": url}), format_args!("Wrote a ticket for {url}"))
+        }
         Command::Ticket(TicketCommand::Export { folder, ticket }) => {
             let ticket = Ticket::read(ticket)?;
             ticket.export(folder)?;
             let url = format!("{}/v1beta1/upload", ticket.address());
             let curl = "curl --fail-with-body --cacert ca.crt --cert client.crt --key client.key -X POST -T FILE";
-            print(
-                json,
+            output.print(
                 &json!({"url": url}),
                 format_args!("In that folder, upload with:\n  {curl} {url}"),
             )
         }
         Command::Digest { path, check: Some(expected), reading, .. } => {
             pvclone::check(path, expected, &reading.options(monitor))?;
-            print(json, &json!({"digest": expected}), format_args!("{expected} matches"))
+            output.print(&json!({"digest": expected}), format_args!("{expected} matches"))
         }
         Command::Digest { path, check: None, checksum, reading } => {
             let mut options = reading.options(monitor);
             options.checksum = *checksum;
             let digest = pvclone::digest(path, &options)?;
-            print(json, &json!({"digest": digest}), digest)
+            output.print(&json!({"digest": digest}), digest)
         }
         Command::Inspect { path, reading } => {
             let inspection = pvclone::inspect(path, &reading.options(monitor))?;
-            print(json, &inspection, &inspection)
+            output.print(&inspection, &inspection)
+        }
+        Command::Devices { paths, manifests } => devices::list(paths, manifests.as_deref(), output),
+        Command::Wipe { device, expect_identity, expect_size } => {
+            pvclone::internals::wipe_drive(device, expect_identity, *expect_size, monitor)?;
+            output.print(
+                &json!({"zeroed_bytes": expect_size}),
+                format_args!("Zeroed {expect_size} bytes"),
+            )
         }
         Command::CdiCloner { mount, content_type, shared, sending } => {
             let (options, mut flags) = (sending.options(shared, monitor), ClonerFlags::default());
             (flags.mount, flags.metrics) = (mount.clone(), shared.metrics);
             flags.is_block = content_type.as_ref().map(|kind| kind == "blockdevice-clone");
             let summary = showing(monitor, screen, || pvclone::cdi::run_cloner(&options, &flags))?;
-            print(json, &summary, &summary)
+            output.print(&summary, &summary)
         }
         Command::CdiUploadserver { shared, receiving } => {
             let (_metrics, options) =
                 (shared.serve_metrics(monitor)?, receiving.options(shared, monitor));
             match showing(monitor, screen, || pvclone::cdi::run_upload_server(&options))? {
-                Some(summary) => print(json, &summary, &summary),
-                None => print(
-                    json,
+                Some(summary) => output.print(&summary, &summary),
+                None => output.print(
                     &json!({"deadline_passed": true}),
                     "The deadline passed with nothing received",
                 ),
@@ -118,23 +124,8 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Arguments::command(), "pvclone", &mut script);
-            print(false, &(), String::from_utf8_lossy(&script))
+            print_line(String::from_utf8_lossy(&script))
         }
-    }
-}
-
-/// A reader that has gone, as `head` does, is no failure.
-fn print(json: bool, value: &impl Serialize, text: impl Display) -> Result<()> {
-    let line = match json {
-        true => serde_json::to_string(value).map_err(io::Error::from),
-        false => Ok(text.to_string()),
-    };
-    match line.and_then(|line| writeln!(io::stdout(), "{line}")) {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(Error::new(
-            ErrorKind::Storage,
-            format!("the work is done, but its result cannot be printed: {cause}"),
-        )),
-        _ => Ok(()),
     }
 }
 
@@ -193,6 +184,7 @@ impl Receiving {
         options.zero_tail = self.zero_tail;
         options.target_is_zero = self.target_is_zero;
         options.scratch = self.scratch.clone();
+        options.no_scratch = self.no_scratch;
         options
     }
 }

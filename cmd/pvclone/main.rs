@@ -2,13 +2,15 @@
 
 mod arguments;
 mod commands;
+mod devices;
 mod logging;
+mod output;
 mod pod_flags;
 mod progress;
 mod signals;
 mod units;
 
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
 
 use pvclone::{Error, ErrorKind, Monitor};
 
@@ -28,10 +30,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error}");
-            if arguments.output.json {
-                let failure = serde_json::json!({"error": error.to_string(), "kind": error.kind()});
-                writeln!(std::io::stdout(), "{failure}").ok();
-            }
+            arguments.output.print_failure(&error);
             exit_code(&error).into()
         }
     }

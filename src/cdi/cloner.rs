@@ -16,6 +16,7 @@ use crate::{
         address::{Address, DEFAULT_PORT},
         dial::Destination,
         identity::{Identity, Renewed},
+        listener::everywhere,
         ticket::Ticket,
         tls,
     },
@@ -78,7 +79,7 @@ fn clone_volume(mut options: SendOptions, flags: ClonerFlags) -> Result<Summary>
     options.shared.preallocate |= variables::is_true("PREALLOCATION");
     (options.shared.image_only, options.in_pod) = (true, true);
     options.retry_for = options.retry_for.or(Some(RETRY_FOR));
-    let default = variables::everywhere(DEFAULT_PORT);
+    let default = everywhere(DEFAULT_PORT);
     let _progress = match serve_progress(metrics.unwrap_or(default), &options.shared.monitor) {
         Err(error) if metrics.is_none() => {
             tracing::warn!("going on without the progress metric: {error}");

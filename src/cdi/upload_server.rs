@@ -11,9 +11,9 @@ use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 use super::{ciphers::tls12_suites, termination, variables};
 use crate::{
     error::{Result, failure},
-    net::{address::DEFAULT_PORT, identity::Identity},
+    net::{address::DEFAULT_PORT, identity::Identity, listener::everywhere},
     options::{Claim, ReceiveOptions},
-    quantity::parse_quantity,
+    quantity::parse_claim_size,
     report::Summary,
     server::{Received, Server},
     text::quoted,
@@ -59,12 +59,7 @@ fn claim() -> Result<Option<Claim>> {
     let Some(size) = variables::optional("UPLOAD_IMAGE_SIZE") else {
         return Ok(None);
     };
-    // Kubernetes writes a size with a fraction of a byte in thousandths.
-    let (number, per_byte) = match size.to_str().unwrap_or_default() {
-        text if text.ends_with('m') => (text.trim_end_matches('m'), 1000),
-        text => (text, 1),
-    };
-    let bytes = parse_quantity(number).ok_or_else(|| {
+    let bytes = size.to_str().and_then(parse_claim_size).ok_or_else(|| {
         failure!(
             Usage,
             "the variable UPLOAD_IMAGE_SIZE is {}; give a size such as 10Gi",
@@ -73,7 +68,7 @@ fn claim() -> Result<Option<Claim>> {
     })?;
     let overhead =
         variables::text("FILESYSTEM_OVERHEAD").parse().ok().filter(|share: &f64| *share >= 0.0);
-    Ok(Some(Claim { bytes: bytes.div_ceil(per_byte), overhead: overhead.unwrap_or(0.0) }))
+    Ok(Some(Claim { bytes, overhead: overhead.unwrap_or(0.0) }))
 }
 
 fn deadline() -> Result<Option<SystemTime>> {
@@ -94,7 +89,7 @@ fn listen_address() -> Result<SocketAddr> {
     let port = variables::optional("LISTEN_PORT").and_then(|port| port.to_str()?.parse().ok());
     let port = port.unwrap_or(DEFAULT_PORT);
     let Some(host) = variables::optional("LISTEN_ADDRESS").filter(|host| host != "0.0.0.0") else {
-        return Ok(variables::everywhere(port));
+        return Ok(everywhere(port));
     };
     let found = host
         .to_str()

@@ -1,10 +1,6 @@
 //! Reads CDI's environment variables by CDI's rules.
 
-use std::{
-    env,
-    ffi::OsString,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
-};
+use std::{env, ffi::OsString};
 
 use crate::error::{Result, failure};
 
@@ -16,16 +12,6 @@ pub(super) fn optional(name: &str) -> Option<OsString> {
 /// Empty if it is unset.
 pub(super) fn text(name: &str) -> String {
     optional(name).unwrap_or_default().to_string_lossy().into_owned()
-}
-
-/// Every address of the pod, in both families where it has them, as Go listens.
-pub(super) fn everywhere(port: u16) -> SocketAddr {
-    let any = Ipv6Addr::UNSPECIFIED;
-    if UdpSocket::bind((any, 0)).is_ok() {
-        (any, port).into()
-    } else {
-        (Ipv4Addr::UNSPECIFIED, port).into()
-    }
 }
 
 pub(super) fn required(name: &str) -> Result<OsString> {

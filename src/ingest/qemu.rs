@@ -62,6 +62,13 @@ impl Waiting {
         format: Format,
         landing: &Landing<'_>,
     ) -> Result<Self> {
+        if landing.options.no_scratch {
+            bail!(
+                NeedsScratch,
+                "a {} image needs scratch space; name a folder with --scratch in place of --no-scratch",
+                format.name
+            );
+        }
         // Before a long transfer, and not after it.
         Command::new("qemu-img")
             .arg("--version")

@@ -53,13 +53,14 @@ fn common_name<'a>(certificate: &'a X509Certificate<'_>) -> Option<&'a str> {
 }
 
 /// A certificate authority that lives only long enough to sign. Its key is never stored.
-pub(crate) struct Authority {
+pub struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
     lifetime: Duration,
 }
 
 impl Authority {
-    pub(crate) fn new(lifetime: Duration) -> Result<Self, rcgen::Error> {
+    /// It and its certificates last for `lifetime`.
+    pub fn new(lifetime: Duration) -> Result<Self, rcgen::Error> {
         let key = KeyPair::generate()?;
         // A name of its own makes another ticket's certificate an unknown issuer, not a forgery.
         let unique = hex::encode(key.public_key_raw().last_chunk::<8>().unwrap_or(&[0; 8]));
@@ -69,16 +70,13 @@ impl Authority {
         Ok(Self { issuer: CertifiedIssuer::self_signed(params, key)?, lifetime })
     }
 
-    pub(crate) fn pem(&self) -> String {
+    /// Its own certificate.
+    pub fn pem(&self) -> String {
         self.issuer.pem()
     }
 
     /// A certificate and its key, as PEM. With `hosts` it is a server's, and without a client's.
-    pub(crate) fn issue(
-        &self,
-        name: &str,
-        hosts: Vec<String>,
-    ) -> Result<(String, String), rcgen::Error> {
+    pub fn issue(&self, name: &str, hosts: Vec<String>) -> Result<(String, String), rcgen::Error> {
         let purpose = match hosts.is_empty() {
             true => ExtendedKeyUsagePurpose::ClientAuth,
             false => ExtendedKeyUsagePurpose::ServerAuth,

@@ -4,7 +4,7 @@ use std::{
     fmt, fs,
     io::{self, Write},
     os::unix::ffi::OsStrExt,
-    path::Path,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -13,7 +13,7 @@ use sha2::{Digest as _, Sha256};
 use tempfile::NamedTempFile;
 
 use super::{
-    address::Address,
+    address::{Address, DEFAULT_PORT},
     certificate::Authority,
     identity::{Identity, Renewed, read_small},
     tls,
@@ -64,6 +64,23 @@ impl Ticket {
             )
         })?;
         Self::parse(&bytes, origin)
+    }
+
+    /// Writes a ticket beforehand, for a server that will serve `target` at `address`.
+    pub fn create(
+        path: impl AsRef<Path>,
+        address: Address,
+        target: impl AsRef<Path>,
+    ) -> Result<Self> {
+        if Self::to_replace(path.as_ref())?.is_some() {
+            bail!(Refused, "the ticket {} exists; remove it, or name another file", quoted(path));
+        }
+        let mut ticket = Self::issue(
+            address,
+            &std::path::absolute(&target).unwrap_or_default().components().collect::<PathBuf>(),
+        )?;
+        ticket.fields.listening_port = DEFAULT_PORT;
+        ticket.write(path.as_ref()).map(|()| ticket)
     }
 
     /// Writes the sender's identity into `folder`, for a program such as curl: `ca.crt`,

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use hyper::StatusCode;
+use hyper::{Request, StatusCode, body::Incoming};
 use prometheus::{Gauge, IntCounter, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
 
 use super::{Monitor, Phase, Progress};
@@ -48,6 +48,20 @@ impl MetricsServer {
         });
         Listener::bind(address)?.spawn(tls, routes).map(Self)
     }
+}
+
+/// Serves what `page` gives for each path, and 404 for None.
+pub fn serve_pages(
+    address: SocketAddr,
+    page: impl Fn(&str) -> Option<String> + Send + Sync + 'static,
+) -> Result<MetricsServer> {
+    let routes = Arc::new(move |request: Request<Incoming>, _| {
+        listener::ready(match page(request.uri().path()) {
+            Some(page) => listener::typed(StatusCode::OK, prometheus::TEXT_FORMAT, page),
+            None => listener::text(StatusCode::NOT_FOUND, "no such page"),
+        })
+    });
+    Listener::bind(address)?.spawn(None, routes).map(MetricsServer)
 }
 
 fn register(registry: &Registry, progress: &Progress) -> prometheus::Result<()> {

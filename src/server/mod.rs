@@ -93,8 +93,16 @@ impl Server {
         ticket.move_to(address, listener.address.port());
         let server =
             Self::start(&target, listener, &ticket.server_identity(), CLIENT_NAME, options, true)?;
-        ticket.write(ticket_path)?;
-        tracing::info!("wrote the ticket {} for {}", quoted(ticket_path), ticket.address);
+        match ticket.write(ticket_path) {
+            Ok(()) => {
+                tracing::info!("wrote the ticket {} for {}", quoted(ticket_path), ticket.address)
+            }
+            // One that comes from a Secret is read-only, and its sender has it already.
+            Err(_) if earlier_port.is_some() => {
+                tracing::info!("using the ticket {} as it is", quoted(ticket_path))
+            }
+            Err(error) => return Err(error),
+        }
         Ok(server)
     }
 

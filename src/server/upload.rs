@@ -168,7 +168,9 @@ fn failure(error: &Error) -> Response<Full<Bytes>> {
             StatusCode::BAD_REQUEST,
             "effective image size is larger than the reported available storage: ",
         ),
-        ErrorKind::Refused => (StatusCode::BAD_REQUEST, ""),
+        ErrorKind::Refused | ErrorKind::Metadata | ErrorKind::NeedsScratch => {
+            (StatusCode::BAD_REQUEST, "")
+        }
         ErrorKind::Busy => (StatusCode::SERVICE_UNAVAILABLE, ""),
         _ => (StatusCode::INTERNAL_SERVER_ERROR, ""),
     };

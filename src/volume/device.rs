@@ -101,7 +101,7 @@ fn open_error(path: &Path, cause: &io::Error) -> Error {
     };
     let groups: Vec<u32> = unistd::getgroups().into_iter().flatten().map(u32::from).collect();
     failure!(
-        Refused,
+        Denied,
         "cannot open the device {name}: {cause}. Its owner is {}:{} and its mode {:04o}; we run as \
          uid {} and gid {} with groups {groups:?}. Run as its owner or in its group; in a pod, turn \
          on device_ownership_from_security_context in the node's container runtime",

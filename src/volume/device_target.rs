@@ -138,7 +138,7 @@ fn refuse_signature(device: &Handle, size: u64, overwrite: bool) -> Result<()> {
     Ok(())
 }
 
-fn looks_blank(device: &Handle, size: u64) -> Result<bool> {
+pub(super) fn looks_blank(device: &Handle, size: u64) -> Result<bool> {
     for sample in 0..BLANK_SAMPLES {
         let offset = size / BLANK_SAMPLES * sample;
         if !is_zero(device, offset, SAMPLE_BYTES.min(size - offset))? {
@@ -148,7 +148,7 @@ fn looks_blank(device: &Handle, size: u64) -> Result<bool> {
     Ok(true)
 }
 
-fn is_zero(device: &Handle, offset: u64, length: u64) -> Result<bool> {
+pub(super) fn is_zero(device: &Handle, offset: u64, length: u64) -> Result<bool> {
     let mut bytes = vec![0; within_block(length)];
     device.read_unaligned(&mut bytes, offset)?;
     Ok(Pages::covering(0..bytes.len()).holding_data(&bytes).is_empty())

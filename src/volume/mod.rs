@@ -4,6 +4,7 @@ pub(crate) mod buffer;
 mod device;
 pub(crate) mod device_target;
 pub(crate) mod disk;
+pub(crate) mod drives;
 pub(crate) mod extents;
 pub(crate) mod file_target;
 pub(crate) mod free;

@@ -104,7 +104,7 @@ impl Place {
         if major(device) == 0 || !self.add(Name::Device(device), same) {
             return;
         }
-        let folder = PathBuf::from(format!("/sys/dev/block/{}:{}", major(device), minor(device)));
+        let folder = sysfs_folder(device);
         let slaves = fs::read_dir(folder.join("slaves")).into_iter().flatten().flatten();
         let disk = folder.join("partition").exists().then(|| folder.join(".."));
         for lower in slaves.map(|slave| slave.path()).chain(disk) {
@@ -138,6 +138,10 @@ impl Place {
             Err(_) => {}
         }
     }
+}
+
+pub(super) fn sysfs_folder(device: u64) -> PathBuf {
+    format!("/sys/dev/block/{}:{}", major(device), minor(device)).into()
 }
 
 /// The canonical form of a path whose last components may not exist.

@@ -92,7 +92,7 @@ fn help_has_examples_and_completions_know_the_options() {
 #[test]
 fn the_manual_names_every_option() {
     let (here, manual) = (Scratch::new(), include_str!("../../docs/usage.md"));
-    for command in ["copy", "serve", "send", "digest", "inspect", "import"] {
+    for command in ["copy", "serve", "send", "digest", "inspect", "import", "devices", "wipe"] {
         let help = here.run(&format!("{command} --help")).succeeds();
         let options =
             help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split(' ').next());

@@ -6,6 +6,7 @@ mod cdi_format;
 mod command_line;
 mod devices;
 mod digests;
+mod drives;
 mod filesystems;
 mod harness;
 mod identities;

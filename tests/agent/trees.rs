@@ -109,6 +109,8 @@ fn two_versions_never_blend_unnoticed() {
     here.sh("mkdir -p source target/sub empty; echo new > source/a; echo old > target/sub/extra");
     here.run("copy source target").fails(1, &["not empty", "--overwrite"]);
     here.run("copy empty target --overwrite --delete").fails(1, &["the source is empty"]);
+    here.sh("mkdir blank");
+    here.run("copy empty blank --overwrite --delete").succeeds();
     for line in ["source target --overwrite", "source target"] {
         here.run(&format!("copy {line}")).fails(1, &["target/sub", "--delete"]);
         assert_eq!(here.sh("cat target/sub/extra"), "old\n");

@@ -218,7 +218,7 @@ impl Sender<'_> {
             losses.keys().next().filter(|_| self.options.shared.metadata == MetadataPolicy::Strict)
         {
             bail!(
-                Refused,
+                Metadata,
                 "CDI's server cannot keep the {} of {}; use pvclone's server, or --metadata best-effort",
                 loss.name().replace('_', " "),
                 quoted(path)

@@ -20,7 +20,7 @@ use crate::{
         image_folder::ImageFolder,
         mark::IMAGE_NAME,
         place::{Place, resolve},
-        tree::{Root, TreeTarget},
+        tree::{self, Root, TreeTarget},
     },
     wire::control::{FolderOffer, ImageOffer, Offer},
 };
@@ -116,7 +116,9 @@ impl Plan {
         let (path, shape) = locate(target, offer, options)?;
         let name = quoted(&path);
         if let (Shape::Folder | Shape::Missing, Some(folder)) = (shape, &offer.folder) {
-            if options.delete && folder.other_name.is_none() && offer.image.is_none() {
+            let is_empty = folder.other_name.is_none() && offer.image.is_none();
+            let holds_entries = || tree::other_than(&*Root::target(&path)?, &[]);
+            if options.delete && is_empty && shape == Shape::Folder && holds_entries()?.is_some() {
                 bail!(
                     Refused,
                     "the source is empty, so --delete would empty {name}; check that the source is mounted"

@@ -9,6 +9,8 @@ const DEFAULT_PATIENCE: Duration = Duration::from_secs(300);
 const FIRST_PATIENCE: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// Both pods start at once, and the first should not sleep through the other's start.
+const LONGEST_FIRST_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Retry {
     patience: Option<Duration>,
@@ -47,7 +49,8 @@ impl Retry {
         let default = if reached.is_some() { DEFAULT_PATIENCE } else { FIRST_PATIENCE };
         let pause = self.pause.min(self.patience.unwrap_or(default).saturating_sub(self.lost));
         self.lost += pause;
-        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        let longest = if reached.is_some() { LONGEST_PAUSE } else { LONGEST_FIRST_PAUSE };
+        self.pause = (self.pause * 2).min(longest);
         (error.is_passing() && !pause.is_zero()).then_some(pause)
     }
 }

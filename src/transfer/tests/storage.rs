@@ -267,7 +267,7 @@ fn metadata_that_cannot_be_kept_is_counted_or_is_a_failure() {
     refuse(&mut full.receiving.shared, 0, Errno::ENOSPC, |call| matches!(call, Call::SetXattr(..)));
     assert_fails(full.copy(), ErrorKind::NoSpace, &["metadata"]);
     case.sending.shared.metadata = MetadataPolicy::Strict;
-    assert_fails(case.copy(), ErrorKind::Refused, &["cannot keep", "target/a", "best-effort"]);
+    assert_fails(case.copy(), ErrorKind::Metadata, &["cannot keep", "target/a", "best-effort"]);
     case.sending.shared.metadata = MetadataPolicy::BestEffort;
     let lost = case.copy().unwrap().not_kept;
     let owner = |root: &Path| root.join("a").metadata().unwrap().uid();

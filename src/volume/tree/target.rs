@@ -275,7 +275,7 @@ impl TreeTarget {
     pub(crate) fn judge(&self, path: &TreePath, losses: Losses) -> Result<Losses> {
         if let Some((loss, cause)) = losses.first_key_value().filter(|_| self.strict) {
             bail!(
-                Refused,
+                Metadata,
                 "cannot keep the {} of {}: {}; run with the rights and on a filesystem that allow \
                  it, or use --metadata best-effort",
                 loss.name().replace('_', " "),
