@@ -1,0 +1,185 @@
+//! `VolumeClone`: what a user asks for.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    clone_status::{CloneStatus, Phase},
+    options::{CopyOptions, FillOptions},
+    schema::{CLASS, NAME, NAMESPACE, size},
+};
+use crate::cluster::Meta;
+
+/// What to copy, where to, and how.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "pvclone.io",
+    version = "v1alpha1",
+    kind = "VolumeClone",
+    doc = "Fills one claim with a copy of another claim, a snapshot or a download.",
+    namespaced,
+    status = "CloneStatus",
+    shortname = "vclone",
+    category = "pvclone",
+    printcolumn(name = "Source", type_ = "string", json_path = ".spec.source.name"),
+    printcolumn(name = "Target", type_ = "string", json_path = ".spec.target.name"),
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.reason"),
+    printcolumn(name = "Percent", type_ = "integer", json_path = ".status.percent"),
+    printcolumn(name = "ETA", type_ = "string", json_path = ".status.eta"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(
+        name = "Strategy",
+        type_ = "string",
+        json_path = ".status.strategy",
+        priority = "1"
+    ),
+    printcolumn(name = "Message", type_ = "string", json_path = ".status.message", priority = "1")
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "self.source == oldSelf.source", "message": "source is immutable; create another VolumeClone"},
+    {"rule": "self.target == oldSelf.target", "message": "target is immutable; create another VolumeClone"},
+    {"rule": "self.overwrite == oldSelf.overwrite", "message": "overwrite is immutable; create another VolumeClone"},
+    {"rule": "self.strategy == oldSelf.strategy", "message": "strategy is immutable; create another VolumeClone"},
+    {
+        "rule": "!(self.overwrite && has(self.ttlSecondsAfterFinished))",
+        "message": "overwrite excludes ttlSecondsAfterFinished, since a recreated VolumeClone could overwrite again",
+    },
+]))]
+pub(crate) struct CloneSpec {
+    /// What to copy. It is only ever read. Immutable.
+    pub(crate) source: Source,
+    /// The claim to fill, in this namespace. Immutable.
+    pub(crate) target: Target,
+    /// Re-sync a claim that exists, deleting what the source lacks. Immutable.
+    #[serde(default)]
+    pub(crate) overwrite: bool,
+    /// Who copies: the agents, the storage, or with auto whichever suits. Immutable.
+    #[serde(default)]
+    pub(crate) strategy: Strategy,
+    /// Keep this namespace's finished pods, for their logs, until the VolumeClone is deleted.
+    #[serde(default)]
+    pub(crate) keep_pods: bool,
+    /// Delete the VolumeClone this long after it has finished.
+    #[schemars(range(min = 0))]
+    pub(crate) ttl_seconds_after_finished: Option<i32>,
+    #[serde(flatten)]
+    pub(crate) fill: FillOptions,
+    #[serde(flatten)]
+    pub(crate) copy: CopyOptions,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Source {
+    /// What the name names.
+    #[serde(default)]
+    pub(crate) kind: SourceKind,
+    /// Its name.
+    #[schemars(length(max = 253), pattern(NAME))]
+    pub(crate) name: String,
+    /// Default: this namespace. Another needs the annotation pvclone.io/allow-clone-to.
+    #[schemars(length(max = 63), pattern(NAMESPACE))]
+    pub(crate) namespace: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) enum SourceKind {
+    #[default]
+    PersistentVolumeClaim,
+    VolumeSnapshot,
+    VolumeImportSource,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Target {
+    /// Its name. The other fields shape a new claim, and do not change one that exists.
+    #[schemars(length(max = 253), pattern(NAME))]
+    pub(crate) name: String,
+    /// Default: the source's.
+    #[schemars(length(max = 253), pattern(CLASS))]
+    pub(crate) storage_class_name: Option<String>,
+    /// Default: none.
+    #[schemars(length(max = 253), pattern(NAME))]
+    pub(crate) volume_attributes_class_name: Option<String>,
+    /// Default: the source's.
+    pub(crate) volume_mode: Option<VolumeMode>,
+    /// Default: the source's capacity, and room for the filesystem from Block to Filesystem.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "size")]
+    pub(crate) size: Option<Quantity>,
+    /// Default: the source's.
+    #[schemars(
+        length(min = 1, max = 3),
+        inner(pattern("^(ReadWrite(Once|OncePod|Many)|ReadOnlyMany)$"))
+    )]
+    pub(crate) access_modes: Option<Vec<String>>,
+    /// Default: none.
+    #[schemars(extend("maxProperties" = 64))]
+    pub(crate) labels: Option<BTreeMap<String, String>>,
+}
+
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
+#[value(rename_all = "PascalCase")]
+pub(crate) enum VolumeMode {
+    #[default]
+    Filesystem,
+    Block,
+}
+
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Strategy {
+    Auto,
+    #[default]
+    Copy,
+    CsiClone,
+    Snapshot,
+}
+
+impl Strategy {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Copy => "copy",
+            Self::CsiClone => "csi-clone",
+            Self::Snapshot => "snapshot",
+        }
+    }
+}
+
+impl VolumeClone {
+    pub(crate) fn source_namespace(&self) -> &str {
+        self.spec.source.namespace.as_deref().unwrap_or(self.ns())
+    }
+
+    pub(crate) fn crosses_namespaces(&self) -> bool {
+        self.source_namespace() != self.ns()
+    }
+
+    pub(crate) fn is_import(&self) -> bool {
+        self.spec.source.kind == SourceKind::VolumeImportSource
+    }
+
+    pub(crate) fn reads_claim(&self, namespace: &str, name: &str) -> bool {
+        self.spec.source.kind == SourceKind::PersistentVolumeClaim
+            && (self.source_namespace(), &*self.spec.source.name) == (namespace, name)
+    }
+
+    pub(crate) fn writes_claim(&self, namespace: &str, name: &str) -> bool {
+        (self.ns(), &*self.spec.target.name) == (namespace, name)
+    }
+
+    pub(crate) fn phase(&self) -> Phase {
+        self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+    }
+}

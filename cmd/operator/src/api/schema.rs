@@ -1,0 +1,77 @@
+//! The CustomResourceDefinitions, and the pieces of schema that several fields share.
+
+use kube::CustomResourceExt;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde_json::Value;
+
+use super::{
+    clone::VolumeClone,
+    devices::{BlockDevice, BlockDeviceClaim},
+    finalizer::VolumeFinalizer,
+    sources::{VolumeCloneSource, VolumeImportSource},
+};
+use crate::error::{Error, Result};
+
+pub(super) const NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+pub(super) const NAMESPACE: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+/// Empty asks for a volume without a class.
+pub(super) const CLASS: &str = "^([a-z0-9]([-.a-z0-9]*[a-z0-9])?)?$";
+
+/// Every definition, as YAML documents.
+pub(crate) fn definitions() -> Result<String> {
+    let all = [
+        VolumeClone::crd(),
+        VolumeCloneSource::crd(),
+        VolumeImportSource::crd(),
+        BlockDevice::crd(),
+        BlockDeviceClaim::crd(),
+        VolumeFinalizer::crd(),
+    ];
+    all.iter()
+        .map(|definition| Ok(format!("---\n{}", yaml(&serde_json::to_value(definition)?)?)))
+        .collect()
+}
+
+pub(crate) fn yaml(value: &Value) -> Result<String> {
+    serde_saphyr::to_string(value).map_err(|cause| Error::Other(cause.to_string()))
+}
+
+/// A type of Kubernetes' own. It is checked in full, and `kubectl explain pod` describes its parts.
+pub(super) fn builtin<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
+    fn undescribe(schema: &mut Value) {
+        if let Some(fields) = schema.as_object_mut() {
+            fields.remove("description");
+            fields.values_mut().for_each(undescribe);
+        }
+    }
+    let mut schema = T::json_schema(generator).to_value();
+    undescribe(&mut schema);
+    schema.try_into().unwrap_or_default()
+}
+
+pub(super) fn size(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "x-kubernetes-int-or-string": true,
+        "pattern": r"^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[kMGTPE]|[eE][0-9]{1,2})?$",
+    })
+}
+
+/// The API server checks it once it is part of a Job.
+pub(super) fn open_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+pub(super) fn open_objects(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "array", "maxItems": 64, "items": open_object(generator)})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_chart_has_the_definitions_that_the_types_give() {
+        let stored = include_str!("../../../../deploy/chart/crds/pvclone.io.yaml");
+        assert!(stored == definitions().unwrap(), "run deploy/generate");
+    }
+}

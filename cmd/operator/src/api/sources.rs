@@ -1,0 +1,89 @@
+//! What a claim's `dataSourceRef` can name.
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    clone::{Source, Strategy},
+    options::{CopyOptions, FillOptions},
+    schema::NAME,
+};
+
+const URL: &str = r"^(https?|s3)://[^\s]+$";
+
+/// What to copy, and how.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "pvclone.io",
+    version = "v1alpha1",
+    kind = "VolumeCloneSource",
+    doc = "A claim or snapshot that new claims can name in their dataSourceRef.",
+    namespaced,
+    category = "pvclone",
+    printcolumn(name = "Kind", type_ = "string", json_path = ".spec.source.kind"),
+    printcolumn(name = "Source", type_ = "string", json_path = ".spec.source.name"),
+    printcolumn(name = "Strategy", type_ = "string", json_path = ".spec.strategy")
+)]
+pub(crate) struct CloneSourceSpec {
+    /// What to copy. It is only ever read.
+    pub(crate) source: Source,
+    /// Who copies: the agents, the storage, or with auto whichever suits.
+    #[serde(default = "auto")]
+    pub(crate) strategy: Strategy,
+    #[serde(flatten)]
+    pub(crate) fill: FillOptions,
+    #[serde(flatten)]
+    pub(crate) copy: CopyOptions,
+}
+
+/// What to download. The options from preallocate on apply to claims that name this object.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "pvclone.io",
+    version = "v1alpha1",
+    kind = "VolumeImportSource",
+    doc = "A disk image or archive that new claims can name in their dataSourceRef.",
+    namespaced,
+    category = "pvclone",
+    printcolumn(name = "Content", type_ = "string", json_path = ".spec.content"),
+    printcolumn(name = "URL", type_ = "string", json_path = ".spec.url", priority = "1")
+)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ImportSourceSpec {
+    /// http://, https:// or s3://BUCKET/KEY. Whoever can read pods here can read it.
+    #[schemars(length(max = 8192), pattern(URL))]
+    pub(crate) url: String,
+    /// The server for an s3:// URL. Default: Amazon's.
+    #[schemars(length(max = 2048), pattern(URL))]
+    pub(crate) s3_endpoint: Option<String>,
+    /// The region for an s3:// URL.
+    #[schemars(length(max = 63))]
+    pub(crate) s3_region: Option<String>,
+    /// A Secret with accessKeyId and secretKey: a user and password, or an S3 key.
+    #[schemars(length(max = 253), pattern(NAME))]
+    pub(crate) credentials_secret: Option<String>,
+    /// A ConfigMap of PEM certificates to trust beside the system's.
+    #[schemars(length(max = 253), pattern(NAME))]
+    pub(crate) ca_config_map: Option<String>,
+    /// ALGORITHM:HEX over the bytes as downloaded. A mismatch is final.
+    #[schemars(pattern("^(md5|sha1|sha256|sha512):[0-9a-fA-F]{32,128}$"))]
+    pub(crate) checksum: Option<String>,
+    /// What the download is. auto extracts what looks like tar.
+    #[serde(default = "auto_content")]
+    #[schemars(extend("enum" = ["auto", "image", "archive"]))]
+    pub(crate) content: String,
+    /// The class of the scratch volume for an image that must be converted. Default: the target's.
+    #[schemars(length(max = 253), pattern(NAME))]
+    pub(crate) scratch_storage_class_name: Option<String>,
+    #[serde(flatten)]
+    pub(crate) fill: FillOptions,
+}
+
+fn auto() -> Strategy {
+    Strategy::Auto
+}
+
+fn auto_content() -> String {
+    "auto".to_owned()
+}

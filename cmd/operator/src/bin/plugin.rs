@@ -1,0 +1,5 @@
+//! `kubectl pvclone`.
+
+fn main() -> std::process::ExitCode {
+    pvclone_operator::run_plugin()
+}

@@ -1,0 +1,124 @@
+//! What other pods on the source or the target mean for a clone.
+
+use kube::api::{Patch, PatchParams};
+use serde_json::{Value, json};
+
+use super::manifests::{SOURCE, TARGET};
+use crate::{
+    api::{
+        clone::{SourceKind, VolumeClone},
+        clone_status::{Pass, Phase},
+        keys,
+    },
+    cluster::{Meta, name_for, pods::Use},
+    context::Context,
+    error::{Cause, Error, Result, cause},
+};
+
+/// A pod that rules out reading the source. The queue keeps other clones' pods in turn.
+pub(super) fn holding_source(users: &[Use], for_one_pod: bool) -> Option<&Use> {
+    users.iter().find(|user| user.writes || (for_one_pod && user.role.as_deref() != Some(SOURCE)))
+}
+
+pub(super) fn source_in_use(clone: &VolumeClone, user: &Use) -> Cause {
+    let pod = if clone.crosses_namespaces() {
+        "a pod".to_owned()
+    } else {
+        format!("the pod {}", user.pod)
+    };
+    cause!(
+        "SourceInUse",
+        "{pod} is using the source; the clone starts when it has ended, or with allowCrashConsistent from a snapshot"
+    )
+}
+
+pub(super) fn target_in_use(user: &Use) -> Cause {
+    cause!(
+        "TargetInUse",
+        "the pod {} is using the target; the clone starts when it has ended",
+        user.pod
+    )
+}
+
+pub(super) fn is_own(clone: &VolumeClone, user: &Use) -> bool {
+    user.pod == name_for(clone, TARGET)
+}
+
+/// Records that an unfinished pod names a claim.
+pub(crate) async fn note_use(context: &Context, namespace: &str, user: &Use) -> Result<()> {
+    for clone in context.clones.state() {
+        let on_target = clone.writes_claim(namespace, &user.claim) && !is_own(&clone, user);
+        let why = if on_target {
+            target_in_use(user)
+        } else if user.writes
+            && clone.reads_claim(namespace, &user.claim)
+            && reads_live_source(&clone)
+        {
+            source_in_use(&clone, user)
+        } else {
+            continue;
+        };
+        record(context, &clone, on_target, &why.message).await?;
+    }
+    Ok(())
+}
+
+/// Records that pods may have come and gone unseen.
+pub(crate) async fn note_gap(context: &Context) -> Result<()> {
+    for clone in context.clones.state() {
+        let why = "the operator could not watch pods for a while, so the copy is checked again";
+        record(context, &clone, true, why).await?;
+    }
+    Ok(())
+}
+
+fn open_pass(clone: &VolumeClone) -> Option<&Pass> {
+    clone
+        .status
+        .as_ref()?
+        .record
+        .pass
+        .as_ref()
+        .filter(|pass| pass.ended.is_none() && pass.void.is_none())
+}
+
+fn reads_live_source(clone: &VolumeClone) -> bool {
+    clone.spec.source.kind == SourceKind::PersistentVolumeClaim
+        && open_pass(clone).is_some_and(|pass| pass.crash_consistent.is_none())
+}
+
+/// The write makes any reconcile that has not seen it fail, and look again.
+async fn record(context: &Context, clone: &VolumeClone, on_target: bool, why: &str) -> Result<()> {
+    let Some(status) =
+        clone.status.as_ref().filter(|_| clone.has_finalizer(keys::CLEANUP_FINALIZER))
+    else {
+        return Ok(());
+    };
+    let mut record = Value::Null;
+    let may_have_target = status.record.pass.is_some() || status.record.target_uid.is_some();
+    if on_target
+        && may_have_target
+        && status.phase != Phase::Succeeded
+        && status.record.target_used.is_none()
+    {
+        record["targetUsed"] = json!(true);
+    }
+    if open_pass(clone).is_some() {
+        record["pass"] = json!({"void": why});
+    }
+    if record.is_null() {
+        return Ok(());
+    }
+    let (clones, patch) = (
+        context.api::<VolumeClone>(clone.ns()),
+        Patch::Merge(json!({"status": {"record": record}})),
+    );
+    match clones
+        .patch_status(clone.called(), &PatchParams::default(), &patch)
+        .await
+        .map_err(Error::from)
+    {
+        Err(error) if error.code() != Some(404) => Err(error),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,189 @@
+//! A disk's life: checked, offered, claimed, wiped, and offered again.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::{
+    api::core::v1::PersistentVolume, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp,
+};
+use kube::{api::ListParams, runtime::controller::Action};
+use pvclone::internals::{Drive, printable};
+use serde::Deserialize;
+
+use super::{
+    claim::volume_name,
+    is_paused, select,
+    worker::{self, Task},
+};
+use crate::{
+    api::{
+        devices::{BlockDevice, BlockDeviceClaim, DevicePhase, DeviceStatus, Holder},
+        keys,
+    },
+    cluster::{Calls, Meta, after, events, since},
+    context::Context,
+    error::{Error, Result, fail, wait},
+};
+
+const BUSY: Duration = Duration::from_secs(1);
+const IDLE: Duration = Duration::from_secs(60);
+const RETRY_SECONDS: i32 = 600;
+
+pub(crate) async fn reconcile_device(
+    cached: Arc<BlockDevice>,
+    context: Arc<Context>,
+) -> Result<Action> {
+    let devices = context.all::<BlockDevice>();
+    let Some(device) = devices.confirmed(&cached).await? else {
+        return Ok(Action::await_change());
+    };
+    let before = device.status.clone().unwrap_or_default();
+    let mut status =
+        DeviceStatus { observed_generation: device.metadata.generation, ..before.clone() };
+    if status.observed_generation != before.observed_generation {
+        status.retry_time = None;
+    }
+    let outcome = step(&context, &device, &mut status).await.map_err(Error::shown);
+    if matches!(outcome, Err(Error::Fail(_))) {
+        status.retry_time = Some(Time(after(Timestamp::now(), RETRY_SECONDS)));
+    }
+    let pause = match outcome {
+        Ok(None) => return Ok(Action::await_change()),
+        Ok(Some(pause)) => pause,
+        Err(Error::Wait(cause) | Error::Fail(cause)) => {
+            events::publish(&context.client, &device, true, cause.reason, &cause.message).await;
+            (status.reason, status.message) = (Some(cause.reason.to_owned()), Some(cause.message));
+            BUSY * 3
+        }
+        Err(error) => return Err(error),
+    };
+    devices.set_status(&device, &status).await?;
+    if status.phase != before.phase {
+        let phase = format!("{:?}", status.phase);
+        events::publish(
+            &context.client,
+            &device,
+            false,
+            &phase,
+            &format!("{phase} since {}", Timestamp::now()),
+        )
+        .await;
+    }
+    Ok(Action::requeue(pause))
+}
+
+/// When to look again. None if the object has been changed.
+async fn step(
+    context: &Context,
+    device: &BlockDevice,
+    status: &mut DeviceStatus,
+) -> Result<Option<Duration>> {
+    let set_finalizer = async |present| {
+        context.all().set_finalizer(device, keys::CLEANUP_FINALIZER, present).await.map(|_| None)
+    };
+    if is_paused(device) {
+        worker::remove(context, device).await?;
+        wait!("Paused", "the annotation {} is set; remove it to go on", keys::PAUSED);
+    }
+    if let Some(holder) = status.claim.clone() {
+        (status.reason, status.message) = (None, None);
+        let (has_claim, has_volume) = remains_of(context, &holder).await?;
+        return match (device.is_deleted(), has_claim, has_volume) {
+            (true, false, false) => set_finalizer(false).await,
+            (true, ..) => wait!(
+                "StillClaimed",
+                "the BlockDevice goes once its claim and that claim's volume have been deleted"
+            ),
+            (false, false, _) => wait!(
+                "ClaimLost",
+                "its claim went without releasing it, so its data is kept; to offer it again, delete the volume {} and this object, and apply it anew",
+                volume_name(&holder.uid)
+            ),
+            _ => Ok(Some(IDLE)),
+        };
+    }
+    if device.is_deleted() {
+        return if worker::remove(context, device).await? {
+            set_finalizer(false).await
+        } else {
+            Ok(Some(BUSY))
+        };
+    }
+    if !device.has_finalizer(keys::CLEANUP_FINALIZER) {
+        return set_finalizer(true).await;
+    }
+    let left = status
+        .retry_time
+        .as_ref()
+        .map(|time| since(Timestamp::now(), time.0))
+        .filter(|left| !left.is_zero());
+    if left.is_some() || status.cleared.is_some() {
+        // A result is used once: no finished pod may still be there when the next task begins.
+        if !worker::remove(context, device).await? {
+            return Ok(Some(BUSY));
+        }
+        if status.cleared.take().is_some() {
+            status.phase = DevicePhase::Unclaimed;
+        }
+        return Ok(Some(left.unwrap_or(BUSY)));
+    }
+    (status.reason, status.message, status.retry_time) = (None, None, None);
+    match status.phase {
+        DevicePhase::Unclaimed if !select::may_be_offered(device) => {
+            status.phase = DevicePhase::Checking
+        }
+        DevicePhase::Unclaimed | DevicePhase::Claimed => return Ok(Some(IDLE)),
+        DevicePhase::Checking => check(context, device, status).await?,
+        DevicePhase::Released => {
+            if worker::run(context, device, Task::Wipe)
+                .await?
+                .is_some_and(|result| result["zeroed_bytes"] == device.spec.size_bytes)
+            {
+                (status.holds, status.cleared) = (None, Some(true));
+            }
+        }
+    }
+    Ok(Some(BUSY))
+}
+
+async fn check(context: &Context, device: &BlockDevice, status: &mut DeviceStatus) -> Result<()> {
+    let all = context.all().gather(ListParams::default(), Some).await?;
+    if let Some(twin) = select::twin(device, &all) {
+        fail!(
+            "Duplicate",
+            "the BlockDevice {} is the same disk; delete one of them",
+            twin.called()
+        );
+    }
+    let Some(result) = worker::run(context, device, Task::Check).await? else { return Ok(()) };
+    let (spec, drive) = (&device.spec, Drive::deserialize(&result["devices"][0])?);
+    if drive.identity.as_ref() != Some(&spec.identity)
+        || drive.size_bytes != spec.size_bytes.unsigned_abs()
+    {
+        let found = drive.identity.as_deref().unwrap_or("a disk without an identity");
+        fail!(
+            "WrongDisk",
+            "{} is {found} with {} bytes; apply what `pvclone devices --manifests` prints",
+            spec.path,
+            drive.size_bytes
+        );
+    }
+    if let Some(how) = drive.in_use {
+        fail!("InUse", "the disk is {how}; release it");
+    }
+    status.holds = drive.holds.as_deref().map(printable);
+    if let Some(contents) = status.holds.as_ref().filter(|_| !spec.accept_existing_data) {
+        fail!(
+            "HoldsData",
+            "the disk holds {contents}; wipe it, or set acceptExistingData to let a claim have that data"
+        );
+    }
+    status.cleared = Some(true);
+    Ok(())
+}
+
+/// Whether the claim exists, and whether its volume does.
+async fn remains_of(context: &Context, holder: &Holder) -> Result<(bool, bool)> {
+    let claim = context.api::<BlockDeviceClaim>(&holder.namespace).get_opt(&holder.name).await?;
+    let volume = context.all::<PersistentVolume>().get_opt(&volume_name(&holder.uid)).await?;
+    Ok((claim.is_some_and(|claim| claim.id() == holder.uid), volume.is_some()))
+}

@@ -1,0 +1,204 @@
+//! Starts the operator: its watches, and a controller for each kind.
+
+use std::{process::ExitCode, sync::Arc, time::Duration};
+
+use clap::Parser;
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future};
+use kube::{
+    Client, Resource, ResourceExt,
+    runtime::{
+        Controller, WatchStreamExt,
+        controller::{Action, Config},
+        reflector::{self, ObjectRef, store::Writer},
+        watcher::{self, Event},
+    },
+};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    api::{clone::VolumeClone, finalizer::VolumeFinalizer, keys, schema},
+    clone,
+    cluster::{Meta, Object, PAGE, claims::Claim},
+    context::Context,
+    devices,
+    error::{Error, Result},
+    last_step, leader,
+    metrics::{self, Metrics},
+    populate,
+    settings::{Command, Settings},
+    witness,
+};
+
+const RECONCILE_TIME: Duration = Duration::from_secs(60);
+/// Reconciles at once, for each kind.
+const WORKERS: u16 = 8;
+
+/// The operator's `main`.
+pub fn run_operator() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Crds => schema::definitions().map(|text| print!("{text}")),
+        Command::Run(settings) => {
+            tracing_subscriber::fmt().with_max_level(settings.log_level).with_target(false).init();
+            block_on(operate(*settings))
+        }
+    };
+    exit_code(outcome)
+}
+
+pub(crate) fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.map_err(other)?.block_on(work)
+}
+
+pub(crate) fn exit_code(outcome: Result<()>) -> ExitCode {
+    outcome
+        .inspect_err(|error| eprintln!("error: {error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+pub(crate) fn other(cause: impl std::fmt::Display) -> Error {
+    Error::Other(cause.to_string())
+}
+
+async fn operate(settings: Settings) -> Result<()> {
+    let (clones, finalizers) = (Writer::default(), Writer::default());
+    let context = Arc::new(Context {
+        client: Client::try_default().await?,
+        queue: clone::Queue::new(settings.max_clones.into()).into(),
+        settings,
+        clones: clones.as_reader(),
+        finalizers: finalizers.as_reader(),
+        wake_clones: Default::default(),
+        wake_claims: Default::default(),
+        wake_finalizers: Default::default(),
+        witness: Default::default(),
+        cdi: Default::default(),
+        metrics: Metrics::new().map_err(other)?,
+    });
+    let _pages = metrics::serve(&context).map_err(other)?;
+    let mut terminate = signal(SignalKind::terminate()).map_err(other)?;
+    let lead = async {
+        let lease = leader::acquire(&context).await;
+        tracing::info!("leading as {}", context.settings.identity);
+        let seen = lease.annotation(keys::PODS_SEEN).and_then(|text| text.parse().ok());
+        context.witness.resume_from(seen.unwrap_or(0));
+        tokio::select! {
+            lost = leader::keep(&context) => lost,
+            () = control(&context, clones, finalizers) => other("a controller ended, which is a bug"),
+        }
+    };
+    tokio::select! {
+        error = lead => return Err(error),
+        _ = terminate.recv() => {}
+        _ = tokio::signal::ctrl_c() => {}
+    }
+    leader::release(&context).await;
+    Ok(())
+}
+
+async fn control(
+    context: &Arc<Context>,
+    clones: Writer<VolumeClone>,
+    finalizers: Writer<VolumeFinalizer>,
+) {
+    let (settings, for_clones, for_claims) =
+        (&context.settings, Arc::clone(context), Arc::clone(context));
+    let clone_events = watch(context).reflect(clones).touched_objects().inspect_ok(move |clone| {
+        let owners = clone.owner_references().iter();
+        let claims =
+            owners.filter_map(|owner| ObjectRef::from_owner_ref(Some(clone.ns()), owner, ()));
+        claims.for_each(|claim| for_clones.wake_claims.ring(claim));
+    });
+    // No selector finds the claims that ask to be filled, so the others are dropped here.
+    let claim_events = watch::<Claim>(context).try_filter_map(move |event| {
+        if let Event::Apply(claim) | Event::Delete(claim) = &event {
+            for_claims.wake_for_claim(claim.ns(), claim.called());
+        }
+        let is_ours = |claim| populate::is_concerned(claim, &for_claims.settings);
+        future::ok(match &event {
+            Event::InitApply(claim) if !is_ours(claim) => None,
+            Event::Apply(claim) if !is_ours(claim) => Some(Event::Delete(claim.clone())),
+            _ => Some(event),
+        })
+    });
+    let (claims, claim_writer) = reflector::store();
+    let claim_events = claim_events.reflect(claim_writer).applied_objects();
+    let clones = Controller::for_stream(clone_events, context.clones.clone());
+    let claims = Controller::for_stream(claim_events, claims);
+    let mut tasks = vec![
+        drive(clones.reconcile_on(context.wake_clones.rings()), WORKERS, context, clone::reconcile)
+            .boxed_local(),
+        drive(
+            claims.reconcile_on(context.wake_claims.rings()),
+            WORKERS,
+            context,
+            populate::reconcile,
+        )
+        .boxed_local(),
+        clone::tend_queue(context).boxed_local(),
+        async {
+            context.clones.wait_until_ready().await.ok();
+            if settings.volume_finalizers.is_some() {
+                context.finalizers.wait_until_ready().await.ok();
+            }
+            witness::run(context).await;
+        }
+        .boxed_local(),
+    ];
+    if settings.cdi_api {
+        tasks.push(context.cdi.announce(context).boxed_local());
+    }
+    if settings.device_claims {
+        // One at a time, so that two objects for one disk, or two claims, see each other.
+        tasks.push(drive(plain(context), 1, context, devices::reconcile_device).boxed_local());
+        tasks.push(drive(plain(context), 1, context, devices::reconcile_claim).boxed_local());
+    }
+    if settings.volume_finalizers.is_some() {
+        let events = watch(context).reflect(finalizers).applied_objects();
+        let controller = Controller::for_stream(events, context.finalizers.clone());
+        let controller = controller.reconcile_on(context.wake_finalizers.rings());
+        tasks.push(drive(controller, WORKERS, context, last_step::reconcile).boxed_local());
+    }
+    future::select_all(tasks).await;
+}
+
+trait Watched: Object + Resource<DynamicType = ()> + Send + Sync + 'static {}
+impl<K: Object + Resource<DynamicType = ()> + Send + Sync + 'static> Watched for K {}
+
+fn watch<K: Watched>(context: &Context) -> impl Stream<Item = watcher::Result<Event<K>>> + use<K> {
+    watcher::watcher(context.all::<K>(), watcher::Config::default().page_size(PAGE))
+        .inspect_err(|error| tracing::warn!("cannot watch {}: {error}", K::plural(&())))
+        .default_backoff()
+        .modify(|object| object.meta_mut().managed_fields = None)
+}
+
+fn plain<K: Watched>(context: &Context) -> Controller<K> {
+    let (store, writer) = reflector::store();
+    Controller::for_stream(watch(context).reflect(writer).applied_objects(), store)
+}
+
+async fn drive<K: Watched, Reconciled>(
+    controller: Controller<K>,
+    workers: u16,
+    context: &Arc<Context>,
+    reconcile: impl Fn(Arc<K>, Arc<Context>) -> Reconciled,
+) where
+    Reconciled: Future<Output = Result<Action>> + Send + 'static,
+{
+    let bounded = |object, context| {
+        let timed = tokio::time::timeout(RECONCILE_TIME, reconcile(object, context));
+        timed.map(|outcome| outcome.map_err(|_| other("the API server is too slow"))?)
+    };
+    let try_again = |object: Arc<K>, error: &Error, context: Arc<Context>| {
+        // Someone else wrote first, which is routine.
+        if error.code() == Some(409) {
+            return Action::requeue(Duration::from_millis(500));
+        }
+        let kind = K::kind(&());
+        tracing::warn!(%kind, namespace = object.ns(), name = object.called(), "{error}");
+        context.metrics.errors.with_label_values(&[kind]).inc();
+        Action::requeue(Duration::from_secs(5))
+    };
+    let controller = controller.with_config(Config::default().concurrency(workers));
+    controller.run(bounded, try_again, Arc::clone(context)).for_each(|_| future::ready(())).await;
+}

@@ -1,0 +1,4558 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumeclones.pvclone.io
+spec:
+  group: pvclone.io
+  names:
+    categories:
+    - pvclone
+    kind: VolumeClone
+    plural: volumeclones
+    shortNames:
+    - vclone
+    singular: volumeclone
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.source.name
+      name: Source
+      type: string
+    - jsonPath: .spec.target.name
+      name: Target
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .status.percent
+      name: Percent
+      type: integer
+    - jsonPath: .status.eta
+      name: ETA
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.strategy
+      name: Strategy
+      priority: 1
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Fills one claim with a copy of another claim, a snapshot or a download.
+        properties:
+          spec:
+            description: What to copy, where to, and how.
+            properties:
+              activeDeadlineSeconds:
+                description: Fail if not done this long after creation, waiting included.
+                format: int32
+                minimum: 1.0
+                nullable: true
+                type: integer
+              allowCrashConsistent:
+                default: false
+                description: >-
+                  Copy a source that is in use from a temporary snapshot, as if its writer had
+                  crashed.
+                type: boolean
+              backoffLimit:
+                default: 6
+                description: How often a pod may fail or be lost. Each retry resumes.
+                format: int32
+                maximum: 1000000.0
+                minimum: 0.0
+                type: integer
+              bandwidthLimit:
+                description: Bytes a second, such as 50M or 1.5Gi; or bits, such as 500Mbit.
+                nullable: true
+                pattern: ^[0-9]{1,15}(\.[0-9]{1,9})?([kKMGT]i?)?(B|bit)?$
+                type: string
+              bestEffortMetadata:
+                default: false
+                description: >-
+                  Go on where an owner, mode, time or xattr cannot be kept, and count it in the
+                  status.
+                type: boolean
+              imageOnly:
+                default: false
+                description: From Filesystem to Block, leave behind all but disk.img.
+                type: boolean
+              keepPods:
+                default: false
+                description: >-
+                  Keep this namespace's finished pods, for their logs, until the VolumeClone is
+                  deleted.
+                type: boolean
+              networkPolicy:
+                default: false
+                description: >-
+                  Add NetworkPolicies that let the two pods talk, for namespaces that deny by
+                  default.
+                type: boolean
+              overwrite:
+                default: false
+                description: Re-sync a claim that exists, deleting what the source lacks. Immutable.
+                type: boolean
+              preallocate:
+                default: false
+                description: Leave the target fully allocated.
+                type: boolean
+              skipFree:
+                default: false
+                description: Leave out the free blocks of ext4 and XFS inside a disk.
+                type: boolean
+              source:
+                description: What to copy. It is only ever read. Immutable.
+                properties:
+                  kind:
+                    default: PersistentVolumeClaim
+                    description: What the name names.
+                    enum:
+                    - PersistentVolumeClaim
+                    - VolumeSnapshot
+                    - VolumeImportSource
+                    type: string
+                  name:
+                    description: Its name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  namespace:
+                    description: "Default: this namespace. Another needs the annotation pvclone.io/allow-clone-to."
+                    maxLength: 63
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
+              sourcePod:
+                description: The pod that reads. Ignored for a source in another namespace.
+                nullable: true
+                properties:
+                  affinity:
+                    description: As in a pod. The operator adds its own terms.
+                    properties:
+                      nodeAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                preference:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                weight:
+                                  format: int32
+                                  type: integer
+                              required:
+                              - preference
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            properties:
+                              nodeSelectorTerms:
+                                items:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                type: array
+                            required:
+                            - nodeSelectorTerms
+                            type: object
+                        type: object
+                      podAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                podAffinityTerm:
+                                  properties:
+                                    labelSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  format: int32
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                labelSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                      podAntiAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                podAffinityTerm:
+                                  properties:
+                                    labelSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  format: int32
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                labelSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                    type: object
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Multus, Istio and Linkerd annotations. Sidecars are off unless asked for here.
+                    maxProperties: 4
+                    nullable: true
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        only k8s.v1.cni.cncf.io/networks, v1.multus-cni.io/default-network,
+                        sidecar.istio.io/inject, linkerd.io/inject are passed on
+                      rule: >-
+                        self.all(key, key in ["k8s.v1.cni.cncf.io/networks",
+                        "v1.multus-cni.io/default-network", "sidecar.istio.io/inject", "linkerd.io/inject"])
+                  imagePullSecrets:
+                    description: As in a pod.
+                    items:
+                      properties:
+                        name:
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: As in a pod.
+                    nullable: true
+                    type: object
+                  priorityClassName:
+                    description: As in a pod.
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  resources:
+                    description: "As in a container. Default: requests of 100m and 64Mi, and a memory limit of 600M."
+                    properties:
+                      claims:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            request:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                    type: object
+                  runAsGroup:
+                    description: "The group. Default: the user's number."
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  runAsRoot:
+                    description: >-
+                      Run as root with few capabilities, to keep mixed owners or open a device. Needs
+                      the baseline level.
+                    nullable: true
+                    type: boolean
+                  runAsUser:
+                    description: The user, who must own the files of a Filesystem volume. Default 107.
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  tolerations:
+                    description: As in a pod.
+                    items:
+                      properties:
+                        effect:
+                          type: string
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        tolerationSeconds:
+                          format: int64
+                          type: integer
+                        value:
+                          type: string
+                      type: object
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: set runAsRoot or runAsUser, not both
+                  rule: "!(has(self.runAsRoot) && self.runAsRoot && has(self.runAsUser))"
+              strategy:
+                default: copy
+                description: "Who copies: the agents, the storage, or with auto whichever suits. Immutable."
+                enum:
+                - auto
+                - copy
+                - csi-clone
+                - snapshot
+                type: string
+              target:
+                description: The claim to fill, in this namespace. Immutable.
+                properties:
+                  accessModes:
+                    description: "Default: the source's."
+                    items:
+                      pattern: ^(ReadWrite(Once|OncePod|Many)|ReadOnlyMany)$
+                      type: string
+                    maxItems: 3
+                    minItems: 1
+                    nullable: true
+                    type: array
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: "Default: none."
+                    maxProperties: 64
+                    nullable: true
+                    type: object
+                  name:
+                    description: Its name. The other fields shape a new claim, and do not change one that exists.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  size:
+                    description: "Default: the source's capacity, and room for the filesystem from Block to Filesystem."
+                    nullable: true
+                    pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[kMGTPE]|[eE][0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                  storageClassName:
+                    description: "Default: the source's."
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^([a-z0-9]([-.a-z0-9]*[a-z0-9])?)?$
+                    type: string
+                  volumeAttributesClassName:
+                    description: "Default: none."
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  volumeMode:
+                    description: "Default: the source's."
+                    enum:
+                    - Filesystem
+                    - Block
+                    - null
+                    nullable: true
+                    type: string
+                required:
+                - name
+                type: object
+              targetPod:
+                description: The pod that writes.
+                nullable: true
+                properties:
+                  affinity:
+                    description: As in a pod. The operator adds its own terms.
+                    properties:
+                      nodeAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                preference:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                weight:
+                                  format: int32
+                                  type: integer
+                              required:
+                              - preference
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            properties:
+                              nodeSelectorTerms:
+                                items:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                type: array
+                            required:
+                            - nodeSelectorTerms
+                            type: object
+                        type: object
+                      podAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                podAffinityTerm:
+                                  properties:
+                                    labelSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  format: int32
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                labelSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                      podAntiAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                podAffinityTerm:
+                                  properties:
+                                    labelSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  format: int32
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                labelSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                    type: object
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Multus, Istio and Linkerd annotations. Sidecars are off unless asked for here.
+                    maxProperties: 4
+                    nullable: true
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        only k8s.v1.cni.cncf.io/networks, v1.multus-cni.io/default-network,
+                        sidecar.istio.io/inject, linkerd.io/inject are passed on
+                      rule: >-
+                        self.all(key, key in ["k8s.v1.cni.cncf.io/networks",
+                        "v1.multus-cni.io/default-network", "sidecar.istio.io/inject", "linkerd.io/inject"])
+                  imagePullSecrets:
+                    description: As in a pod.
+                    items:
+                      properties:
+                        name:
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: As in a pod.
+                    nullable: true
+                    type: object
+                  priorityClassName:
+                    description: As in a pod.
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  resources:
+                    description: "As in a container. Default: requests of 100m and 64Mi, and a memory limit of 600M."
+                    properties:
+                      claims:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            request:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                    type: object
+                  runAsGroup:
+                    description: "The group. Default: the user's number."
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  runAsRoot:
+                    description: >-
+                      Run as root with few capabilities, to keep mixed owners or open a device. Needs
+                      the baseline level.
+                    nullable: true
+                    type: boolean
+                  runAsUser:
+                    description: The user, who must own the files of a Filesystem volume. Default 107.
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  tolerations:
+                    description: As in a pod.
+                    items:
+                      properties:
+                        effect:
+                          type: string
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        tolerationSeconds:
+                          format: int64
+                          type: integer
+                        value:
+                          type: string
+                      type: object
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: set runAsRoot or runAsUser, not both
+                  rule: "!(has(self.runAsRoot) && self.runAsRoot && has(self.runAsUser))"
+              ttlSecondsAfterFinished:
+                description: Delete the VolumeClone this long after it has finished.
+                format: int32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              verify:
+                default: false
+                description: Read the volumes again, and compare, before reporting success.
+                type: boolean
+            required:
+            - source
+            - target
+            type: object
+            x-kubernetes-validations:
+            - message: source is immutable; create another VolumeClone
+              rule: self.source == oldSelf.source
+            - message: target is immutable; create another VolumeClone
+              rule: self.target == oldSelf.target
+            - message: overwrite is immutable; create another VolumeClone
+              rule: self.overwrite == oldSelf.overwrite
+            - message: strategy is immutable; create another VolumeClone
+              rule: self.strategy == oldSelf.strategy
+            - message: >-
+                overwrite excludes ttlSecondsAfterFinished, since a recreated VolumeClone could
+                overwrite again
+              rule: "!(self.overwrite && has(self.ttlSecondsAfterFinished))"
+          status:
+            description: How far the clone has got.
+            nullable: true
+            properties:
+              bytesPerSecond:
+                description: The rate over the last few seconds.
+                format: int64
+                nullable: true
+                type: integer
+              completionTime:
+                description: When it succeeded or failed.
+                format: date-time
+                nullable: true
+                type: string
+              conditions:
+                description: Complete or Failed, as in a Job.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              digest:
+                description: >-
+                  What `pvclone digest --check` accepts for the target. The storage's own clones
+                  have none.
+                nullable: true
+                type: string
+              doneBytes:
+                description: How much of it the target has taken.
+                format: int64
+                nullable: true
+                type: integer
+              eta:
+                description: The time left at that rate, such as 4m 10s.
+                nullable: true
+                type: string
+              message:
+                description: The cause, and the remedy.
+                nullable: true
+                type: string
+              notKept:
+                additionalProperties:
+                  format: int64
+                  type: integer
+                description: How many entries lost each kind of metadata.
+                nullable: true
+                type: object
+              notes:
+                description: Anything else to know about the copy.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              percent:
+                description: 100 only when the copy is durable.
+                format: int64
+                nullable: true
+                type: integer
+              phase:
+                default: Pending
+                description: Succeeded and Failed are final.
+                enum:
+                - Pending
+                - Waiting
+                - Copying
+                - Verifying
+                - Succeeded
+                - Failed
+                type: string
+              queuePosition:
+                description: The place in the queue when it was last looked at, from 1.
+                format: int64
+                nullable: true
+                type: integer
+              reason:
+                description: One word for the cause of the phase.
+                nullable: true
+                type: string
+              record:
+                default:
+                  filled: null
+                  notBefore: null
+                  pass: null
+                  requeued: null
+                  scratch: null
+                  sourceUid: null
+                  targetUid: null
+                  targetUsed: null
+                  volume: null
+                description: The operator's own notes. Programs should not read them.
+                properties:
+                  filled:
+                    description: The copy is good, and only the target's mark remains to be set.
+                    nullable: true
+                    type: boolean
+                  notBefore:
+                    description: When the next pass may begin.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  pass:
+                    description: Present while objects of a pass may exist.
+                    nullable: true
+                    properties:
+                      address:
+                        description: Where the source pod reaches the target pod.
+                        nullable: true
+                        type: string
+                      certified:
+                        description: When its certificates were issued.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      crashConsistent:
+                        description: The source was in use, so a snapshot is read.
+                        nullable: true
+                        type: boolean
+                      ended:
+                        description: When it ended. Its objects are being removed.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      launched:
+                        description: Its pods have been created.
+                        nullable: true
+                        type: boolean
+                      sampled:
+                        description: When progress was last read.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      since:
+                        description: When it began.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      void:
+                        description: Why its result cannot be trusted.
+                        nullable: true
+                        type: string
+                    type: object
+                  requeued:
+                    description: When the clone gave up its turn.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  scratch:
+                    description: The import needs scratch space.
+                    nullable: true
+                    type: boolean
+                  sourceUid:
+                    description: A new source of the same name is not this clone's.
+                    nullable: true
+                    type: string
+                  targetUid:
+                    description: The same for the target.
+                    nullable: true
+                    type: string
+                  targetUsed:
+                    description: Another pod has used the target, or may have.
+                    nullable: true
+                    type: boolean
+                  volume:
+                    description: The volume that the storage has cloned, which the target is to take over.
+                    nullable: true
+                    type: string
+                type: object
+              retries:
+                default: 0
+                description: How many failures have counted against backoffLimit.
+                format: int32
+                type: integer
+              strategy:
+                description: The strategy in use. It is chosen once.
+                enum:
+                - auto
+                - copy
+                - csi-clone
+                - snapshot
+                - null
+                nullable: true
+                type: string
+              strategyReason:
+                description: Why auto chose to copy.
+                nullable: true
+                type: string
+              totalBytes:
+                description: What the source has allocated.
+                format: int64
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: VolumeClone
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumeclonesources.pvclone.io
+spec:
+  group: pvclone.io
+  names:
+    categories:
+    - pvclone
+    kind: VolumeCloneSource
+    plural: volumeclonesources
+    singular: volumeclonesource
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.source.kind
+      name: Kind
+      type: string
+    - jsonPath: .spec.source.name
+      name: Source
+      type: string
+    - jsonPath: .spec.strategy
+      name: Strategy
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A claim or snapshot that new claims can name in their dataSourceRef.
+        properties:
+          spec:
+            description: What to copy, and how.
+            properties:
+              activeDeadlineSeconds:
+                description: Fail if not done this long after creation, waiting included.
+                format: int32
+                minimum: 1.0
+                nullable: true
+                type: integer
+              allowCrashConsistent:
+                default: false
+                description: >-
+                  Copy a source that is in use from a temporary snapshot, as if its writer had
+                  crashed.
+                type: boolean
+              backoffLimit:
+                default: 6
+                description: How often a pod may fail or be lost. Each retry resumes.
+                format: int32
+                maximum: 1000000.0
+                minimum: 0.0
+                type: integer
+              bandwidthLimit:
+                description: Bytes a second, such as 50M or 1.5Gi; or bits, such as 500Mbit.
+                nullable: true
+                pattern: ^[0-9]{1,15}(\.[0-9]{1,9})?([kKMGT]i?)?(B|bit)?$
+                type: string
+              bestEffortMetadata:
+                default: false
+                description: >-
+                  Go on where an owner, mode, time or xattr cannot be kept, and count it in the
+                  status.
+                type: boolean
+              imageOnly:
+                default: false
+                description: From Filesystem to Block, leave behind all but disk.img.
+                type: boolean
+              networkPolicy:
+                default: false
+                description: >-
+                  Add NetworkPolicies that let the two pods talk, for namespaces that deny by
+                  default.
+                type: boolean
+              preallocate:
+                default: false
+                description: Leave the target fully allocated.
+                type: boolean
+              skipFree:
+                default: false
+                description: Leave out the free blocks of ext4 and XFS inside a disk.
+                type: boolean
+              source:
+                description: What to copy. It is only ever read.
+                properties:
+                  kind:
+                    default: PersistentVolumeClaim
+                    description: What the name names.
+                    enum:
+                    - PersistentVolumeClaim
+                    - VolumeSnapshot
+                    - VolumeImportSource
+                    type: string
+                  name:
+                    description: Its name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  namespace:
+                    description: "Default: this namespace. Another needs the annotation pvclone.io/allow-clone-to."
+                    maxLength: 63
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
+              sourcePod:
+                description: The pod that reads. Ignored for a source in another namespace.
+                nullable: true
+                properties:
+                  affinity:
+                    description: As in a pod. The operator adds its own terms.
+                    properties:
+                      nodeAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                preference:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                weight:
+                                  format: int32
+                                  type: integer
+                              required:
+                              - preference
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            properties:
+                              nodeSelectorTerms:
+                                items:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                type: array
+                            required:
+                            - nodeSelectorTerms
+                            type: object
+                        type: object
+                      podAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                podAffinityTerm:
+                                  properties:
+                                    labelSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  format: int32
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                labelSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                      podAntiAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                podAffinityTerm:
+                                  properties:
+                                    labelSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  format: int32
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                labelSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                    type: object
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Multus, Istio and Linkerd annotations. Sidecars are off unless asked for here.
+                    maxProperties: 4
+                    nullable: true
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        only k8s.v1.cni.cncf.io/networks, v1.multus-cni.io/default-network,
+                        sidecar.istio.io/inject, linkerd.io/inject are passed on
+                      rule: >-
+                        self.all(key, key in ["k8s.v1.cni.cncf.io/networks",
+                        "v1.multus-cni.io/default-network", "sidecar.istio.io/inject", "linkerd.io/inject"])
+                  imagePullSecrets:
+                    description: As in a pod.
+                    items:
+                      properties:
+                        name:
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: As in a pod.
+                    nullable: true
+                    type: object
+                  priorityClassName:
+                    description: As in a pod.
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  resources:
+                    description: "As in a container. Default: requests of 100m and 64Mi, and a memory limit of 600M."
+                    properties:
+                      claims:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            request:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                    type: object
+                  runAsGroup:
+                    description: "The group. Default: the user's number."
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  runAsRoot:
+                    description: >-
+                      Run as root with few capabilities, to keep mixed owners or open a device. Needs
+                      the baseline level.
+                    nullable: true
+                    type: boolean
+                  runAsUser:
+                    description: The user, who must own the files of a Filesystem volume. Default 107.
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  tolerations:
+                    description: As in a pod.
+                    items:
+                      properties:
+                        effect:
+                          type: string
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        tolerationSeconds:
+                          format: int64
+                          type: integer
+                        value:
+                          type: string
+                      type: object
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: set runAsRoot or runAsUser, not both
+                  rule: "!(has(self.runAsRoot) && self.runAsRoot && has(self.runAsUser))"
+              strategy:
+                default: auto
+                description: "Who copies: the agents, the storage, or with auto whichever suits."
+                enum:
+                - auto
+                - copy
+                - csi-clone
+                - snapshot
+                type: string
+              targetPod:
+                description: The pod that writes.
+                nullable: true
+                properties:
+                  affinity:
+                    description: As in a pod. The operator adds its own terms.
+                    properties:
+                      nodeAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                preference:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                weight:
+                                  format: int32
+                                  type: integer
+                              required:
+                              - preference
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            properties:
+                              nodeSelectorTerms:
+                                items:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                type: array
+                            required:
+                            - nodeSelectorTerms
+                            type: object
+                        type: object
+                      podAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                podAffinityTerm:
+                                  properties:
+                                    labelSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  format: int32
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                labelSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                      podAntiAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                podAffinityTerm:
+                                  properties:
+                                    labelSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  format: int32
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                labelSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                    type: object
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Multus, Istio and Linkerd annotations. Sidecars are off unless asked for here.
+                    maxProperties: 4
+                    nullable: true
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        only k8s.v1.cni.cncf.io/networks, v1.multus-cni.io/default-network,
+                        sidecar.istio.io/inject, linkerd.io/inject are passed on
+                      rule: >-
+                        self.all(key, key in ["k8s.v1.cni.cncf.io/networks",
+                        "v1.multus-cni.io/default-network", "sidecar.istio.io/inject", "linkerd.io/inject"])
+                  imagePullSecrets:
+                    description: As in a pod.
+                    items:
+                      properties:
+                        name:
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: As in a pod.
+                    nullable: true
+                    type: object
+                  priorityClassName:
+                    description: As in a pod.
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  resources:
+                    description: "As in a container. Default: requests of 100m and 64Mi, and a memory limit of 600M."
+                    properties:
+                      claims:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            request:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                    type: object
+                  runAsGroup:
+                    description: "The group. Default: the user's number."
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  runAsRoot:
+                    description: >-
+                      Run as root with few capabilities, to keep mixed owners or open a device. Needs
+                      the baseline level.
+                    nullable: true
+                    type: boolean
+                  runAsUser:
+                    description: The user, who must own the files of a Filesystem volume. Default 107.
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  tolerations:
+                    description: As in a pod.
+                    items:
+                      properties:
+                        effect:
+                          type: string
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        tolerationSeconds:
+                          format: int64
+                          type: integer
+                        value:
+                          type: string
+                      type: object
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: set runAsRoot or runAsUser, not both
+                  rule: "!(has(self.runAsRoot) && self.runAsRoot && has(self.runAsUser))"
+              verify:
+                default: false
+                description: Read the volumes again, and compare, before reporting success.
+                type: boolean
+            required:
+            - source
+            type: object
+        required:
+        - spec
+        title: VolumeCloneSource
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumeimportsources.pvclone.io
+spec:
+  group: pvclone.io
+  names:
+    categories:
+    - pvclone
+    kind: VolumeImportSource
+    plural: volumeimportsources
+    singular: volumeimportsource
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.content
+      name: Content
+      type: string
+    - jsonPath: .spec.url
+      name: URL
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A disk image or archive that new claims can name in their dataSourceRef.
+        properties:
+          spec:
+            description: >-
+              What to download. The options from preallocate on apply to claims that name
+              this object.
+            properties:
+              activeDeadlineSeconds:
+                description: Fail if not done this long after creation, waiting included.
+                format: int32
+                minimum: 1.0
+                nullable: true
+                type: integer
+              backoffLimit:
+                default: 6
+                description: How often a pod may fail or be lost. Each retry resumes.
+                format: int32
+                maximum: 1000000.0
+                minimum: 0.0
+                type: integer
+              bestEffortMetadata:
+                default: false
+                description: >-
+                  Go on where an owner, mode, time or xattr cannot be kept, and count it in the
+                  status.
+                type: boolean
+              caConfigMap:
+                description: A ConfigMap of PEM certificates to trust beside the system's.
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              checksum:
+                description: ALGORITHM:HEX over the bytes as downloaded. A mismatch is final.
+                nullable: true
+                pattern: ^(md5|sha1|sha256|sha512):[0-9a-fA-F]{32,128}$
+                type: string
+              content:
+                default: auto
+                description: What the download is. auto extracts what looks like tar.
+                enum:
+                - auto
+                - image
+                - archive
+                type: string
+              credentialsSecret:
+                description: "A Secret with accessKeyId and secretKey: a user and password, or an S3 key."
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              preallocate:
+                default: false
+                description: Leave the target fully allocated.
+                type: boolean
+              s3Endpoint:
+                description: "The server for an s3:// URL. Default: Amazon's."
+                maxLength: 2048
+                nullable: true
+                pattern: ^(https?|s3)://[^\s]+$
+                type: string
+              s3Region:
+                description: The region for an s3:// URL.
+                maxLength: 63
+                nullable: true
+                type: string
+              scratchStorageClassName:
+                description: "The class of the scratch volume for an image that must be converted. Default: the target's."
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              targetPod:
+                description: The pod that writes.
+                nullable: true
+                properties:
+                  affinity:
+                    description: As in a pod. The operator adds its own terms.
+                    properties:
+                      nodeAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                preference:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                weight:
+                                  format: int32
+                                  type: integer
+                              required:
+                              - preference
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            properties:
+                              nodeSelectorTerms:
+                                items:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                type: array
+                            required:
+                            - nodeSelectorTerms
+                            type: object
+                        type: object
+                      podAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                podAffinityTerm:
+                                  properties:
+                                    labelSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  format: int32
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                labelSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                      podAntiAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                podAffinityTerm:
+                                  properties:
+                                    labelSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  format: int32
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                labelSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                    type: object
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Multus, Istio and Linkerd annotations. Sidecars are off unless asked for here.
+                    maxProperties: 4
+                    nullable: true
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        only k8s.v1.cni.cncf.io/networks, v1.multus-cni.io/default-network,
+                        sidecar.istio.io/inject, linkerd.io/inject are passed on
+                      rule: >-
+                        self.all(key, key in ["k8s.v1.cni.cncf.io/networks",
+                        "v1.multus-cni.io/default-network", "sidecar.istio.io/inject", "linkerd.io/inject"])
+                  imagePullSecrets:
+                    description: As in a pod.
+                    items:
+                      properties:
+                        name:
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: As in a pod.
+                    nullable: true
+                    type: object
+                  priorityClassName:
+                    description: As in a pod.
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  resources:
+                    description: "As in a container. Default: requests of 100m and 64Mi, and a memory limit of 600M."
+                    properties:
+                      claims:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            request:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                    type: object
+                  runAsGroup:
+                    description: "The group. Default: the user's number."
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  runAsRoot:
+                    description: >-
+                      Run as root with few capabilities, to keep mixed owners or open a device. Needs
+                      the baseline level.
+                    nullable: true
+                    type: boolean
+                  runAsUser:
+                    description: The user, who must own the files of a Filesystem volume. Default 107.
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  tolerations:
+                    description: As in a pod.
+                    items:
+                      properties:
+                        effect:
+                          type: string
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        tolerationSeconds:
+                          format: int64
+                          type: integer
+                        value:
+                          type: string
+                      type: object
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: set runAsRoot or runAsUser, not both
+                  rule: "!(has(self.runAsRoot) && self.runAsRoot && has(self.runAsUser))"
+              url:
+                description: http://, https:// or s3://BUCKET/KEY. Whoever can read pods here can read it.
+                maxLength: 8192
+                pattern: ^(https?|s3)://[^\s]+$
+                type: string
+              verify:
+                default: false
+                description: Read the volumes again, and compare, before reporting success.
+                type: boolean
+            required:
+            - url
+            type: object
+        required:
+        - spec
+        title: VolumeImportSource
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: blockdevices.pvclone.io
+spec:
+  group: pvclone.io
+  names:
+    categories:
+    - pvclone
+    kind: BlockDevice
+    plural: blockdevices
+    singular: blockdevice
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodeName
+      name: Node
+      type: string
+    - jsonPath: .spec.sizeBytes
+      name: Bytes
+      type: integer
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .status.claim.name
+      name: Claim
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A whole disk that may be claimed, and is zeroed after each claim.
+        properties:
+          spec:
+            description: The disk, as `pvclone devices --manifests NODE` prints it.
+            properties:
+              acceptExistingData:
+                default: false
+                description: >-
+                  Offer it although it holds data, which the first claim can then read and
+                  destroy.
+                type: boolean
+              allowedNamespaces:
+                default: []
+                description: The namespaces that may claim it, or "*".
+                items:
+                  type: string
+                maxItems: 1000
+                type: array
+              identity:
+                description: Its WWID or serial number. A disk with another is never wiped. Immutable.
+                maxLength: 1024
+                minLength: 1
+                type: string
+              nodeName:
+                description: The node that has the disk. Immutable.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              path:
+                description: Its path on that node; best one that outlasts a reboot. Immutable.
+                maxLength: 1024
+                pattern: ^/dev/.+$
+                type: string
+              sizeBytes:
+                description: Its exact size. A disk with another is never wiped. Immutable.
+                format: int64
+                minimum: 1.0
+                type: integer
+            required:
+            - identity
+            - nodeName
+            - path
+            - sizeBytes
+            type: object
+            x-kubernetes-validations:
+            - message: nodeName, path, identity and sizeBytes are immutable; create another BlockDevice
+              rule: >-
+                self.nodeName == oldSelf.nodeName && self.path == oldSelf.path && self.identity
+                == oldSelf.identity && self.sizeBytes == oldSelf.sizeBytes
+          status:
+            description: Whether the disk is free.
+            nullable: true
+            properties:
+              claim:
+                description: The claim that has it.
+                nullable: true
+                properties:
+                  name:
+                    description: Its name.
+                    type: string
+                  namespace:
+                    description: Its namespace.
+                    type: string
+                  uid:
+                    description: Its UID.
+                    type: string
+                required:
+                - name
+                - namespace
+                - uid
+                type: object
+              cleared:
+                description: The check or the wipe has passed, and its pod is being removed.
+                nullable: true
+                type: boolean
+              holds:
+                description: What the check found on it.
+                nullable: true
+                type: string
+              message:
+                description: The cause, and the remedy.
+                nullable: true
+                type: string
+              observedGeneration:
+                description: The generation that this status is about.
+                format: int64
+                nullable: true
+                type: integer
+              phase:
+                default: Checking
+                description: >-
+                  Checking until it has been found on its node and may be offered; Released until
+                  it is wiped.
+                enum:
+                - Checking
+                - Unclaimed
+                - Claimed
+                - Released
+                type: string
+              reason:
+                description: One word for what holds it up.
+                nullable: true
+                type: string
+              retryTime:
+                description: >-
+                  When a check or wipe that failed is tried again. Changing the spec does so at
+                  once.
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: BlockDevice
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: blockdeviceclaims.pvclone.io
+spec:
+  group: pvclone.io
+  names:
+    categories:
+    - pvclone
+    kind: BlockDeviceClaim
+    plural: blockdeviceclaims
+    singular: blockdeviceclaim
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.deviceName
+      name: Device
+      type: string
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Takes a BlockDevice, and yields a Block PersistentVolumeClaim of the same name.
+        properties:
+          spec:
+            description: >-
+              Which disk is wanted. Of those that meet every field, the smallest is taken.
+              Immutable.
+            properties:
+              capacity:
+                description: At least this size.
+                nullable: true
+                pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[kMGTPE]|[eE][0-9]{1,2})?$
+                x-kubernetes-int-or-string: true
+              deviceName:
+                description: This BlockDevice only.
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              nodeName:
+                description: On this node.
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              selector:
+                description: With these labels.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+            type: object
+            x-kubernetes-validations:
+            - message: the spec is immutable; create another BlockDeviceClaim
+              rule: self == oldSelf
+          status:
+            description: Whether the claim has a disk.
+            nullable: true
+            properties:
+              deviceName:
+                description: The BlockDevice that it has.
+                nullable: true
+                type: string
+              message:
+                description: The cause, and the remedy.
+                nullable: true
+                type: string
+              phase:
+                default: Pending
+                description: Bound once its PersistentVolumeClaim can be used.
+                enum:
+                - Pending
+                - Bound
+                type: string
+              reason:
+                description: One word for what holds it up.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: BlockDeviceClaim
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumefinalizers.pvclone.io
+spec:
+  group: pvclone.io
+  names:
+    categories:
+    - pvclone
+    kind: VolumeFinalizer
+    plural: volumefinalizers
+    singular: volumefinalizer
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.held
+      name: Claims
+      type: integer
+    - jsonPath: .spec.dryRun
+      name: Dry run
+      type: boolean
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Runs a last step on claims whose pods have finished, and then deletes those
+          claims.
+        properties:
+          spec:
+            description: Which claims, and what to do before each is deleted.
+            properties:
+              archive:
+                description: The last step as a verified clone.
+                nullable: true
+                properties:
+                  sourcePod:
+                    description: The pod that reads.
+                    nullable: true
+                    properties:
+                      affinity:
+                        description: As in a pod. The operator adds its own terms.
+                        properties:
+                          nodeAffinity:
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  properties:
+                                    preference:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchFields:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                      type: object
+                                    weight:
+                                      format: int32
+                                      type: integer
+                                  required:
+                                  - preference
+                                  - weight
+                                  type: object
+                                type: array
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                properties:
+                                  nodeSelectorTerms:
+                                    items:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchFields:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                      type: object
+                                    type: array
+                                required:
+                                - nodeSelectorTerms
+                                type: object
+                            type: object
+                          podAffinity:
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  properties:
+                                    podAffinityTerm:
+                                      properties:
+                                        labelSelector:
+                                          properties:
+                                            matchExpressions:
+                                              items:
+                                                properties:
+                                                  key:
+                                                    type: string
+                                                  operator:
+                                                    type: string
+                                                  values:
+                                                    items:
+                                                      type: string
+                                                    type: array
+                                                required:
+                                                - key
+                                                - operator
+                                                type: object
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                type: string
+                                              type: object
+                                          type: object
+                                        matchLabelKeys:
+                                          items:
+                                            type: string
+                                          type: array
+                                        mismatchLabelKeys:
+                                          items:
+                                            type: string
+                                          type: array
+                                        namespaceSelector:
+                                          properties:
+                                            matchExpressions:
+                                              items:
+                                                properties:
+                                                  key:
+                                                    type: string
+                                                  operator:
+                                                    type: string
+                                                  values:
+                                                    items:
+                                                      type: string
+                                                    type: array
+                                                required:
+                                                - key
+                                                - operator
+                                                type: object
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                type: string
+                                              type: object
+                                          type: object
+                                        namespaces:
+                                          items:
+                                            type: string
+                                          type: array
+                                        topologyKey:
+                                          type: string
+                                      required:
+                                      - topologyKey
+                                      type: object
+                                    weight:
+                                      format: int32
+                                      type: integer
+                                  required:
+                                  - podAffinityTerm
+                                  - weight
+                                  type: object
+                                type: array
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  properties:
+                                    labelSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                type: array
+                            type: object
+                          podAntiAffinity:
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  properties:
+                                    podAffinityTerm:
+                                      properties:
+                                        labelSelector:
+                                          properties:
+                                            matchExpressions:
+                                              items:
+                                                properties:
+                                                  key:
+                                                    type: string
+                                                  operator:
+                                                    type: string
+                                                  values:
+                                                    items:
+                                                      type: string
+                                                    type: array
+                                                required:
+                                                - key
+                                                - operator
+                                                type: object
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                type: string
+                                              type: object
+                                          type: object
+                                        matchLabelKeys:
+                                          items:
+                                            type: string
+                                          type: array
+                                        mismatchLabelKeys:
+                                          items:
+                                            type: string
+                                          type: array
+                                        namespaceSelector:
+                                          properties:
+                                            matchExpressions:
+                                              items:
+                                                properties:
+                                                  key:
+                                                    type: string
+                                                  operator:
+                                                    type: string
+                                                  values:
+                                                    items:
+                                                      type: string
+                                                    type: array
+                                                required:
+                                                - key
+                                                - operator
+                                                type: object
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                type: string
+                                              type: object
+                                          type: object
+                                        namespaces:
+                                          items:
+                                            type: string
+                                          type: array
+                                        topologyKey:
+                                          type: string
+                                      required:
+                                      - topologyKey
+                                      type: object
+                                    weight:
+                                      format: int32
+                                      type: integer
+                                  required:
+                                  - podAffinityTerm
+                                  - weight
+                                  type: object
+                                type: array
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  properties:
+                                    labelSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                type: array
+                            type: object
+                        type: object
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Multus, Istio and Linkerd annotations. Sidecars are off unless asked for here.
+                        maxProperties: 4
+                        nullable: true
+                        type: object
+                        x-kubernetes-validations:
+                        - message: >-
+                            only k8s.v1.cni.cncf.io/networks, v1.multus-cni.io/default-network,
+                            sidecar.istio.io/inject, linkerd.io/inject are passed on
+                          rule: >-
+                            self.all(key, key in ["k8s.v1.cni.cncf.io/networks",
+                            "v1.multus-cni.io/default-network", "sidecar.istio.io/inject", "linkerd.io/inject"])
+                      imagePullSecrets:
+                        description: As in a pod.
+                        items:
+                          properties:
+                            name:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      nodeSelector:
+                        additionalProperties:
+                          type: string
+                        description: As in a pod.
+                        nullable: true
+                        type: object
+                      priorityClassName:
+                        description: As in a pod.
+                        maxLength: 253
+                        nullable: true
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      resources:
+                        description: "As in a container. Default: requests of 100m and 64Mi, and a memory limit of 600M."
+                        properties:
+                          claims:
+                            items:
+                              properties:
+                                name:
+                                  type: string
+                                request:
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            type: array
+                          limits:
+                            additionalProperties:
+                              x-kubernetes-int-or-string: true
+                            type: object
+                          requests:
+                            additionalProperties:
+                              x-kubernetes-int-or-string: true
+                            type: object
+                        type: object
+                      runAsGroup:
+                        description: "The group. Default: the user's number."
+                        format: int32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      runAsRoot:
+                        description: >-
+                          Run as root with few capabilities, to keep mixed owners or open a device. Needs
+                          the baseline level.
+                        nullable: true
+                        type: boolean
+                      runAsUser:
+                        description: The user, who must own the files of a Filesystem volume. Default 107.
+                        format: int32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      tolerations:
+                        description: As in a pod.
+                        items:
+                          properties:
+                            effect:
+                              type: string
+                            key:
+                              type: string
+                            operator:
+                              type: string
+                            tolerationSeconds:
+                              format: int64
+                              type: integer
+                            value:
+                              type: string
+                          type: object
+                        type: array
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set runAsRoot or runAsUser, not both
+                      rule: "!(has(self.runAsRoot) && self.runAsRoot && has(self.runAsUser))"
+                  storageClassName:
+                    description: The class of the archive claims.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  targetPod:
+                    description: The pod that writes.
+                    nullable: true
+                    properties:
+                      affinity:
+                        description: As in a pod. The operator adds its own terms.
+                        properties:
+                          nodeAffinity:
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  properties:
+                                    preference:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchFields:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                      type: object
+                                    weight:
+                                      format: int32
+                                      type: integer
+                                  required:
+                                  - preference
+                                  - weight
+                                  type: object
+                                type: array
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                properties:
+                                  nodeSelectorTerms:
+                                    items:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchFields:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                      type: object
+                                    type: array
+                                required:
+                                - nodeSelectorTerms
+                                type: object
+                            type: object
+                          podAffinity:
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  properties:
+                                    podAffinityTerm:
+                                      properties:
+                                        labelSelector:
+                                          properties:
+                                            matchExpressions:
+                                              items:
+                                                properties:
+                                                  key:
+                                                    type: string
+                                                  operator:
+                                                    type: string
+                                                  values:
+                                                    items:
+                                                      type: string
+                                                    type: array
+                                                required:
+                                                - key
+                                                - operator
+                                                type: object
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                type: string
+                                              type: object
+                                          type: object
+                                        matchLabelKeys:
+                                          items:
+                                            type: string
+                                          type: array
+                                        mismatchLabelKeys:
+                                          items:
+                                            type: string
+                                          type: array
+                                        namespaceSelector:
+                                          properties:
+                                            matchExpressions:
+                                              items:
+                                                properties:
+                                                  key:
+                                                    type: string
+                                                  operator:
+                                                    type: string
+                                                  values:
+                                                    items:
+                                                      type: string
+                                                    type: array
+                                                required:
+                                                - key
+                                                - operator
+                                                type: object
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                type: string
+                                              type: object
+                                          type: object
+                                        namespaces:
+                                          items:
+                                            type: string
+                                          type: array
+                                        topologyKey:
+                                          type: string
+                                      required:
+                                      - topologyKey
+                                      type: object
+                                    weight:
+                                      format: int32
+                                      type: integer
+                                  required:
+                                  - podAffinityTerm
+                                  - weight
+                                  type: object
+                                type: array
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  properties:
+                                    labelSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                type: array
+                            type: object
+                          podAntiAffinity:
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  properties:
+                                    podAffinityTerm:
+                                      properties:
+                                        labelSelector:
+                                          properties:
+                                            matchExpressions:
+                                              items:
+                                                properties:
+                                                  key:
+                                                    type: string
+                                                  operator:
+                                                    type: string
+                                                  values:
+                                                    items:
+                                                      type: string
+                                                    type: array
+                                                required:
+                                                - key
+                                                - operator
+                                                type: object
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                type: string
+                                              type: object
+                                          type: object
+                                        matchLabelKeys:
+                                          items:
+                                            type: string
+                                          type: array
+                                        mismatchLabelKeys:
+                                          items:
+                                            type: string
+                                          type: array
+                                        namespaceSelector:
+                                          properties:
+                                            matchExpressions:
+                                              items:
+                                                properties:
+                                                  key:
+                                                    type: string
+                                                  operator:
+                                                    type: string
+                                                  values:
+                                                    items:
+                                                      type: string
+                                                    type: array
+                                                required:
+                                                - key
+                                                - operator
+                                                type: object
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                type: string
+                                              type: object
+                                          type: object
+                                        namespaces:
+                                          items:
+                                            type: string
+                                          type: array
+                                        topologyKey:
+                                          type: string
+                                      required:
+                                      - topologyKey
+                                      type: object
+                                    weight:
+                                      format: int32
+                                      type: integer
+                                  required:
+                                  - podAffinityTerm
+                                  - weight
+                                  type: object
+                                type: array
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                items:
+                                  properties:
+                                    labelSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                type: array
+                            type: object
+                        type: object
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Multus, Istio and Linkerd annotations. Sidecars are off unless asked for here.
+                        maxProperties: 4
+                        nullable: true
+                        type: object
+                        x-kubernetes-validations:
+                        - message: >-
+                            only k8s.v1.cni.cncf.io/networks, v1.multus-cni.io/default-network,
+                            sidecar.istio.io/inject, linkerd.io/inject are passed on
+                          rule: >-
+                            self.all(key, key in ["k8s.v1.cni.cncf.io/networks",
+                            "v1.multus-cni.io/default-network", "sidecar.istio.io/inject", "linkerd.io/inject"])
+                      imagePullSecrets:
+                        description: As in a pod.
+                        items:
+                          properties:
+                            name:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      nodeSelector:
+                        additionalProperties:
+                          type: string
+                        description: As in a pod.
+                        nullable: true
+                        type: object
+                      priorityClassName:
+                        description: As in a pod.
+                        maxLength: 253
+                        nullable: true
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      resources:
+                        description: "As in a container. Default: requests of 100m and 64Mi, and a memory limit of 600M."
+                        properties:
+                          claims:
+                            items:
+                              properties:
+                                name:
+                                  type: string
+                                request:
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            type: array
+                          limits:
+                            additionalProperties:
+                              x-kubernetes-int-or-string: true
+                            type: object
+                          requests:
+                            additionalProperties:
+                              x-kubernetes-int-or-string: true
+                            type: object
+                        type: object
+                      runAsGroup:
+                        description: "The group. Default: the user's number."
+                        format: int32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      runAsRoot:
+                        description: >-
+                          Run as root with few capabilities, to keep mixed owners or open a device. Needs
+                          the baseline level.
+                        nullable: true
+                        type: boolean
+                      runAsUser:
+                        description: The user, who must own the files of a Filesystem volume. Default 107.
+                        format: int32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      tolerations:
+                        description: As in a pod.
+                        items:
+                          properties:
+                            effect:
+                              type: string
+                            key:
+                              type: string
+                            operator:
+                              type: string
+                            tolerationSeconds:
+                              format: int64
+                              type: integer
+                            value:
+                              type: string
+                          type: object
+                        type: array
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set runAsRoot or runAsUser, not both
+                      rule: "!(has(self.runAsRoot) && self.runAsRoot && has(self.runAsUser))"
+                required:
+                - storageClassName
+                type: object
+              dryRun:
+                default: false
+                description: Only say in the status what would be done.
+                type: boolean
+              gracePeriodSeconds:
+                default: 300
+                description: How long a claim must have been without a pod.
+                format: int32
+                minimum: 0.0
+                type: integer
+              job:
+                description: The last step as a Job.
+                nullable: true
+                properties:
+                  env:
+                    description: Added to each container.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 64
+                    type: array
+                  mountPath:
+                    default: /data
+                    description: Where each container finds the claim, as a folder or a device.
+                    maxLength: 1024
+                    pattern: ^/.+$
+                    type: string
+                  spec:
+                    description: >-
+                      A Job's spec. Each container also gets CLAIM_NAME, CLAIM_NAMESPACE and
+                      CLAIM_PATH.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  volumeMounts:
+                    description: Added to each container.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 64
+                    type: array
+                  volumes:
+                    description: Added to the pod.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 64
+                    type: array
+                required:
+                - spec
+                type: object
+              selector:
+                description: The claims of this namespace to hold.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+            required:
+            - selector
+            type: object
+            x-kubernetes-validations:
+            - message: set either job or archive
+              rule: has(self.job) != has(self.archive)
+            - message: an empty selector would take every claim; name a label
+              rule: >-
+                (has(self.selector.matchLabels) && size(self.selector.matchLabels) > 0) ||
+                (has(self.selector.matchExpressions) && size(self.selector.matchExpressions) > 0)
+          status:
+            description: Where each claim stands.
+            nullable: true
+            properties:
+              claims:
+                default: []
+                description: Up to 100 of the claims, failures first.
+                items:
+                  properties:
+                    message:
+                      description: The cause, and the remedy.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    reason:
+                      description: One word for where it stands.
+                      type: string
+                  required:
+                  - message
+                  - name
+                  - reason
+                  type: object
+                type: array
+              held:
+                default: 0
+                description: How many claims it has selected.
+                format: int64
+                type: integer
+              message:
+                description: Why nothing is being done, if that is so.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: VolumeFinalizer
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

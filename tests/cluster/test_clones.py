@@ -1,0 +1,161 @@
+"""What a VolumeClone copies, and what it refuses."""
+import json
+
+import pytest
+from kube import CLAIM, Refused, until
+from space import SLOW, STATE, SUM_TREE, annotations, on
+
+GRANT = "pvclone.io/allow-clone-to"
+DATABASE = "mkdir -m 700 /v/pg; chmod g-s /v/pg; cd /v/pg; umask 077; for n in 1 2 3; do head -c 2000000 /dev/urandom >$n; done"
+
+
+@pytest.mark.parametrize("source_mode", ["Block", "Filesystem"])
+def test_each_mode_is_cloned_to_each_across_nodes(here, nodes, source_mode):
+    checksum = here.disk("source", source_mode, nodes[0], {"labels": {"app": "web"}, "annotations": {"note": "a"}})
+    for mode in ("Block", "Filesystem"):
+        here.clone(mode.lower(), target={"name": mode.lower(), "volumeMode": mode}, targetPod=on(nodes[1]), verify=True, keepPods=True)
+    digests = set()
+    for name in ("block", "filesystem"):
+        status, target = here.status("Succeeded", name), here.get(CLAIM, name)
+        assert (status["percent"], status["retries"], status["conditions"][0]["type"]) == (100, 0, "Complete")
+        assert target["metadata"]["labels"] == {STATE: "complete"} and "note" not in annotations(target)
+        digests |= {status["digest"], annotations(target)["pvclone.io/digest"]}
+    assert len(digests) == 1
+    assert {here.agent(role)["spec"]["nodeName"] for role in ("source", "target")} == set(nodes)
+    for name in ("block", "filesystem"):
+        here.remove("VolumeClone", name)
+        assert here.read(name) == checksum
+    here.tidy("source", "block", "filesystem")
+
+
+@pytest.mark.every_step
+def test_another_namespace_is_cloned_only_while_it_grants_it(here, spaces):
+    images = spaces()
+    checksum = images.disk("source")
+    for name in ("source", "absent"):
+        here.clone(name, {"namespace": images.namespace, "name": name}, bandwidthLimit=SLOW, networkPolicy=True,
+                   sourcePod={"runAsRoot": True}, targetPod={"runAsUser": 5000})
+    refused, missing = (here.status("SourceUnavailable", name)["message"] for name in ("source", "absent"))
+    assert refused == missing.replace("absent", "source") and GRANT in refused
+    here.remove("VolumeClone", "absent")
+    assert not here.all(CLAIM) and not here.made() and not images.made()
+
+    writer = images.start("source")
+    images.annotate(CLAIM, "source", {GRANT: f"other, {here.namespace}"})
+    assert writer not in here.status("SourceInUse", "source")["message"]
+    images.remove("Pod", writer)
+    here.under_way("source")
+    users = [space.agent(role)["spec"]["securityContext"]["runAsUser"] for space, role in ((images, "source"), (here, "target"))]
+    assert users == [107, 5000]
+
+    images.annotate(CLAIM, "source", {GRANT: None})
+    here.status("SourceUnavailable", "source")
+    images.tidy("source")
+    here.hurry("source")
+    here.cluster.annotate("Namespace", images.namespace, {GRANT: "*"})
+    here.status("Succeeded", "source")
+    assert here.read("target") == checksum
+    images.tidy("source")
+    here.tidy("target")
+
+
+def test_an_existing_claim_is_resynced_only_with_overwrite_and_only_once(here):
+    here.claim("source", "Filesystem")
+    here.claim("target", "Filesystem")
+    tree = here.run("source", f"mkdir /v/a; seq 9999 >/v/a/b; ln -s a/b /v/link; {SUM_TREE}")
+    here.run("target", "echo old >/v/extra")
+    here.clone("timid")
+    assert "overwrite" in here.status("TargetExists", "timid")["message"]
+    assert STATE not in annotations(here.get(CLAIM, "target"))
+
+    here.clone(overwrite=True)
+    digest = here.status("Succeeded")["digest"]
+    assert here.run("target", f"{SUM_TREE}; echo live >/v/new") == tree
+    here.remove("VolumeClone", "clone")
+    here.clone(overwrite=True)
+    assert here.status("AlreadyComplete")["digest"] == digest
+    assert here.read("target", "cat /v/new") == "live\n"
+
+
+def test_a_target_that_is_too_small_fails_with_both_sizes_and_goes_with_its_clone(here):
+    here.claim("source", "Filesystem")
+    here.run("source", "head -c 20000000 /dev/urandom >$D")
+    here.clone(target={"name": "target", "volumeMode": "Block", "size": "16Mi"}, keepPods=True)
+    status = here.status("TargetTooSmall")
+    assert "20000000" in status["message"] and "16777216" in status["message"] and status["conditions"][0]["type"] == "Failed"
+    assert "20000000" in here.event("clone", "TargetTooSmall")
+    here.state(here.agent("target")["metadata"]["name"], "terminated")
+    assert annotations(here.get(CLAIM, "target"))[STATE] == "incomplete"
+    here.clone("onward", "target", "third")
+    here.status("SourceIncomplete", "onward")
+    here.remove("VolumeClone", "clone")
+    here.tidy("source")
+
+
+def test_a_private_database_is_cloned_as_its_owner_though_the_target_pod_restarts(here):
+    here.claim("source", "Filesystem")
+    tree = here.run("source", f"{DATABASE}; {SUM_TREE}", user=999)
+    assert "./pg 700 999 999" in tree and "./pg/1 600 999 999" in tree
+    here.clone("stranger", target="other")
+    assert all(remedy in here.status("PermissionDenied", "stranger")["message"] for remedy in ("runAsUser", "runAsRoot"))
+    here.remove("VolumeClone", "stranger")
+
+    here.clone(bandwidthLimit="200K", sourcePod={"runAsUser": 999}, targetPod={"runAsUser": 999})
+    here.under_way()
+    source, target = here.agent("source")["spec"], here.agent("target")
+    assert source["volumes"][0]["persistentVolumeClaim"]["readOnly"] and "fsGroup" not in source["securityContext"]
+    assert target["spec"]["securityContext"]["fsGroup"] == 999
+    assert not source["automountServiceAccountToken"] and not target["spec"]["automountServiceAccountToken"]
+    here.hurry()
+    here.delete("Pod", target["metadata"]["name"], "gracePeriodSeconds=0")
+    assert here.status("Succeeded")["retries"] == 1
+    assert here.read("target", SUM_TREE, user=999) == here.read("source", SUM_TREE, user=999) == tree
+
+
+def test_mixed_owners_need_root_or_best_effort(spaces):
+    here = spaces("baseline")
+    here.claim("source", "Filesystem")
+    tree = here.run("source", f"cd /v; echo a >a; echo b >b; chown 5:6 a; chmod 4755 a; mkfifo p; {SUM_TREE}", user=0)
+    root = {"runAsRoot": True}
+    here.clone("strict", target="strict")
+    here.clone("lenient", target="lenient", bestEffortMetadata=True)
+    here.clone("root", target="root", sourcePod=root, targetPod=root)
+    assert all(word in here.status("MetadataLost", "strict")["message"] for word in ("owner", "runAsUser", "runAsRoot"))
+    assert here.status("Succeeded", "lenient")["notKept"]["owner"] >= 3
+    here.status("Succeeded", "root")
+    assert here.read("root", SUM_TREE, user=0) == tree
+
+
+def test_the_schema_refuses_what_could_lose_data_or_stall_the_operator(here):
+    here.clone(overwrite=True)
+    for change in ({"overwrite": False}, {"overwrite": None}, {"source": {"name": "b"}}, {"target": {"size": "1Gi"}},
+                   {"ttlSecondsAfterFinished": 5}, {"backoffLimit": -1}, {"activeDeadlineSeconds": 1 << 40},
+                   {"bandwidthLimit": "--live"}, {"targetPod": {"runAsUser": 0}}, {"targetPod": {"runAsUser": 5, "runAsRoot": True}},
+                   {"targetPod": {"annotations": {"container.apparmor.security.beta.kubernetes.io/pvclone": "unconfined"}}},
+                   {"targetPod": {"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [
+                       {"weight": 1 << 40, "preference": {}}]}}}}):
+        with pytest.raises(Refused, match="422"):
+            here.patch("VolumeClone", "clone", spec=change)
+    for target in ("../secrets", {"name": "a", "size": "10 GB"}, {"name": "a", "accessModes": ["RWO"]}):
+        with pytest.raises(Refused, match="422"):
+            here.clone("bad", target=target)
+    here.clone("self", "a", "a", ttlSecondsAfterFinished=1)
+    here.event("self", "SourceIsTarget")
+    here.gone("VolumeClone", "self")
+
+
+def test_the_plugin_prints_the_digest_or_the_reason(here):
+    assert "name: source" in here.kubectl("pvclone", "source", "target", "--size", "1GiB", "--dry-run").stdout
+    typo = here.kubectl("pvclone", "sorce", "target")
+    assert typo.returncode == 1 and "sorce does not exist" in typo.stderr
+    until("the mistaken clone has gone", lambda: not here.all("VolumeClone"))
+
+    here.disk("source")
+    started = here.kubectl("pvclone", "source", "target", "--volume-mode", "filesystem", "--no-wait")
+    followed = here.kubectl("pvclone", "source", "target", "--volume-mode", "filesystem")
+    [clone] = here.all("VolumeClone")
+    assert started.stdout.strip().endswith(clone["metadata"]["name"])
+    assert (followed.returncode, followed.stdout.strip()) == (0, clone["status"]["digest"]), json.dumps(followed.stderr)
+    again = here.kubectl("pvclone", "source", "target")
+    assert again.returncode == 1 and "overwrite" in again.stderr and not again.stdout
+    assert "Succeeded" in here.kubectl("get", "volumeclones").stdout

@@ -1,0 +1,130 @@
+"""The operator itself: its leader, its settings, and the cluster around it."""
+import contextlib
+import subprocess
+import urllib.request
+from pathlib import Path
+
+import pytest
+from kube import CLAIM, Objects, until
+from space import SLOW, annotations, on
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def home(cluster):
+    return Objects(cluster.server, "pvclone")
+
+
+def leader(home):
+    return until("there is a leader", lambda: (name := home.get("Lease", "pvclone-operator")["spec"]["holderIdentity"]) and home.get("Pod", name))
+
+
+@contextlib.contextmanager
+def running_with(home, *options):
+    """Later options win over the chart's."""
+    def restart(arguments):
+        before = leader(home)["metadata"]["name"]
+        home.patch("Deployment", "pvclone", spec={"template": {"spec": {"containers": [container | {"args": arguments}]}}})
+        until("another pod leads", lambda: leader(home)["metadata"]["name"] != before)
+
+    [container] = home.get("Deployment", "pvclone")["spec"]["template"]["spec"]["containers"]
+    restart(container["args"] + list(options))
+    yield
+    restart(container["args"])
+
+
+@pytest.mark.alone
+def test_a_new_leader_carries_a_running_clone_on(here, home):
+    checksum = here.disk("source")
+    here.clone(bandwidthLimit="400K")
+    here.under_way()
+    first, pod = leader(home)["metadata"]["name"], here.agent("target")["metadata"]["uid"]
+    home.delete("Pod", first, "gracePeriodSeconds=0")
+    until("another pod leads", lambda: leader(home)["metadata"]["name"] != first)
+    assert here.status("Succeeded")["retries"] == 0 and here.read("target") == checksum
+    events = here.all("Event", "fieldSelector=involvedObject.kind=Pod,reason=Scheduled")
+    assert [event["involvedObject"]["uid"] for event in events if event["involvedObject"]["name"].endswith("target")] == [pod]
+
+
+@pytest.mark.alone
+def test_a_writer_that_came_and_went_while_no_operator_ran_voids_the_pass(here, home):
+    here.disk("source")
+    here.clone(bandwidthLimit="1M")
+    here.under_way()
+    home.patch("Deployment", "pvclone", spec={"replicas": 0})
+    home.gone("Pod", leader(home)["metadata"]["name"])
+    checksum = here.run("source", "echo changed | dd of=$D conv=notrunc,fsync 2>&-; sha256sum <$D")
+    here.state(here.agent("target")["metadata"]["name"], "terminated")
+    home.patch("Deployment", "pvclone", spec={"replicas": 1})
+    here.status("Succeeded")
+    assert here.read("target") == checksum
+
+
+@pytest.mark.alone
+@pytest.mark.rig
+def test_fifty_clones_queue_while_certificates_are_renewed_and_an_image_is_missing(here, home):
+    here.disk("source")
+    with running_with(home, "--max-clones=2", "--certificate-lifetime=8s", "--importer-image=localhost/absent:dev", "--image-pull-policy=Never"):
+        here.create("VolumeImportSource", "web", spec={"url": "http://127.0.0.1:1/disk"})
+        here.clone("import", {"kind": "VolumeImportSource", "name": "web"}, {"name": "a", "size": "16Mi", "storageClassName": "loop"})
+        assert "localhost/absent:dev" in here.status("ImagePull", "import")["message"]
+        here.remove("VolumeClone", "import")
+
+        for number in range(50):
+            here.clone(f"c{number}", target=f"t{number}", bandwidthLimit=SLOW)
+        until("48 are queued", lambda: sum("queuePosition" in clone.get("status", {}) for clone in here.all("VolumeClone")) == 48)
+        secret = until("there are certificates", lambda: here.all("Secret"))[0]
+        until("they are renewed", lambda: here.get("Secret", secret["metadata"]["name"]).get("data", secret["data"]) != secret["data"])
+        assert len(here.all("Pod")) == 4 and len(here.all(CLAIM)) == 3
+        with urllib.request.urlopen(f"http://{leader(home)['status']['podIP']}:8080/metrics") as page:
+            assert "pvclone_operator_queued_clones 48" in page.read().decode()
+        here.call("DELETE", here.url("VolumeClone"))
+        here.tidy("source")
+
+
+@pytest.mark.alone
+@pytest.mark.rig
+def test_a_device_that_the_runtime_does_not_grant_fails_at_once_and_root_opens_it(spaces, nodes):
+    here, root = spaces("baseline"), {"runAsRoot": True}
+    checksum = here.disk("source", node=nodes[0])
+    subprocess.run([HERE / "cluster", "device-owners", nodes[1], "off"], check=True)
+    try:
+        here.clone("denied", target="other", targetPod=on(nodes[1]))
+        here.clone(targetPod=on(nodes[1]) | root, keepPods=True)
+        message = here.status("PermissionDenied", "denied")["message"]
+        assert all(word in message for word in ("device_ownership_from_security_context", "uid 107", "runAsRoot"))
+        here.status("Succeeded")
+        assert "add" not in here.agent("target")["spec"]["containers"][0]["securityContext"]["capabilities"]
+        assert here.read("target", user=0) == checksum
+    finally:
+        subprocess.run([HERE / "cluster", "device-owners", nodes[1], "on"], check=True)
+
+
+@pytest.mark.alone
+def test_cdis_api_is_refused_where_cdi_is_installed(here, home):
+    labels = {"app": "cdi"}
+    template = {"metadata": {"labels": labels}, "spec": here.shell("true") | {"restartPolicy": "Always"}}
+    here.create("Deployment", "cdi-deployment", spec={"replicas": 0, "selector": {"matchLabels": labels}, "template": template})
+    logs = ["kubectl", "logs", "-n", "pvclone", leader(home)["metadata"]["name"]]
+    until("the operator says why", lambda: f"{here.namespace}/cdi-deployment" in subprocess.check_output(logs, text=True))
+    here.claim("target", metadata={"annotations": {"k8s.io/CloneRequest": "a/b"}})
+    here.claim("ours", dataSourceRef={"apiGroup": "pvclone.io", "kind": "VolumeCloneSource", "name": "absent"})
+    here.filled("ours", "Waiting")
+    assert "pvclone.io/phase" not in annotations(here.get(CLAIM, "target")) and not here.all("VolumeClone")
+    here.remove("Deployment", "cdi-deployment")
+
+
+@pytest.mark.before_snapshots
+@pytest.mark.rig
+def test_without_the_snapshot_api_auto_copies_and_says_why(here):
+    here.disk("source", storageClassName="loop-snapshots")
+    here.clone(strategy="auto")
+    status = here.status("Succeeded")
+    assert status["strategy"] == "copy" and status["strategyReason"].startswith("NoVolumeSnapshotClass")
+    here.tidy("source", "target")
+
+
+@pytest.mark.rig
+def test_the_images_run_in_cdis_pods():
+    subprocess.run([HERE / "cdi-pods"], check=True)
