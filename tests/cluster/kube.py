@@ -19,7 +19,7 @@ VERSIONS = {
     **dict.fromkeys(["Deployment", "StatefulSet"], "apps/v1"),
     **dict.fromkeys(["Role", "RoleBinding"], RBAC),
     "Job": "batch/v1", "Lease": "coordination.k8s.io/v1",
-    "NetworkPolicy": "networking.k8s.io/v1", "StorageClass": "storage.k8s.io/v1",
+    "NetworkPolicy": "networking.k8s.io/v1", "StorageClass": "storage.k8s.io/v1", "CSIDriver": "storage.k8s.io/v1",
 }
 PATIENCE_SECONDS = int(os.environ.get("E2E_PATIENCE", "240"))
 CLAIM = "PersistentVolumeClaim"

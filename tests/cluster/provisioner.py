@@ -133,6 +133,8 @@ def follow(kind: str, act: Callable[[Object], None]) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    if not cluster.get("CSIDriver", DRIVER):
+        cluster.create("CSIDriver", DRIVER, spec={"attachRequired": False})
     for name, (waits, annotations) in CLASSES.items():
         if not cluster.get("StorageClass", name):
             mode = "WaitForFirstConsumer" if waits else "Immediate"

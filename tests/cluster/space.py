@@ -13,7 +13,9 @@ DISK_BYTES = 16 << 20
 # Slow enough that a clone of a filled volume stays under way until the test lifts it.
 SLOW = "20K"
 STATE = "pvclone.io/state"
-WRITE_DISK = f"head -c {DISK_BYTES} /dev/zero >$D; head -c 6000000 /dev/urandom | dd of=$D bs=1M seek=3 conv=notrunc,fsync 2>&-"
+# Its first, small pieces show progress even at that rate.
+WRITE_DISK = (f"head -c {DISK_BYTES} /dev/zero >$D; at=0; for bytes in 8000 16000 32000 6000000; do "
+              "head -c $bytes /dev/urandom | dd of=$D bs=1M seek=$((at += 2)) conv=notrunc,fsync 2>&-; done")
 SUM_DISK = f"head -c {DISK_BYTES} $D | sha256sum"
 SUM_TREE = ("cd /v; find . -mindepth 1 -name lost+found -prune -o -exec stat -c '%n %a %u %g' {} + | sort; "
             "find . -name lost+found -prune -o -type f -exec sha256sum {} + | sort")

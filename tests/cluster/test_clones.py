@@ -6,7 +6,8 @@ from kube import CLAIM, Refused, until
 from space import SLOW, STATE, SUM_TREE, annotations, on
 
 GRANT = "pvclone.io/allow-clone-to"
-DATABASE = "mkdir -m 700 /v/pg; chmod g-s /v/pg; cd /v/pg; umask 077; for n in 1 2 3; do head -c 2000000 /dev/urandom >$n; done"
+DATABASE = ("mkdir -m 700 /v/pg; chmod g-s /v/pg; cd /v/pg; umask 077; head -c 3000000 /dev/zero >0; "
+            "for n in 1 2 3; do head -c 2000000 /dev/urandom >$n; done")
 
 
 @pytest.mark.parametrize("source_mode", ["Block", "Filesystem"])
@@ -100,7 +101,7 @@ def test_a_private_database_is_cloned_as_its_owner_though_the_target_pod_restart
     assert all(remedy in here.status("PermissionDenied", "stranger")["message"] for remedy in ("runAsUser", "runAsRoot"))
     here.remove("VolumeClone", "stranger")
 
-    here.clone(bandwidthLimit="200K", sourcePod={"runAsUser": 999}, targetPod={"runAsUser": 999})
+    here.clone(bandwidthLimit=SLOW, sourcePod={"runAsUser": 999}, targetPod={"runAsUser": 999})
     here.under_way()
     source, target = here.agent("source")["spec"], here.agent("target")
     assert source["volumes"][0]["persistentVolumeClaim"]["readOnly"] and "fsGroup" not in source["securityContext"]

@@ -124,6 +124,15 @@ def test_the_storage_clones_and_grows_a_granted_claim(here, spaces, storage_clas
     images.tidy("golden")
 
 
+def test_a_provisioner_that_is_no_csi_driver_is_never_asked_to_clone(here):
+    here.cluster.create("StorageClass", here.namespace, provisioner="example.com/folders")
+    spec = {"storageClassName": here.namespace, "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "48Mi"}}
+    here.cluster.create("PersistentVolume", here.namespace, spec=spec | {"hostPath": {"path": "/never-mounted"}})
+    here.claim("source", "Filesystem", storageClassName=here.namespace)
+    here.clone(strategy="csi-clone")
+    assert "CSI driver" in here.status("IncompatibleProvisioners")["message"]
+
+
 def test_a_snapshot_is_restored_or_copied(here):
     checksum = here.disk("source", storageClassName="loop-shared")
     here.create("VolumeSnapshot", "old", spec={"source": {"persistentVolumeClaimName": "source"}})

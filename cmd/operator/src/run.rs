@@ -3,17 +3,19 @@
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use clap::Parser;
-use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future, stream};
 use kube::{
     Client, Resource, ResourceExt,
     runtime::{
         Controller, WatchStreamExt,
         controller::{Action, Config},
-        reflector::{self, ObjectRef, store::Writer},
+        reflector::{ObjectRef, store::Writer},
         watcher::{self, Event},
     },
 };
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use crate::{
     api::{clone::VolumeClone, finalizer::VolumeFinalizer, keys, schema},
@@ -38,7 +40,14 @@ pub fn run_operator() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Crds => schema::definitions().map(|text| print!("{text}")),
         Command::Run(settings) => {
-            tracing_subscriber::fmt().with_max_level(settings.log_level).with_target(false).init();
+            // The libraries' own lines and spans would drown ours.
+            let levels = Targets::new()
+                .with_target("pvclone_operator", settings.log_level)
+                .with_default(settings.log_level.min(Level::WARN));
+            tracing_subscriber::registry()
+                .with(fmt::layer().with_target(false))
+                .with(levels)
+                .init();
             block_on(operate(*settings))
         }
     };
@@ -103,11 +112,13 @@ async fn control(
 ) {
     let (settings, for_clones, for_claims) =
         (&context.settings, Arc::clone(context), Arc::clone(context));
-    let clone_events = watch(context).reflect(clones).touched_objects().inspect_ok(move |clone| {
-        let owners = clone.owner_references().iter();
-        let claims =
-            owners.filter_map(|owner| ObjectRef::from_owner_ref(Some(clone.ns()), owner, ()));
-        claims.for_each(|claim| for_clones.wake_claims.ring(claim));
+    let clone_events = watch::<VolumeClone>(context).inspect_ok(move |event| {
+        if let Event::Apply(clone) | Event::Delete(clone) = event {
+            let owners = clone.owner_references().iter();
+            let claims =
+                owners.filter_map(|owner| ObjectRef::from_owner_ref(Some(clone.ns()), owner, ()));
+            claims.for_each(|claim| for_clones.wake_claims.ring(claim));
+        }
     });
     // No selector finds the claims that ask to be filled, so the others are dropped here.
     let claim_events = watch::<Claim>(context).try_filter_map(move |event| {
@@ -121,10 +132,8 @@ async fn control(
             _ => Some(event),
         })
     });
-    let (claims, claim_writer) = reflector::store();
-    let claim_events = claim_events.reflect(claim_writer).applied_objects();
-    let clones = Controller::for_stream(clone_events, context.clones.clone());
-    let claims = Controller::for_stream(claim_events, claims);
+    let (clones, claims) =
+        (controller(clone_events, clones), controller(claim_events, Writer::default()));
     let mut tasks = vec![
         drive(clones.reconcile_on(context.wake_clones.rings()), WORKERS, context, clone::reconcile)
             .boxed_local(),
@@ -150,13 +159,28 @@ async fn control(
     }
     if settings.device_claims {
         // One at a time, so that two objects for one disk, or two claims, see each other.
-        tasks.push(drive(plain(context), 1, context, devices::reconcile_device).boxed_local());
-        tasks.push(drive(plain(context), 1, context, devices::reconcile_claim).boxed_local());
+        tasks.push(
+            drive(
+                controller(watch(context), Writer::default()),
+                1,
+                context,
+                devices::reconcile_device,
+            )
+            .boxed_local(),
+        );
+        tasks.push(
+            drive(
+                controller(watch(context), Writer::default()),
+                1,
+                context,
+                devices::reconcile_claim,
+            )
+            .boxed_local(),
+        );
     }
     if settings.volume_finalizers.is_some() {
-        let events = watch(context).reflect(finalizers).applied_objects();
-        let controller = Controller::for_stream(events, context.finalizers.clone());
-        let controller = controller.reconcile_on(context.wake_finalizers.rings());
+        let controller =
+            controller(watch(context), finalizers).reconcile_on(context.wake_finalizers.rings());
         tasks.push(drive(controller, WORKERS, context, last_step::reconcile).boxed_local());
     }
     future::select_all(tasks).await;
@@ -172,9 +196,21 @@ fn watch<K: Watched>(context: &Context) -> impl Stream<Item = watcher::Result<Ev
         .modify(|object| object.meta_mut().managed_fields = None)
 }
 
-fn plain<K: Watched>(context: &Context) -> Controller<K> {
-    let (store, writer) = reflector::store();
-    Controller::for_stream(watch(context).reflect(writer).applied_objects(), store)
+/// A list reaches the store only once it is whole, so its objects are looked at then.
+fn controller<K: Watched>(
+    events: impl Stream<Item = watcher::Result<Event<K>>> + Send + 'static,
+    writer: Writer<K>,
+) -> Controller<K> {
+    let (store, listed) = (writer.as_reader(), writer.as_reader());
+    let changed = events.reflect(writer).map_ok(move |event| {
+        let objects = match event {
+            Event::Apply(object) => vec![Arc::new(object)],
+            Event::InitDone => listed.state(),
+            Event::Init | Event::InitApply(_) | Event::Delete(_) => Vec::new(),
+        };
+        stream::iter(objects).map(|object| Ok(Arc::unwrap_or_clone(object)))
+    });
+    Controller::for_stream(changed.try_flatten(), store)
 }
 
 async fn drive<K: Watched, Reconciled>(

@@ -4,9 +4,10 @@
 //! and the lease records how far it has moved. So a new leader misses nothing, or knows that it has.
 
 use std::{
+    collections::HashSet,
     pin::pin,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures::TryStreamExt;
@@ -27,8 +28,6 @@ use crate::{
     last_step,
 };
 
-/// A watch that has been open this long has delivered its backlog.
-const SETTLE: Duration = Duration::from_secs(1);
 /// The server ends each watch after a minute, so a longer silence is a dead connection.
 const WATCH_SECONDS: u32 = 60;
 const SILENCE: Duration = Duration::from_secs(75);
@@ -36,7 +35,7 @@ const SILENCE: Duration = Duration::from_secs(75);
 #[derive(Default)]
 pub(crate) struct Witness {
     seen: AtomicU64,
-    open_since: Mutex<Option<Instant>>,
+    unrecorded: Mutex<HashSet<String>>,
 }
 
 impl Witness {
@@ -45,9 +44,13 @@ impl Witness {
         self.seen.load(Relaxed)
     }
 
-    /// For decisions that have no pod of ours whose revision could be waited for.
-    pub(crate) fn is_current(&self) -> bool {
-        self.open_since.lock().is_some_and(|since| since.elapsed() >= SETTLE)
+    /// Whether a use of this claim could not be recorded.
+    pub(crate) fn doubts(&self, claim_uid: &str) -> bool {
+        self.unrecorded.lock().contains(claim_uid)
+    }
+
+    pub(crate) fn doubt(&self, claim_uid: &str) {
+        self.unrecorded.lock().insert(claim_uid.to_owned());
     }
 
     /// 0 if no earlier leader left a revision.
@@ -56,11 +59,32 @@ impl Witness {
     }
 }
 
+/// Whether every pod of this claim up to now has been dealt with. It asks for a second's watch
+/// of its own, for decisions that have no pod of ours whose revision could be waited for.
+pub(crate) async fn is_up_to_date(context: &Context, namespace: &str, claim: &str) -> Result<bool> {
+    let from = context.witness.seen();
+    if from == 0 {
+        return Ok(false);
+    }
+    let (pods, briefly) = (context.api::<Pod>(namespace), WatchParams::default().timeout(1));
+    let mut events = pin!(pods.watch(&briefly, &from.to_string()).await?);
+    while let Some(event) = events.try_next().await? {
+        match event {
+            WatchEvent::Added(pod) | WatchEvent::Modified(pod) | WatchEvent::Deleted(pod) => {
+                if pods::uses(&pod).iter().any(|found| found.claim == claim) {
+                    return Ok(false);
+                }
+            }
+            WatchEvent::Error(_) => return Ok(false),
+            WatchEvent::Bookmark(_) => {}
+        }
+    }
+    Ok(true)
+}
+
 pub(crate) async fn run(context: &Context) {
     loop {
-        let outcome = follow(context).await;
-        *context.witness.open_since.lock() = None;
-        match outcome {
+        match follow(context).await {
             Ok(()) => {}
             Err(error) if error.code() == Some(410) => context.witness.resume_from(0),
             Err(error) => {
@@ -83,7 +107,7 @@ async fn follow(context: &Context) -> Result<()> {
     let (from, options) =
         (witness.seen().to_string(), WatchParams::default().timeout(WATCH_SECONDS));
     let mut events = pin!(bounded(pods.watch(&options, &from)).await?);
-    *witness.open_since.lock() = Some(Instant::now());
+
     while let Some(event) = bounded(events.try_next()).await? {
         let (pod, is_gone) = match event {
             WatchEvent::Added(pod) | WatchEvent::Modified(pod) => (pod, false),

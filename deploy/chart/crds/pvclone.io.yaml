@@ -56,8 +56,8 @@ spec:
               activeDeadlineSeconds:
                 description: Fail if not done this long after creation, waiting included.
                 format: int32
+                maximum: 2147483647
                 minimum: 1.0
-                nullable: true
                 type: integer
               allowCrashConsistent:
                 default: false
@@ -74,7 +74,6 @@ spec:
                 type: integer
               bandwidthLimit:
                 description: Bytes a second, such as 50M or 1.5Gi; or bits, such as 500Mbit.
-                nullable: true
                 pattern: ^[0-9]{1,15}(\.[0-9]{1,9})?([kKMGT]i?)?(B|bit)?$
                 type: string
               bestEffortMetadata:
@@ -130,7 +129,6 @@ spec:
                   namespace:
                     description: "Default: this namespace. Another needs the annotation pvclone.io/allow-clone-to."
                     maxLength: 63
-                    nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
                 required:
@@ -138,7 +136,6 @@ spec:
                 type: object
               sourcePod:
                 description: The pod that reads. Ignored for a source in another namespace.
-                nullable: true
                 properties:
                   affinity:
                     description: As in a pod. The operator adds its own terms.
@@ -185,6 +182,8 @@ spec:
                                   type: object
                                 weight:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - preference
@@ -306,6 +305,8 @@ spec:
                                   type: object
                                 weight:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - podAffinityTerm
@@ -452,6 +453,8 @@ spec:
                                   type: object
                                 weight:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - podAffinityTerm
@@ -532,7 +535,6 @@ spec:
                       type: string
                     description: Multus, Istio and Linkerd annotations. Sidecars are off unless asked for here.
                     maxProperties: 4
-                    nullable: true
                     type: object
                     x-kubernetes-validations:
                     - message: >-
@@ -555,12 +557,10 @@ spec:
                     additionalProperties:
                       type: string
                     description: As in a pod.
-                    nullable: true
                     type: object
                   priorityClassName:
                     description: As in a pod.
                     maxLength: 253
-                    nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   resources:
@@ -589,20 +589,19 @@ spec:
                   runAsGroup:
                     description: "The group. Default: the user's number."
                     format: int32
+                    maximum: 2147483647
                     minimum: 0.0
-                    nullable: true
                     type: integer
                   runAsRoot:
                     description: >-
                       Run as root with few capabilities, to keep mixed owners or open a device. Needs
                       the baseline level.
-                    nullable: true
                     type: boolean
                   runAsUser:
                     description: The user, who must own the files of a Filesystem volume. Default 107.
                     format: int32
+                    maximum: 2147483647
                     minimum: 1.0
-                    nullable: true
                     type: integer
                   tolerations:
                     description: As in a pod.
@@ -644,14 +643,12 @@ spec:
                       type: string
                     maxItems: 3
                     minItems: 1
-                    nullable: true
                     type: array
                   labels:
                     additionalProperties:
                       type: string
                     description: "Default: none."
                     maxProperties: 64
-                    nullable: true
                     type: object
                   name:
                     description: Its name. The other fields shape a new claim, and do not change one that exists.
@@ -660,19 +657,16 @@ spec:
                     type: string
                   size:
                     description: "Default: the source's capacity, and room for the filesystem from Block to Filesystem."
-                    nullable: true
                     pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[kMGTPE]|[eE][0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
                   storageClassName:
                     description: "Default: the source's."
                     maxLength: 253
-                    nullable: true
                     pattern: ^([a-z0-9]([-.a-z0-9]*[a-z0-9])?)?$
                     type: string
                   volumeAttributesClassName:
                     description: "Default: none."
                     maxLength: 253
-                    nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   volumeMode:
@@ -680,15 +674,12 @@ spec:
                     enum:
                     - Filesystem
                     - Block
-                    - null
-                    nullable: true
                     type: string
                 required:
                 - name
                 type: object
               targetPod:
                 description: The pod that writes.
-                nullable: true
                 properties:
                   affinity:
                     description: As in a pod. The operator adds its own terms.
@@ -735,6 +726,8 @@ spec:
                                   type: object
                                 weight:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - preference
@@ -856,6 +849,8 @@ spec:
                                   type: object
                                 weight:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - podAffinityTerm
@@ -1002,6 +997,8 @@ spec:
                                   type: object
                                 weight:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - podAffinityTerm
@@ -1082,7 +1079,6 @@ spec:
                       type: string
                     description: Multus, Istio and Linkerd annotations. Sidecars are off unless asked for here.
                     maxProperties: 4
-                    nullable: true
                     type: object
                     x-kubernetes-validations:
                     - message: >-
@@ -1105,12 +1101,10 @@ spec:
                     additionalProperties:
                       type: string
                     description: As in a pod.
-                    nullable: true
                     type: object
                   priorityClassName:
                     description: As in a pod.
                     maxLength: 253
-                    nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   resources:
@@ -1139,20 +1133,19 @@ spec:
                   runAsGroup:
                     description: "The group. Default: the user's number."
                     format: int32
+                    maximum: 2147483647
                     minimum: 0.0
-                    nullable: true
                     type: integer
                   runAsRoot:
                     description: >-
                       Run as root with few capabilities, to keep mixed owners or open a device. Needs
                       the baseline level.
-                    nullable: true
                     type: boolean
                   runAsUser:
                     description: The user, who must own the files of a Filesystem volume. Default 107.
                     format: int32
+                    maximum: 2147483647
                     minimum: 1.0
-                    nullable: true
                     type: integer
                   tolerations:
                     description: As in a pod.
@@ -1178,8 +1171,8 @@ spec:
               ttlSecondsAfterFinished:
                 description: Delete the VolumeClone this long after it has finished.
                 format: int32
+                maximum: 2147483647
                 minimum: 0.0
-                nullable: true
                 type: integer
               verify:
                 default: false
@@ -1204,17 +1197,14 @@ spec:
               rule: "!(self.overwrite && has(self.ttlSecondsAfterFinished))"
           status:
             description: How far the clone has got.
-            nullable: true
             properties:
               bytesPerSecond:
                 description: The rate over the last few seconds.
                 format: int64
-                nullable: true
                 type: integer
               completionTime:
                 description: When it succeeded or failed.
                 format: date-time
-                nullable: true
                 type: string
               conditions:
                 description: Complete or Failed, as in a Job.
@@ -1246,38 +1236,31 @@ spec:
                 description: >-
                   What `pvclone digest --check` accepts for the target. The storage's own clones
                   have none.
-                nullable: true
                 type: string
               doneBytes:
                 description: How much of it the target has taken.
                 format: int64
-                nullable: true
                 type: integer
               eta:
                 description: The time left at that rate, such as 4m 10s.
-                nullable: true
                 type: string
               message:
                 description: The cause, and the remedy.
-                nullable: true
                 type: string
               notKept:
                 additionalProperties:
                   format: int64
                   type: integer
                 description: How many entries lost each kind of metadata.
-                nullable: true
                 type: object
               notes:
                 description: Anything else to know about the copy.
                 items:
                   type: string
-                nullable: true
                 type: array
               percent:
                 description: 100 only when the copy is durable.
                 format: int64
-                nullable: true
                 type: integer
               phase:
                 default: Pending
@@ -1293,11 +1276,9 @@ spec:
               queuePosition:
                 description: The place in the queue when it was last looked at, from 1.
                 format: int64
-                nullable: true
                 type: integer
               reason:
                 description: One word for the cause of the phase.
-                nullable: true
                 type: string
               record:
                 default:
@@ -1314,84 +1295,73 @@ spec:
                 properties:
                   filled:
                     description: The copy is good, and only the target's mark remains to be set.
-                    nullable: true
                     type: boolean
                   notBefore:
                     description: When the next pass may begin.
                     format: date-time
-                    nullable: true
                     type: string
                   pass:
                     description: Present while objects of a pass may exist.
-                    nullable: true
                     properties:
                       address:
                         description: Where the source pod reaches the target pod.
-                        nullable: true
                         type: string
                       certified:
                         description: When its certificates were issued.
                         format: date-time
-                        nullable: true
                         type: string
                       crashConsistent:
                         description: The source was in use, so a snapshot is read.
-                        nullable: true
                         type: boolean
                       ended:
                         description: When it ended. Its objects are being removed.
                         format: date-time
-                        nullable: true
                         type: string
+                      importGeneration:
+                        description: The version of the import source that it downloads.
+                        format: int64
+                        type: integer
                       launched:
                         description: Its pods have been created.
-                        nullable: true
                         type: boolean
                       sampled:
-                        description: When progress was last read.
+                        description: When progress was last seen.
                         format: date-time
-                        nullable: true
                         type: string
                       since:
                         description: When it began.
                         format: date-time
-                        nullable: true
                         type: string
                       void:
                         description: Why its result cannot be trusted.
-                        nullable: true
                         type: string
                     type: object
                   requeued:
                     description: When the clone gave up its turn.
                     format: date-time
-                    nullable: true
                     type: string
                   scratch:
                     description: The import needs scratch space.
-                    nullable: true
                     type: boolean
                   sourceUid:
                     description: A new source of the same name is not this clone's.
-                    nullable: true
                     type: string
                   targetUid:
                     description: The same for the target.
-                    nullable: true
                     type: string
                   targetUsed:
                     description: Another pod has used the target, or may have.
-                    nullable: true
                     type: boolean
                   volume:
                     description: The volume that the storage has cloned, which the target is to take over.
-                    nullable: true
                     type: string
                 type: object
               retries:
                 default: 0
                 description: How many failures have counted against backoffLimit.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               strategy:
                 description: The strategy in use. It is chosen once.
@@ -1400,17 +1370,13 @@ spec:
                 - copy
                 - csi-clone
                 - snapshot
-                - null
-                nullable: true
                 type: string
               strategyReason:
                 description: Why auto chose to copy.
-                nullable: true
                 type: string
               totalBytes:
                 description: What the source has allocated.
                 format: int64
-                nullable: true
                 type: integer
             type: object
         required:
@@ -1457,8 +1423,8 @@ spec:
               activeDeadlineSeconds:
                 description: Fail if not done this long after creation, waiting included.
                 format: int32
+                maximum: 2147483647
                 minimum: 1.0
-                nullable: true
                 type: integer
               allowCrashConsistent:
                 default: false
@@ -1475,7 +1441,6 @@ spec:
                 type: integer
               bandwidthLimit:
                 description: Bytes a second, such as 50M or 1.5Gi; or bits, such as 500Mbit.
-                nullable: true
                 pattern: ^[0-9]{1,15}(\.[0-9]{1,9})?([kKMGT]i?)?(B|bit)?$
                 type: string
               bestEffortMetadata:
@@ -1521,7 +1486,6 @@ spec:
                   namespace:
                     description: "Default: this namespace. Another needs the annotation pvclone.io/allow-clone-to."
                     maxLength: 63
-                    nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
                 required:
@@ -1529,7 +1493,6 @@ spec:
                 type: object
               sourcePod:
                 description: The pod that reads. Ignored for a source in another namespace.
-                nullable: true
                 properties:
                   affinity:
                     description: As in a pod. The operator adds its own terms.
@@ -1576,6 +1539,8 @@ spec:
                                   type: object
                                 weight:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - preference
@@ -1697,6 +1662,8 @@ spec:
                                   type: object
                                 weight:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - podAffinityTerm
@@ -1843,6 +1810,8 @@ spec:
                                   type: object
                                 weight:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - podAffinityTerm
@@ -1923,7 +1892,6 @@ spec:
                       type: string
                     description: Multus, Istio and Linkerd annotations. Sidecars are off unless asked for here.
                     maxProperties: 4
-                    nullable: true
                     type: object
                     x-kubernetes-validations:
                     - message: >-
@@ -1946,12 +1914,10 @@ spec:
                     additionalProperties:
                       type: string
                     description: As in a pod.
-                    nullable: true
                     type: object
                   priorityClassName:
                     description: As in a pod.
                     maxLength: 253
-                    nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   resources:
@@ -1980,20 +1946,19 @@ spec:
                   runAsGroup:
                     description: "The group. Default: the user's number."
                     format: int32
+                    maximum: 2147483647
                     minimum: 0.0
-                    nullable: true
                     type: integer
                   runAsRoot:
                     description: >-
                       Run as root with few capabilities, to keep mixed owners or open a device. Needs
                       the baseline level.
-                    nullable: true
                     type: boolean
                   runAsUser:
                     description: The user, who must own the files of a Filesystem volume. Default 107.
                     format: int32
+                    maximum: 2147483647
                     minimum: 1.0
-                    nullable: true
                     type: integer
                   tolerations:
                     description: As in a pod.
@@ -2027,7 +1992,6 @@ spec:
                 type: string
               targetPod:
                 description: The pod that writes.
-                nullable: true
                 properties:
                   affinity:
                     description: As in a pod. The operator adds its own terms.
@@ -2074,6 +2038,8 @@ spec:
                                   type: object
                                 weight:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - preference
@@ -2195,6 +2161,8 @@ spec:
                                   type: object
                                 weight:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - podAffinityTerm
@@ -2341,6 +2309,8 @@ spec:
                                   type: object
                                 weight:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - podAffinityTerm
@@ -2421,7 +2391,6 @@ spec:
                       type: string
                     description: Multus, Istio and Linkerd annotations. Sidecars are off unless asked for here.
                     maxProperties: 4
-                    nullable: true
                     type: object
                     x-kubernetes-validations:
                     - message: >-
@@ -2444,12 +2413,10 @@ spec:
                     additionalProperties:
                       type: string
                     description: As in a pod.
-                    nullable: true
                     type: object
                   priorityClassName:
                     description: As in a pod.
                     maxLength: 253
-                    nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   resources:
@@ -2478,20 +2445,19 @@ spec:
                   runAsGroup:
                     description: "The group. Default: the user's number."
                     format: int32
+                    maximum: 2147483647
                     minimum: 0.0
-                    nullable: true
                     type: integer
                   runAsRoot:
                     description: >-
                       Run as root with few capabilities, to keep mixed owners or open a device. Needs
                       the baseline level.
-                    nullable: true
                     type: boolean
                   runAsUser:
                     description: The user, who must own the files of a Filesystem volume. Default 107.
                     format: int32
+                    maximum: 2147483647
                     minimum: 1.0
-                    nullable: true
                     type: integer
                   tolerations:
                     description: As in a pod.
@@ -2563,8 +2529,8 @@ spec:
               activeDeadlineSeconds:
                 description: Fail if not done this long after creation, waiting included.
                 format: int32
+                maximum: 2147483647
                 minimum: 1.0
-                nullable: true
                 type: integer
               backoffLimit:
                 default: 6
@@ -2582,12 +2548,10 @@ spec:
               caConfigMap:
                 description: A ConfigMap of PEM certificates to trust beside the system's.
                 maxLength: 253
-                nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               checksum:
                 description: ALGORITHM:HEX over the bytes as downloaded. A mismatch is final.
-                nullable: true
                 pattern: ^(md5|sha1|sha256|sha512):[0-9a-fA-F]{32,128}$
                 type: string
               content:
@@ -2601,7 +2565,6 @@ spec:
               credentialsSecret:
                 description: "A Secret with accessKeyId and secretKey: a user and password, or an S3 key."
                 maxLength: 253
-                nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               preallocate:
@@ -2611,23 +2574,19 @@ spec:
               s3Endpoint:
                 description: "The server for an s3:// URL. Default: Amazon's."
                 maxLength: 2048
-                nullable: true
                 pattern: ^(https?|s3)://[^\s]+$
                 type: string
               s3Region:
                 description: The region for an s3:// URL.
                 maxLength: 63
-                nullable: true
                 type: string
               scratchStorageClassName:
                 description: "The class of the scratch volume for an image that must be converted. Default: the target's."
                 maxLength: 253
-                nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               targetPod:
                 description: The pod that writes.
-                nullable: true
                 properties:
                   affinity:
                     description: As in a pod. The operator adds its own terms.
@@ -2674,6 +2633,8 @@ spec:
                                   type: object
                                 weight:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - preference
@@ -2795,6 +2756,8 @@ spec:
                                   type: object
                                 weight:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - podAffinityTerm
@@ -2941,6 +2904,8 @@ spec:
                                   type: object
                                 weight:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                               required:
                               - podAffinityTerm
@@ -3021,7 +2986,6 @@ spec:
                       type: string
                     description: Multus, Istio and Linkerd annotations. Sidecars are off unless asked for here.
                     maxProperties: 4
-                    nullable: true
                     type: object
                     x-kubernetes-validations:
                     - message: >-
@@ -3044,12 +3008,10 @@ spec:
                     additionalProperties:
                       type: string
                     description: As in a pod.
-                    nullable: true
                     type: object
                   priorityClassName:
                     description: As in a pod.
                     maxLength: 253
-                    nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   resources:
@@ -3078,20 +3040,19 @@ spec:
                   runAsGroup:
                     description: "The group. Default: the user's number."
                     format: int32
+                    maximum: 2147483647
                     minimum: 0.0
-                    nullable: true
                     type: integer
                   runAsRoot:
                     description: >-
                       Run as root with few capabilities, to keep mixed owners or open a device. Needs
                       the baseline level.
-                    nullable: true
                     type: boolean
                   runAsUser:
                     description: The user, who must own the files of a Filesystem volume. Default 107.
                     format: int32
+                    maximum: 2147483647
                     minimum: 1.0
-                    nullable: true
                     type: integer
                   tolerations:
                     description: As in a pod.
@@ -3221,11 +3182,9 @@ spec:
                 == oldSelf.identity && self.sizeBytes == oldSelf.sizeBytes
           status:
             description: Whether the disk is free.
-            nullable: true
             properties:
               claim:
                 description: The claim that has it.
-                nullable: true
                 properties:
                   name:
                     description: Its name.
@@ -3243,20 +3202,16 @@ spec:
                 type: object
               cleared:
                 description: The check or the wipe has passed, and its pod is being removed.
-                nullable: true
                 type: boolean
               holds:
                 description: What the check found on it.
-                nullable: true
                 type: string
               message:
                 description: The cause, and the remedy.
-                nullable: true
                 type: string
               observedGeneration:
                 description: The generation that this status is about.
                 format: int64
-                nullable: true
                 type: integer
               phase:
                 default: Checking
@@ -3271,14 +3226,12 @@ spec:
                 type: string
               reason:
                 description: One word for what holds it up.
-                nullable: true
                 type: string
               retryTime:
                 description: >-
                   When a check or wipe that failed is tried again. Changing the spec does so at
                   once.
                 format: date-time
-                nullable: true
                 type: string
             type: object
         required:
@@ -3330,19 +3283,16 @@ spec:
             properties:
               capacity:
                 description: At least this size.
-                nullable: true
                 pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[kMGTPE]|[eE][0-9]{1,2})?$
                 x-kubernetes-int-or-string: true
               deviceName:
                 description: This BlockDevice only.
                 maxLength: 253
-                nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               nodeName:
                 description: On this node.
                 maxLength: 253
-                nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               selector:
@@ -3375,15 +3325,12 @@ spec:
               rule: self == oldSelf
           status:
             description: Whether the claim has a disk.
-            nullable: true
             properties:
               deviceName:
                 description: The BlockDevice that it has.
-                nullable: true
                 type: string
               message:
                 description: The cause, and the remedy.
-                nullable: true
                 type: string
               phase:
                 default: Pending
@@ -3394,7 +3341,6 @@ spec:
                 type: string
               reason:
                 description: One word for what holds it up.
-                nullable: true
                 type: string
             type: object
         required:
@@ -3442,11 +3388,9 @@ spec:
             properties:
               archive:
                 description: The last step as a verified clone.
-                nullable: true
                 properties:
                   sourcePod:
                     description: The pod that reads.
-                    nullable: true
                     properties:
                       affinity:
                         description: As in a pod. The operator adds its own terms.
@@ -3493,6 +3437,8 @@ spec:
                                       type: object
                                     weight:
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                   required:
                                   - preference
@@ -3614,6 +3560,8 @@ spec:
                                       type: object
                                     weight:
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                   required:
                                   - podAffinityTerm
@@ -3760,6 +3708,8 @@ spec:
                                       type: object
                                     weight:
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                   required:
                                   - podAffinityTerm
@@ -3840,7 +3790,6 @@ spec:
                           type: string
                         description: Multus, Istio and Linkerd annotations. Sidecars are off unless asked for here.
                         maxProperties: 4
-                        nullable: true
                         type: object
                         x-kubernetes-validations:
                         - message: >-
@@ -3863,12 +3812,10 @@ spec:
                         additionalProperties:
                           type: string
                         description: As in a pod.
-                        nullable: true
                         type: object
                       priorityClassName:
                         description: As in a pod.
                         maxLength: 253
-                        nullable: true
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
                       resources:
@@ -3897,20 +3844,19 @@ spec:
                       runAsGroup:
                         description: "The group. Default: the user's number."
                         format: int32
+                        maximum: 2147483647
                         minimum: 0.0
-                        nullable: true
                         type: integer
                       runAsRoot:
                         description: >-
                           Run as root with few capabilities, to keep mixed owners or open a device. Needs
                           the baseline level.
-                        nullable: true
                         type: boolean
                       runAsUser:
                         description: The user, who must own the files of a Filesystem volume. Default 107.
                         format: int32
+                        maximum: 2147483647
                         minimum: 1.0
-                        nullable: true
                         type: integer
                       tolerations:
                         description: As in a pod.
@@ -3940,7 +3886,6 @@ spec:
                     type: string
                   targetPod:
                     description: The pod that writes.
-                    nullable: true
                     properties:
                       affinity:
                         description: As in a pod. The operator adds its own terms.
@@ -3987,6 +3932,8 @@ spec:
                                       type: object
                                     weight:
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                   required:
                                   - preference
@@ -4108,6 +4055,8 @@ spec:
                                       type: object
                                     weight:
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                   required:
                                   - podAffinityTerm
@@ -4254,6 +4203,8 @@ spec:
                                       type: object
                                     weight:
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                   required:
                                   - podAffinityTerm
@@ -4334,7 +4285,6 @@ spec:
                           type: string
                         description: Multus, Istio and Linkerd annotations. Sidecars are off unless asked for here.
                         maxProperties: 4
-                        nullable: true
                         type: object
                         x-kubernetes-validations:
                         - message: >-
@@ -4357,12 +4307,10 @@ spec:
                         additionalProperties:
                           type: string
                         description: As in a pod.
-                        nullable: true
                         type: object
                       priorityClassName:
                         description: As in a pod.
                         maxLength: 253
-                        nullable: true
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
                       resources:
@@ -4391,20 +4339,19 @@ spec:
                       runAsGroup:
                         description: "The group. Default: the user's number."
                         format: int32
+                        maximum: 2147483647
                         minimum: 0.0
-                        nullable: true
                         type: integer
                       runAsRoot:
                         description: >-
                           Run as root with few capabilities, to keep mixed owners or open a device. Needs
                           the baseline level.
-                        nullable: true
                         type: boolean
                       runAsUser:
                         description: The user, who must own the files of a Filesystem volume. Default 107.
                         format: int32
+                        maximum: 2147483647
                         minimum: 1.0
-                        nullable: true
                         type: integer
                       tolerations:
                         description: As in a pod.
@@ -4438,11 +4385,11 @@ spec:
                 default: 300
                 description: How long a claim must have been without a pod.
                 format: int32
+                maximum: 2147483647
                 minimum: 0.0
                 type: integer
               job:
                 description: The last step as a Job.
-                nullable: true
                 properties:
                   env:
                     description: Added to each container.
@@ -4516,7 +4463,6 @@ spec:
                 (has(self.selector.matchExpressions) && size(self.selector.matchExpressions) > 0)
           status:
             description: Where each claim stands.
-            nullable: true
             properties:
               claims:
                 default: []
@@ -4545,7 +4491,6 @@ spec:
                 type: integer
               message:
                 description: Why nothing is being done, if that is so.
-                nullable: true
                 type: string
             type: object
         required:

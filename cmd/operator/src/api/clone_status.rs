@@ -100,13 +100,15 @@ pub(crate) struct Pass {
     pub(crate) since: Option<Time>,
     /// The source was in use, so a snapshot is read.
     pub(crate) crash_consistent: Option<bool>,
+    /// The version of the import source that it downloads.
+    pub(crate) import_generation: Option<i64>,
     /// Where the source pod reaches the target pod.
     pub(crate) address: Option<String>,
     /// When its certificates were issued.
     pub(crate) certified: Option<Time>,
     /// Its pods have been created.
     pub(crate) launched: Option<bool>,
-    /// When progress was last read.
+    /// When progress was last seen.
     pub(crate) sampled: Option<MicroTime>,
     /// Why its result cannot be trusted.
     pub(crate) void: Option<String>,

@@ -27,9 +27,32 @@ pub(crate) fn definitions() -> Result<String> {
         BlockDeviceClaim::crd(),
         VolumeFinalizer::crd(),
     ];
-    all.iter()
-        .map(|definition| Ok(format!("---\n{}", yaml(&serde_json::to_value(definition)?)?)))
-        .collect()
+    let document = |definition| {
+        let mut definition = serde_json::to_value(definition)?;
+        tighten(&mut definition);
+        Ok(format!("---\n{}", yaml(&definition)?))
+    };
+    all.iter().map(document).collect()
+}
+
+/// One stored object that the types cannot read would stop the whole watch, and the API server
+/// does not enforce `int32`. It drops a null where none is allowed, which is what we want.
+fn tighten(schema: &mut Value) {
+    match schema {
+        Value::Object(fields) => {
+            fields.remove("nullable");
+            if fields.get("format").is_some_and(|format| format == "int32") {
+                fields.entry("minimum").or_insert(i32::MIN.into());
+                fields.entry("maximum").or_insert(i32::MAX.into());
+            }
+            fields.values_mut().for_each(tighten);
+        }
+        Value::Array(items) => {
+            items.retain(|item| !item.is_null() && item != "null");
+            items.iter_mut().for_each(tighten);
+        }
+        _ => {}
+    }
 }
 
 pub(crate) fn yaml(value: &Value) -> Result<String> {

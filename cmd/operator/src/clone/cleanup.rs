@@ -25,6 +25,7 @@ use crate::{
         since, snapshots,
     },
     error::{Result, cause},
+    witness::is_up_to_date,
 };
 
 /// Longer than a pod's grace period.
@@ -46,6 +47,9 @@ impl Run<'_> {
             let now = self.now;
             let waited =
                 self.pass().ended.as_ref().map_or(Duration::ZERO, |time| since(time.0, now));
+            if waited > TO_TERMINATE {
+                context.queue.lock().leave(clone.id());
+            }
             if waited > TO_TERMINATE && !self.status.phase.is_final() {
                 let cause = cause!(
                     "Terminating",
@@ -124,7 +128,7 @@ impl Run<'_> {
         if self.status.record.target_used.is_some() || !users.is_empty() {
             let message = "its clone was deleted unfinished; the claim was kept, since another pod may have used it";
             events::publish(&context.client, &target, true, "IncompleteTargetKept", message).await;
-        } else if context.witness.is_current()
+        } else if is_up_to_date(context, clone.ns(), target.called()).await?
             && context.api(clone.ns()).confirmed(clone).await?.is_some()
         {
             claims.remove_exactly(&target).await?;

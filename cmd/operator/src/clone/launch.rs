@@ -15,11 +15,10 @@ use super::{
     Run, SOON,
     manifests::{Manifests, SOURCE, TARGET},
     plan::Plan,
-    storage::VOLUME,
 };
 use crate::{
     api::clone_status::Phase,
-    cluster::{Calls, Meta, metadata_for, name_for, since},
+    cluster::{Calls, Meta, claims::is_bound, metadata_for, name_for, pods::obstacle, since},
     error::{Result, cause},
     run::other,
 };
@@ -31,7 +30,9 @@ impl Run<'_> {
         self.check_target_is_free(plan).await?;
         let readers = self.check_source_is_free(plan).await?;
         let is_restored = !clone.is_import() && !self.reads_source_claim();
-        if is_restored && self.stage_volume(plan, &plan.source.shape).await?.is_none() {
+        let staged =
+            if is_restored { self.stage_volume(plan, &plan.source.shape).await? } else { None };
+        if is_restored && staged.is_none() {
             return Ok(self.again(SOON * 2));
         }
         self.take_target(plan.target.as_ref(), &plan.shape, None).await?;
@@ -56,14 +57,25 @@ impl Run<'_> {
                 self.in_source_namespace(policies.add(manifests.source_policy()).await)?;
             }
             self.certify().await?;
-            // First, so that the scheduler can put the source pod beside it.
-            pods.ensure(manifests.target_pod()).await?;
-            let claim =
-                if is_restored { name_for(clone, VOLUME) } else { clone.spec.source.name.clone() };
-            let pod = manifests.source_pod(&claim, &address, &readers);
-            self.in_source_namespace(
+            if staged.is_none() {
+                // First, so that the scheduler can put the source pod beside it.
+                pods.ensure(manifests.target_pod()).await?;
+            }
+            let claim = staged.as_ref().map_or(&*clone.spec.source.name, Meta::called);
+            let pod = manifests.source_pod(claim, &address, &readers);
+            let pod = self.in_source_namespace(
                 context.api::<Pod>(clone.source_namespace()).ensure(pod).await,
             )?;
+            if let Some(staged) = &staged {
+                // Nothing is written before it is known to be the snapshot's volume.
+                if !is_bound(staged) {
+                    let obstacle = obstacle(&context.client, &pod).await?;
+                    self.show_storage(obstacle, "the storage is restoring a snapshot");
+                    return Ok(self.again(clone.patience()));
+                }
+                self.check_staged(staged).await?;
+                pods.ensure(manifests.target_pod()).await?;
+            }
         }
         self.pass().launched = Some(true);
         self.status.show(Phase::Pending, cause!("Starting", "the pods are starting"));

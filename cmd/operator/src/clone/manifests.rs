@@ -1,7 +1,7 @@
 //! The pods, the Service and the policies of a pass.
 
 use k8s_openapi::{
-    api::core::v1::{Affinity, PodAffinityTerm, WeightedPodAffinityTerm},
+    api::core::v1::{PodAffinityTerm, WeightedPodAffinityTerm},
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
 use serde_json::{Value, json};
@@ -19,7 +19,7 @@ use crate::{
     },
     cluster::{
         Meta,
-        agent::{Access, AgentPod, Extras, literal, require_node, volume_path},
+        agent::{Access, AgentPod, Extras, literal, require_node, require_nodes, volume_path},
         claims::Shape,
         labels_for, metadata_for, name_for,
         pods::Use,
@@ -128,11 +128,21 @@ impl Manifests<'_> {
         let options = match clone.crosses_namespaces() {
             false => wanted.clone(),
             true => {
-                let node_affinity = wanted.affinity.clone().and_then(|all| all.node_affinity);
-                let affinity = Some(Affinity { node_affinity, ..Affinity::default() });
-                let node_selector = wanted.node_selector.clone();
-                PodOptions { node_selector, ..PodOptions::default() }
-                    .under(Some(&PodOptions { affinity, ..self.plan.source_pod.clone() }))
+                let selector = PodOptions {
+                    node_selector: wanted.node_selector.clone(),
+                    ..PodOptions::default()
+                };
+                let mut options = selector.under(Some(&self.plan.source_pod));
+                let nodes = wanted.affinity.as_ref().and_then(|all| all.node_affinity.as_ref());
+                if let Some(required) = nodes.and_then(|nodes| {
+                    nodes.required_during_scheduling_ignored_during_execution.as_ref()
+                }) {
+                    require_nodes(
+                        options.affinity.get_or_insert_default(),
+                        &required.node_selector_terms,
+                    );
+                }
+                options
             }
         };
         AgentPod {

@@ -92,7 +92,13 @@ impl Run<'_> {
         if !is_over && self.status.record.filled == Some(true) {
             return self.complete_target().await;
         }
-        let limit = self.clone.spec.fill.active_deadline_seconds;
+        // A volume that is changing hands is finished, and stopping now would lose it.
+        let limit = self
+            .clone
+            .spec
+            .fill
+            .active_deadline_seconds
+            .filter(|_| self.status.record.volume.is_none());
         if let Some(seconds) =
             limit.filter(|&seconds| !is_over && self.now >= after(self.clone.created(), seconds))
         {

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::{
     core::v1::{Namespace, PersistentVolume},
-    storage::v1::StorageClass,
+    storage::v1::{CSIDriver, StorageClass},
 };
 use kube::{
     Resource,
@@ -118,7 +118,16 @@ async fn source_driver(context: &Context, plan: &Plan) -> Result<Option<String>>
     {
         return Ok(Some(csi.driver));
     }
-    Ok(class(context, &plan.source.shape).await?.map(|class| class.provisioner))
+    // Other provisioners ignore a data source, and would give an empty volume for a copy.
+    let driver = class(context, &plan.source.shape).await?.map(|class| class.provisioner);
+    let is_csi = match (&driver, &plan.source.volume) {
+        (Some(driver), Some(_)) => {
+            is_name(driver) && context.all::<CSIDriver>().get_metadata_opt(driver).await?.is_some()
+        }
+        // A snapshot's class was chosen for having the snapshot's driver.
+        _ => true,
+    };
+    Ok(driver.filter(|_| is_csi))
 }
 
 async fn source(context: &Context, clone: &VolumeClone) -> Result<Option<Found>> {
@@ -205,6 +214,7 @@ impl Found {
         };
         Self {
             shape: Shape::of(claim),
+            requested_bytes: claims::requested(claim),
             volume: claims::volume_name(claim).map(String::from),
             not_ready,
             ..Self::new(claim.metadata.clone())

@@ -76,8 +76,12 @@ impl Run<'_> {
         if !self.clone.has_finalizer(keys::CLEANUP_FINALIZER) {
             return self.set_finalizer(true).await;
         }
-        self.status.record.pass =
-            Some(Pass { since: Some(Time(self.now)), crash_consistent, ..Pass::default() });
+        self.status.record.pass = Some(Pass {
+            since: Some(Time(self.now)),
+            crash_consistent,
+            import_generation: plan.import_generation(),
+            ..Pass::default()
+        });
         // Otherwise the cause stays on show until it has passed.
         if self.status.phase == Phase::Pending {
             self.status.show(Phase::Pending, cause!("Starting", "preparing the clone"));
@@ -89,6 +93,10 @@ impl Run<'_> {
         if let Some(why) = self.pass().void.clone() {
             self.pause(Duration::ZERO);
             wait!("PassVoid", "{why}");
+        }
+        if self.pass().import_generation != plan.import_generation() {
+            self.pause(Duration::ZERO);
+            wait!("PassVoid", "the VolumeImportSource has changed, so the download starts again");
         }
         if self.status.strategy != Some(Strategy::Copy) {
             return self.clone_in_storage(plan).await;
@@ -106,7 +114,6 @@ impl Run<'_> {
         match verdict {
             Verdict::Done(_) | Verdict::Fail(_) if !is_witnessed => Ok(self.again(SOON / 5)),
             Verdict::Done(summary) => {
-                self.check_staged().await?;
                 self.record_result(&summary);
                 Ok(Action::await_change())
             }
@@ -203,7 +210,9 @@ impl Run<'_> {
     }
 
     fn settle(&self, plan: &Plan, pods: &[&Pod]) -> bool {
-        self.context.queue.lock().settle(self.clone.id(), self.places(plan, pods))
+        let is_copying =
+            self.status.record.pass.as_ref().is_some_and(|pass| pass.sampled.is_some());
+        self.context.queue.lock().settle(self.clone.id(), self.places(plan, pods), is_copying)
     }
 
     fn retry(&mut self, cause: &Cause) -> Result<Action> {
@@ -253,13 +262,12 @@ impl Run<'_> {
         }
         let waited =
             self.pass().since.clone().map_or(Duration::ZERO, |time| since(time.0, self.now));
-        // A claim that is being restored from a snapshot would start over.
-        let is_restoring = !self.reads_source_claim() && !self.clone.is_import();
+
         let is_blocked = obstacle.as_ref().is_some_and(|found| found.reason != "PodNotStarted");
         let turn = if is_blocked { TURN_WHILE_BLOCKED } else { TURN_WHILE_SLOW };
         let phase = if obstacle.is_some() { Phase::Waiting } else { Phase::Pending };
         let cause = obstacle.unwrap_or(cause!("Starting", "the pods are starting"));
-        if waited > turn && !is_restoring && self.context.queue.lock().is_wanted(self.clone.id()) {
+        if waited > turn && self.context.queue.lock().is_wanted(self.clone.id()) {
             self.status.record.requeued = Some(Time(self.now));
             self.pause(TURN_WHILE_BLOCKED);
             return Err(Error::Wait(cause));

@@ -35,6 +35,8 @@ pub(super) struct Found {
     pub(super) uid: String,
     pub(super) metadata: ObjectMeta,
     pub(super) shape: Shape,
+    /// Below its capacity where the storage has rounded up.
+    pub(super) requested_bytes: u64,
     pub(super) volume: Option<String>,
     pub(super) import: Option<ImportSourceSpec>,
     pub(super) not_ready: Option<Cause>,
@@ -53,11 +55,25 @@ pub(super) struct Plan {
 impl Found {
     pub(super) fn new(metadata: ObjectMeta) -> Self {
         let uid = metadata.uid.clone().unwrap_or_default();
-        Self { uid, metadata, shape: Shape::default(), volume: None, import: None, not_ready: None }
+        Self {
+            uid,
+            metadata,
+            shape: Shape::default(),
+            requested_bytes: u64::MAX,
+            volume: None,
+            import: None,
+            not_ready: None,
+        }
     }
 
     fn annotation(&self, key: &str) -> Option<&str> {
         self.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+}
+
+impl Plan {
+    pub(super) fn import_generation(&self) -> Option<i64> {
+        self.source.import.as_ref().and(self.source.metadata.generation)
     }
 }
 
@@ -93,7 +109,7 @@ pub(super) fn check(clone: &VolumeClone, world: World, settings: &Settings) -> R
     }
     let shape = match &world.target {
         Some(target) => Shape::of(target),
-        None => new_shape(clone, &source.shape, settings)?,
+        None => new_shape(clone, &source, settings)?,
     };
     check_fit(&source, &shape, world.target.as_ref())?;
     let annotated = match source.annotation(keys::SOURCE_POD).map(PodOptions::parse).transpose() {
@@ -189,11 +205,19 @@ pub(super) fn check_target(
     }
 }
 
-pub(super) fn new_shape(clone: &VolumeClone, source: &Shape, settings: &Settings) -> Result<Shape> {
-    let target = &clone.spec.target;
+fn new_shape(clone: &VolumeClone, found: &Found, settings: &Settings) -> Result<Shape> {
+    let (target, source) = (&clone.spec.target, &found.shape);
     let mode = target.volume_mode.unwrap_or(source.mode);
     let bytes = match (&target.size, source.mode, mode) {
-        (Some(size), ..) => claims::bytes(size).unwrap_or(0),
+        (Some(size), ..) => match claims::bytes(size).unwrap_or(0) {
+            // The storage has rounded the source's request up, and will round this one too.
+            size if size >= found.requested_bytes
+                && source.bytes.saturating_sub(size) < 1024 * MIB =>
+            {
+                size.max(source.bytes)
+            }
+            size => size,
+        },
         (None, VolumeMode::Block, VolumeMode::Filesystem) => with_overhead(source.bytes, settings),
         (None, ..) => source.bytes,
     };
@@ -255,7 +279,7 @@ pub(super) mod tests {
     pub(in crate::clone) fn planned(changes: Value) -> (VolumeClone, Result<Plan>) {
         let claim = json!({
             "metadata": {"name": "golden", "uid": "s"},
-            "spec": {"storageClassName": "fast", "volumeMode": "Block", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1"}}},
+            "spec": {"storageClassName": "fast", "volumeMode": "Block", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1G"}}},
             "status": {"phase": "Bound", "capacity": {"storage": "1Gi"}},
         });
         let clone = json!({
@@ -314,7 +338,8 @@ pub(super) mod tests {
                 json!({"source": annotated(cdi::CONTENT_TYPE, "archive"), "clone": spec(json!({"target": to_files}))}),
                 "fail IncompatibleContent",
             ),
-            (json!({"clone": spec(json!({"target": {"size": "1023Mi"}}))}), "fail TargetTooSmall"),
+            (json!({"clone": spec(json!({"target": {"size": "999M"}}))}), "fail TargetTooSmall"),
+            (json!({"clone": spec(json!({"target": {"size": "1G"}}))}), "ok"),
             (
                 json!({"clone": spec(json!({"target": {"size": "1Mi"}})), "source": spec(to_files)}),
                 "ok",

@@ -17,6 +17,7 @@ use crate::{api::clone_status::Phase, cluster::since, error::cause};
 
 /// Each reading changes the status, which brings the next look at once.
 const MIN_GAP: Duration = Duration::from_millis(1500);
+const STALLED: Duration = Duration::from_secs(30);
 const PATIENCE: Duration = Duration::from_secs(1);
 const MAX_PAGE_BYTES: usize = 64 << 10;
 /// Two pods that have had this long to meet are kept apart by something.
@@ -59,6 +60,13 @@ impl Run<'_> {
             }
             None if self.status.phase == Phase::Verifying => {}
             _ => self.status.show(Phase::Copying, cause!("Copying", "the agents are copying")),
+        }
+        // A slow clone moves in steps, and its rate is that from one step to the next.
+        let has_moved = reading
+            .as_ref()
+            .is_some_and(|reading| Some(reading.done_bytes) != self.status.done_bytes);
+        if !has_moved && gap.is_some_and(|gap| gap < STALLED) {
+            return;
         }
         self.pass().sampled = Some(MicroTime(now));
         let Some(Reading { total_bytes, done_bytes, .. }) = reading else { return };

@@ -65,12 +65,13 @@ impl Queue {
         None
     }
 
-    /// Takes the places where the scheduler has put a running clone. False if one is full.
-    pub(super) fn settle(&mut self, uid: &str, places: Places) -> bool {
+    /// Takes the places where the scheduler has put a running clone. False if one is full, unless it
+    /// is copying already, as after a restart.
+    pub(super) fn settle(&mut self, uid: &str, places: Places, is_copying: bool) -> bool {
         let held = self.running.remove(uid).unwrap_or_default();
         let new: Places =
             places.clone().into_iter().filter(|(place, _)| !held.contains_key(place)).collect();
-        let fits = has_room(&new, self.running.values());
+        let fits = is_copying || has_room(&new, self.running.values());
         if !fits {
             self.turned_away.insert(uid.to_owned(), places.clone());
         }
@@ -182,9 +183,9 @@ mod tests {
         let mut queue = queue(9);
         assert_eq!([1, 2].map(|arrival| admit(&mut queue, arrival, Places::new())), [None, None]);
         assert!(
-            queue.settle("2", at("node"))
-                && !queue.settle("1", at("node"))
-                && queue.settle("2", at("node"))
+            queue.settle("2", at("node"), false)
+                && !queue.settle("1", at("node"), false)
+                && queue.settle("2", at("node"), false)
         );
         queue.leave("1");
         assert_eq!(admit(&mut queue, 1, Places::new()), Some(1));

@@ -25,6 +25,7 @@ use crate::{
         snapshots,
     },
     error::{Cause, Result, cause, fail, wait},
+    witness::is_up_to_date,
 };
 
 /// The role of the temporary claim, of its snapshot and of the pod that binds it.
@@ -42,9 +43,10 @@ impl Run<'_> {
         let (is_bound, is_grown) =
             (claims::is_bound(&claim), Shape::of(&claim).bytes >= plan.shape.bytes);
         if is_bound && is_grown {
-            self.check_staged().await?;
+            self.check_staged(&claim).await?;
             if context.api::<Pod>(namespace).remove(claim.called()).await?
-                && context.witness.is_current()
+                && (!self.reads_source_claim()
+                    || is_up_to_date(context, namespace, &self.clone.spec.source.name).await?)
             {
                 self.status.record.volume = claims::volume_name(&claim).map(String::from);
             }
@@ -150,10 +152,8 @@ impl Run<'_> {
 
     /// Kubernetes binds a free volume of the class if there is one, whatever the data source says.
     /// It marks the volumes that it chose so, and no provisioner does.
-    pub(super) async fn check_staged(&self) -> Result<()> {
-        let claims = self.context.api::<Claim>(self.clone.source_namespace());
-        let claim = claims.get_opt(&name_for(self.clone, VOLUME)).await?;
-        let Some(name) = claim.as_ref().and_then(claims::volume_name) else { return Ok(()) };
+    pub(super) async fn check_staged(&self, claim: &Claim) -> Result<()> {
+        let name = claims::volume_name(claim).unwrap_or_default();
         let volume = self.context.all::<PersistentVolume>().get(name).await?;
         if volume.annotation("pv.kubernetes.io/bound-by-controller").is_some() {
             fail!(
@@ -200,7 +200,7 @@ impl Run<'_> {
         metadata
     }
 
-    fn show_storage(&mut self, obstacle: Option<Cause>, doing: &str) {
+    pub(super) fn show_storage(&mut self, obstacle: Option<Cause>, doing: &str) {
         match obstacle {
             Some(cause) => self.status.show(Phase::Waiting, self.about_source(cause)),
             None => self.status.show(Phase::Copying, cause!("Copying", "{doing}")),

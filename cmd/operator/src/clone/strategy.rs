@@ -87,7 +87,7 @@ fn objection(spec: &CloneSpec, facts: &Facts, wanted: Option<Strategy>) -> Optio
         cause!("NeedsAgent", "{option} needs the agent")
     } else if !facts.same_driver {
         let reason = if from_snapshot { "NoProvisionerMatch" } else { "IncompatibleProvisioners" };
-        cause!(reason, "the source and the target's class have different drivers")
+        cause!(reason, "the source and the target's class do not share a CSI driver")
     } else if wanted.is_none() {
         cause!(
             "NotAdvised",

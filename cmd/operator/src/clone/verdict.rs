@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use crate::{
     api::keys,
-    cluster::pods::AgentState::{self, Failed, Lost, NotStarted, Succeeded},
+    cluster::pods::AgentState::{self, Deleted, Failed, Lost, NotStarted, Succeeded},
     error::{Cause, cause},
 };
 
@@ -41,7 +41,10 @@ pub(super) fn judge(
     }
     for (role, state) in &ends {
         match state {
-            Failed { .. } | Lost(_) if target == NotStarted => return Verdict::ReplaceSource,
+            Failed { kind: ErrorKind::Connection, .. } | Deleted if target == NotStarted => {
+                return Verdict::ReplaceSource;
+            }
+            Deleted => return Verdict::Retry(cause!("PodLost", "the {role} pod was deleted")),
             Failed { message, .. } => {
                 return Verdict::Retry(cause!("PodFailed", "the {role} pod failed: {message}"));
             }
@@ -111,7 +114,7 @@ mod tests {
     #[test]
     fn only_two_equal_results_are_success_and_only_lasting_errors_failure() {
         let failed = |kind| Failed { kind, message: "words".to_owned() };
-        let lost = || Lost("was deleted".to_owned());
+        let lost = || Lost("was evicted".to_owned());
         for (source, target, expected) in [
             (Some(done("a")), done("a"), "Done"),
             (None, done("a"), "Done"),
@@ -122,6 +125,8 @@ mod tests {
             (Some(done("a")), lost(), "Retry"),
             (Some(lost()), done("a"), "Retry"),
             (Some(NotStarted), Running, "Starting"),
+            (Some(lost()), NotStarted, "Retry"),
+            (Some(Running), Deleted, "Retry"),
             (Some(failed(ErrorKind::Connection)), NotStarted, "ReplaceSource"),
             (Some(failed(ErrorKind::Connection)), Running, "Retry"),
             (Some(failed(ErrorKind::Identity)), Running, "Retry"),

@@ -12,6 +12,8 @@ use crate::{
 };
 
 pub(crate) const CONTAINER: &str = "pvclone";
+/// Leaving out further alternatives only narrows the choice.
+const MAX_TERMS: usize = 256;
 const DEFAULT_USER: i32 = 107;
 /// The baseline level allows all of these. It does not allow the weaker DAC_READ_SEARCH.
 const TO_READ_TREES: &[&str] = &["DAC_OVERRIDE"];
@@ -60,19 +62,38 @@ pub(crate) fn literal(text: &str) -> String {
 
 /// Narrows whatever the user asked for to one node.
 pub(crate) fn require_node(affinity: &mut Affinity, node: &str) {
+    let by_name = NodeSelectorRequirement {
+        key: "metadata.name".to_owned(),
+        operator: "In".to_owned(),
+        values: Some(vec![node.to_owned()]),
+    };
+    require_nodes(
+        affinity,
+        &[NodeSelectorTerm { match_fields: Some(vec![by_name]), match_expressions: None }],
+    );
+}
+
+/// Narrows it to the nodes that also meet one of `terms`.
+pub(crate) fn require_nodes(affinity: &mut Affinity, terms: &[NodeSelectorTerm]) {
     let nodes = affinity.node_affinity.get_or_insert_default();
-    let required =
-        nodes.required_during_scheduling_ignored_during_execution.get_or_insert_default();
-    if required.node_selector_terms.is_empty() {
-        required.node_selector_terms.push(NodeSelectorTerm::default());
+    let own = &mut nodes
+        .required_during_scheduling_ignored_during_execution
+        .get_or_insert_default()
+        .node_selector_terms;
+    if own.is_empty() {
+        own.push(NodeSelectorTerm::default());
     }
-    for term in &mut required.node_selector_terms {
-        term.match_fields.get_or_insert_default().push(NodeSelectorRequirement {
-            key: "metadata.name".to_owned(),
-            operator: "In".to_owned(),
-            values: Some(vec![node.to_owned()]),
-        });
-    }
+    let join = |one: &Option<Vec<_>>, other: &Option<Vec<_>>| {
+        Some(one.iter().chain(other).flatten().cloned().collect())
+    };
+    let pairs = own.iter().flat_map(|one| terms.iter().map(move |other| (one, other)));
+    *own = pairs
+        .take(MAX_TERMS)
+        .map(|(one, other)| NodeSelectorTerm {
+            match_expressions: join(&one.match_expressions, &other.match_expressions),
+            match_fields: join(&one.match_fields, &other.match_fields),
+        })
+        .collect();
 }
 
 impl AgentPod<'_> {

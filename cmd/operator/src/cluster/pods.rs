@@ -47,8 +47,9 @@ pub(crate) enum AgentState {
         kind: ErrorKind,
         message: String,
     },
-    /// It was deleted, evicted or killed.
+    /// It was evicted or killed.
     Lost(String),
+    Deleted,
 }
 
 pub(crate) fn uses(pod: &Pod) -> Vec<Use> {
@@ -91,7 +92,7 @@ pub(crate) async fn uses_in(
 }
 
 pub(crate) fn agent_state(pod: Option<&Pod>) -> AgentState {
-    let Some(pod) = pod else { return AgentState::Lost("was deleted".to_owned()) };
+    let Some(pod) = pod else { return AgentState::Deleted };
     let state = container_state(pod);
     let ended = state.and_then(|state| state.terminated.as_ref());
     let text = ended.and_then(|ended| ended.message.as_deref()).unwrap_or_default();
@@ -101,7 +102,7 @@ pub(crate) fn agent_state(pod: Option<&Pod>) -> AgentState {
         (Some(ended), None) if ended.exit_code == 0 && result.is_object() => {
             AgentState::Succeeded(result)
         }
-        _ if pod.is_deleted() => AgentState::Lost("was deleted".to_owned()),
+        _ if pod.is_deleted() => AgentState::Deleted,
         (_, Some((kind, message))) => AgentState::Failed { kind, message: message.to_owned() },
         // The command line was refused, and the kubelet has taken the message from the log.
         (Some(ended), _) if ended.exit_code == 2 => AgentState::Failed {

@@ -154,12 +154,13 @@ async fn release(
     if let Some(other) = finalizers.find(|finalizer| !expected.contains(&finalizer.as_str())) {
         wait!("OtherFinalizer", "the disk is kept until the finalizer {other} has been removed");
     }
+    // Even without its claim, which may have been removed by force.
+    let users =
+        pods::uses_in(&context.client, claim.ns(), |user| user.claim == claim.called()).await?;
+    if let Some(user) = users.first().filter(|_| device.is_some()) {
+        wait!("InUse", "the disk is kept until the pod {} has been deleted", user.pod);
+    }
     if let Some(own) = own {
-        let users =
-            pods::uses_in(&context.client, claim.ns(), |user| user.claim == own.called()).await?;
-        if let Some(user) = users.first() {
-            wait!("InUse", "the disk is kept until the pod {} has been deleted", user.pod);
-        }
         return context.api::<Claim>(claim.ns()).remove_exactly(&own).await.map(|()| false);
     }
     if !remove_volume(context, claim).await? {

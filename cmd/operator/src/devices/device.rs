@@ -101,7 +101,8 @@ async fn step(
             _ => Ok(Some(IDLE)),
         };
     }
-    if device.is_deleted() {
+    // A wipe is seen through, unless something holds it up.
+    if device.is_deleted() && (status.phase != DevicePhase::Released || status.reason.is_some()) {
         return if worker::remove(context, device).await? {
             set_finalizer(false).await
         } else {

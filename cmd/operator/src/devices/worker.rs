@@ -34,6 +34,11 @@ pub(super) async fn run(
     let (namespace, name) = (&context.settings.namespace, name_for(device, ROLE));
     let pods = context.api::<Pod>(namespace);
     let Some(pod) = pods.get_opt(&name).await? else {
+        // What an interrupted removal has left would never bind.
+        let claim = context.api::<Claim>(namespace).get_opt(&name).await?;
+        if claim.is_none_or(|claim| claim.is_deleted()) && !remove(context, device).await? {
+            return Ok(None);
+        }
         volume::check_unshared(context, device, &name).await?;
         volume::publish(context, device, &name, namespace, metadata_for(device, ROLE, namespace))
             .await?;
@@ -46,7 +51,7 @@ pub(super) async fn run(
             pods::obstacle(&context.client, &pod).await?.map(Error::Wait).map_or(Ok(None), Err)
         }
         AgentState::Failed { message, .. } => fail!("AgentFailed", "{message}"),
-        AgentState::Lost(_) if pod.is_deleted() => Ok(None),
+        AgentState::Deleted => Ok(None),
         AgentState::Lost(how) => fail!("PodLost", "the pod {} {how}", pod.called()),
     }
 }

@@ -94,7 +94,8 @@ pub(super) fn decide(facts: &Facts) -> Decision {
     match (&facts.step, facts.is_deleted) {
         (step, true) => {
             return Decision::Free {
-                retain: facts.has_finalizer && *step != Some(StepState::Succeeded),
+                retain: facts.has_finalizer
+                    && (*step != Some(StepState::Succeeded) || facts.busy_pod.is_some()),
             };
         }
         _ if !facts.is_selected => return Decision::Free { retain: false },
@@ -132,7 +133,7 @@ mod tests {
     #[test]
     fn only_a_good_last_step_on_an_idle_unwanted_claim_deletes_it() {
         type Change = fn(&mut Facts);
-        let cases: [(Change, &str); 17] = [
+        let cases: [(Change, &str); 18] = [
             (|_| {}, "Delete"),
             (|f| f.step = None, "Start"),
             (|f| f.step = Some(Running(String::new())), "StepRunning"),
@@ -149,6 +150,7 @@ mod tests {
             (|f| f.is_selected = false, "retain: false"),
             (|f| f.is_deleted = true, "retain: false"),
             (|f| (f.is_deleted, f.step) = (true, None), "retain: true"),
+            (|f| (f.is_deleted, f.busy_pod) = (true, Some("a".into())), "retain: true"),
             (
                 |f| {
                     (f.is_deleted, f.is_selected, f.step) =

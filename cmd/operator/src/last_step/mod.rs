@@ -32,6 +32,7 @@ use crate::{
     },
     context::Context,
     error::{Cause, Error, Result, cause, wait},
+    witness::is_up_to_date,
 };
 
 const MAX_LISTED: usize = 100;
@@ -166,9 +167,11 @@ impl Look<'_> {
                 ));
             }
             Decision::Hold => {
+                // Nothing watched it until now, so no earlier step may count.
+                let marks = usage::unknown_pod();
                 let finalizers =
                     finalizers_with(claim, keys::LAST_STEP_FINALIZER, !finalizer.spec.dry_run);
-                claims.amend(claim, json!({"metadata": {"labels": {keys::HELD_BY: finalizer.id()}, "finalizers": finalizers}})).await?;
+                claims.amend(claim, json!({"metadata": {"labels": {keys::HELD_BY: finalizer.id()}, "annotations": marks, "finalizers": finalizers}})).await?;
             }
             Decision::MarkUsed => annotate(keys::USED, json!("true")).await?,
             Decision::MarkIdle(is_idle) => {
@@ -177,7 +180,7 @@ impl Look<'_> {
             }
             Decision::Start => self.start_step(claim).await?,
             // A pod may have come and gone, and the news still be on its way.
-            Decision::Delete if !context.witness.is_current() => {}
+            Decision::Delete if !is_up_to_date(context, claim.ns(), claim.called()).await? => {}
             Decision::Delete => {
                 self.check_archive(claim).await?;
                 claims.remove_exactly(claim).await?;
@@ -188,7 +191,12 @@ impl Look<'_> {
                 events::publish(&context.client, finalizer, false, "ClaimDeleted", &message).await;
             }
             Decision::Free { retain } => {
-                if retain {
+                let is_archive_lost = async || self.check_archive(claim).await.is_err();
+                if retain
+                    || (claim.is_deleted()
+                        && claim.has_finalizer(keys::LAST_STEP_FINALIZER)
+                        && is_archive_lost().await)
+                {
                     self.retain(claim).await?;
                 }
                 let marks = json!({keys::USED: null, keys::LAST_POD: null, keys::IDLE_SINCE: null});

@@ -70,12 +70,22 @@ impl Look<'_> {
         } else if let Some(step) = &spec.archive {
             let archive = self.archive_name(claim);
             // What a failed try has left is this step's own, and is resumed.
-            let earlier = self.context.api::<Claim>(claim.ns()).get_opt(&archive).await?;
+            let claims = self.context.api::<Claim>(claim.ns());
+            let earlier = claims
+                .get_opt(&archive)
+                .await?
+                .filter(|earlier| earlier.label(keys::ARCHIVE_OF) == Some(claim.id()));
+            if let Some(earlier) = &earlier {
+                // Or the clone would succeed without a look at it.
+                claims
+                    .amend(earlier, json!({"metadata": {"annotations": {keys::FILLED_BY: null}}}))
+                    .await?;
+            }
             let target = json!({"name": archive, "storageClassName": step.storage_class_name, "labels": {keys::ARCHIVE_OF: claim.id()}});
             let spec = json!({
                 "source": {"name": claim.called()},
                 "target": target,
-                "overwrite": earlier.is_some_and(|earlier| earlier.label(keys::ARCHIVE_OF) == Some(claim.id())),
+                "overwrite": earlier.is_some(),
                 "verify": true,
                 "sourcePod": step.source_pod,
                 "targetPod": step.target_pod,

@@ -2,7 +2,7 @@
 //! newcomer voids it.
 
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
-use kube::api::ListParams;
+use kube::api::{ListParams, Patch, PatchParams};
 use serde_json::{Value, json};
 
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
     clone::SOURCE,
     cluster::{Calls, Meta, claims::Claim, is_name, pods::Use},
     context::Context,
-    error::Result,
+    error::{Error, Result},
 };
 
 pub(crate) async fn note_use(context: &Context, pod: &Pod, user: &Use) -> Result<()> {
@@ -42,21 +42,35 @@ pub(crate) async fn note_gap(context: &Context) -> Result<()> {
         (claim.annotation(keys::IDLE_SINCE).is_some() && !claim.is_deleted()).then_some(claim)
     };
     for claim in context.all().gather(ListParams::default().labels(keys::HELD_BY), is_idle).await? {
-        mark(
-            context,
-            &claim,
-            json!({keys::LAST_POD: format!("unknown before {}", Timestamp::now())}),
-        )
-        .await?;
+        mark(context, &claim, unknown_pod()).await?;
     }
     Ok(())
 }
 
+pub(super) fn unknown_pod() -> Value {
+    json!({keys::LAST_POD: format!("unknown before {}", Timestamp::now())})
+}
+
+/// A claim that cannot be marked must not hold up the watch, which every clone depends on.
 async fn mark(context: &Context, claim: &Claim, mut annotations: Value) -> Result<()> {
     annotations[keys::IDLE_SINCE] = Value::Null;
-    context
-        .api(claim.ns())
-        .amend(claim, json!({"metadata": {"annotations": annotations}}))
+    let patch = Patch::Merge(json!({"metadata": {"uid": claim.id(), "annotations": annotations}}));
+    let claims = context.api::<Claim>(claim.ns());
+    match claims
+        .patch(claim.called(), &PatchParams::default(), &patch)
         .await
-        .map(drop)
+        .map_err(|error| Error::from(error).shown())
+    {
+        Err(Error::Wait(cause)) => {
+            tracing::warn!(
+                namespace = claim.ns(),
+                name = claim.called(),
+                "cannot mark a claim: {}",
+                cause.message
+            );
+            context.witness.doubt(claim.id());
+            Ok(())
+        }
+        outcome => outcome.map(drop),
+    }
 }
