@@ -1,4 +1,5 @@
 """What is raced, and under which conditions."""
+
 from dataclasses import dataclass, field, replace
 
 from pods import MIB, Limits
@@ -45,7 +46,9 @@ CASES: dict[str, Case] = {
     "real-disk": replace(VM_BLOCK, on_disk=True),
     "compress-loopback": replace(VM_FS, peers=(), variants=compressions("off", "lz4", "zstd:1")),
     "compress-1gbit": replace(VM_FS, peers=(), link="1gbit", variants=compressions("lz4", "zstd:-1", "zstd:1")),
-    "compress-250mbit": replace(VM_FS, peers=(), link="250mbit", runs=1, variants=compressions("zstd:1", "zstd:3", "zstd:6")),
+    "compress-250mbit": replace(
+        VM_FS, peers=(), link="250mbit", runs=1, variants=compressions("zstd:1", "zstd:3", "zstd:6")
+    ),
     "mixed-vm-block": replace(VM_BLOCK, peers=MIXED, runs=1),
     "mixed-vm-fs": replace(VM_FS, peers=MIXED, runs=1),
     "mixed-small": Case("small", "fs", "fs", MIXED, runs=1),

@@ -1,4 +1,5 @@
 """Runs a tool's two ends as a cluster would, and measures them."""
+
 import contextlib
 import json
 import os
@@ -18,6 +19,7 @@ TIMEOUT_SECONDS = 900
 @dataclass(frozen=True)
 class Limits:
     """For each end."""
+
     millicores: int | None = None
     memory_bytes: int | None = None
 
@@ -27,8 +29,9 @@ class Pod:
 
     def __init__(self, name: str, limits: Limits) -> None:
         own = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().split())
-        self.groups = {c: Path(f"/sys/fs/cgroup/{c}{own[c]}/race-{os.getpid()}-{name}")
-                       for c in ("cpu", "cpuacct", "memory")}
+        self.groups = {
+            c: Path(f"/sys/fs/cgroup/{c}{own[c]}/race-{os.getpid()}-{name}") for c in ("cpu", "cpuacct", "memory")
+        }
         for group in self.groups.values():
             group.mkdir()
         if limits.millicores:

@@ -1,4 +1,5 @@
 """The commands with which each tool clones a volume."""
+
 import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ class Job:
 @dataclass
 class Ends:
     """A tool's two commands. No receiver means a local copy."""
+
     receiver: str | None
     sender: str
     env: dict[str, str]
@@ -39,31 +41,51 @@ def pvclone(binary: Path, variables: dict[str, str]) -> Tool:
 
 
 def cdi(folder: Path) -> Tool:
-    return as_cdi_pods(f"{folder}/cdi-uploadserver", lambda job: (
-        f"{folder}/cdi-cloner -mount {job.source} -upload-bytes 1000000000000 "
-        f"-content-type {'filesystem' if job.source.is_dir() else 'blockdevice'}-clone"), {})
+    return as_cdi_pods(
+        f"{folder}/cdi-uploadserver",
+        lambda job: (
+            f"{folder}/cdi-cloner -mount {job.source} -upload-bytes 1000000000000 "
+            f"-content-type {'filesystem' if job.source.is_dir() else 'blockdevice'}-clone"
+        ),
+        {},
+    )
 
 
 def mixed(server: Tool, cloner: Tool) -> Tool:
     def ends(job: Job) -> Ends | None:
         receiving, sending = server(job), cloner(job)
         return receiving and sending and Ends(receiving.receiver, sending.sender, sending.env)
+
     return ends
 
 
 def as_cdi_pods(server: str, cloner: Callable[[Job], str], variables: dict[str, str]) -> Tool:
     def ends(job: Job) -> Ends:
         c = job.certs
-        return Ends(server, cloner(job), variables | {
-            "LISTEN_ADDRESS": "127.0.0.1", "LISTEN_PORT": str(PORT), "TLS_MIN_VERSION": "VersionTLS13",
-            "TLS_KEY_FILE": f"{c}/server-key.pem", "TLS_CERT_FILE": f"{c}/server-cert.pem",
-            "CLIENT_CERT_FILE": f"{c}/ca-cert.pem", "CLIENT_NAME": "client",
-            "DESTINATION": str(job.images[1]), "PREALLOCATION": "false", "OWNER_UID": "race",
-            "VOLUME_MODE": "filesystem" if job.source.is_dir() else "block", "MOUNT_POINT": str(job.source),
-            "UPLOAD_URL": f"https://localhost:{PORT}/v1beta1/upload",
-            "CLIENT_KEY": (c / "client-key.pem").read_text(), "CLIENT_CERT": (c / "client-cert.pem").read_text(),
-            "SERVER_CA_CERT": (c / "ca-cert.pem").read_text(),
-        })
+        return Ends(
+            server,
+            cloner(job),
+            variables
+            | {
+                "LISTEN_ADDRESS": "127.0.0.1",
+                "LISTEN_PORT": str(PORT),
+                "TLS_MIN_VERSION": "VersionTLS13",
+                "TLS_KEY_FILE": f"{c}/server-key.pem",
+                "TLS_CERT_FILE": f"{c}/server-cert.pem",
+                "CLIENT_CERT_FILE": f"{c}/ca-cert.pem",
+                "CLIENT_NAME": "client",
+                "DESTINATION": str(job.images[1]),
+                "PREALLOCATION": "false",
+                "OWNER_UID": "race",
+                "VOLUME_MODE": "filesystem" if job.source.is_dir() else "block",
+                "MOUNT_POINT": str(job.source),
+                "UPLOAD_URL": f"https://localhost:{PORT}/v1beta1/upload",
+                "CLIENT_KEY": (c / "client-key.pem").read_text(),
+                "CLIENT_CERT": (c / "client-cert.pem").read_text(),
+                "SERVER_CA_CERT": (c / "ca-cert.pem").read_text(),
+            },
+        )
+
     return ends
 
 
@@ -75,19 +97,25 @@ def nbdcopy(job: Job) -> Ends | None:
     return Ends(
         f"{create}exec nbdkit -f -i 127.0.0.1 -p {PORT} --tls=require --tls-verify-peer "
         f"--tls-certificates={job.certs} file {target}",
-        f"nbdcopy --flush {source} 'nbds://localhost:{PORT}/?tls-certificates={job.certs}'", {})
+        f"nbdcopy --flush {source} 'nbds://localhost:{PORT}/?tls-certificates={job.certs}'",
+        {},
+    )
 
 
 def rsync(job: Job) -> Ends | None:
     if not (job.source.is_dir() and job.target.is_dir()):
         return None
     c = job.certs
-    ssh = (f"ssh -F /dev/null -p {PORT} -i {c}/ssh -c aes128-gcm@openssh.com -o LogLevel=ERROR "
-           "-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null")
+    ssh = (
+        f"ssh -F /dev/null -p {PORT} -i {c}/ssh -c aes128-gcm@openssh.com -o LogLevel=ERROR "
+        "-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null"
+    )
     return Ends(
         f"mkdir -p /run/sshd && exec /usr/sbin/sshd -D -f /dev/null -h {c}/ssh -o ListenAddress=127.0.0.1:{PORT} "
         f"-o AuthorizedKeysFile={c}/ssh.pub -o StrictModes=no -o PidFile=none",
-        f"rsync -aHAXS --exclude /lost+found -e '{ssh}' {job.source}/ 127.0.0.1:{job.target}/", {})
+        f"rsync -aHAXS --exclude /lost+found -e '{ssh}' {job.source}/ 127.0.0.1:{job.target}/",
+        {},
+    )
 
 
 def local_copy(job: Job) -> Ends | None:
@@ -103,7 +131,9 @@ def make_certs(c: Path) -> None:
     new = "openssl req -x509 -newkey rsa:2048 -nodes -days 2"
     sh(f"{new} -subj /CN=ca -keyout {c}/ca-key.pem -out {c}/ca-cert.pem 2>&1")
     for end, more in (("server", "-addext subjectAltName=DNS:localhost"), ("client", "")):
-        sh(f"{new} -subj /CN={end} -CA {c}/ca-cert.pem -CAkey {c}/ca-key.pem {more} "
-           f"-addext basicConstraints=CA:FALSE -addext extendedKeyUsage={end}Auth "
-           f"-keyout {c}/{end}-key.pem -out {c}/{end}-cert.pem 2>&1")
+        sh(
+            f"{new} -subj /CN={end} -CA {c}/ca-cert.pem -CAkey {c}/ca-key.pem {more} "
+            f"-addext basicConstraints=CA:FALSE -addext extendedKeyUsage={end}Auth "
+            f"-keyout {c}/{end}-key.pem -out {c}/{end}-cert.pem 2>&1"
+        )
     sh(f"ssh-keygen -q -t ed25519 -N '' -f {c}/ssh")

@@ -1,4 +1,5 @@
 """Loop devices and filesystems for one case, in namespaces of our own."""
+
 import contextlib
 import os
 import subprocess
@@ -13,8 +14,10 @@ DEVICE, DATA = Path("/dev/cdi-block-volume"), Path("/data")
 
 
 def format_ext4(image: Path, inodes: int) -> None:
-    sh(f"rm -f {image} && truncate -s 12G {image} && "
-       f"mkfs.ext4 -q -F -b 4096 -N {inodes} -E lazy_itable_init=0,lazy_journal_init=0 {image}")
+    sh(
+        f"rm -f {image} && truncate -s 12G {image} && "
+        f"mkfs.ext4 -q -F -b 4096 -N {inodes} -E lazy_itable_init=0,lazy_journal_init=0 {image}"
+    )
 
 
 @contextlib.contextmanager
@@ -39,16 +42,20 @@ def isolate(*more_arguments: str) -> None:
     if not os.environ.get("RACE_INSIDE"):
         made = not DATA.exists()
         DATA.mkdir(exist_ok=True)
-        status = subprocess.call(["unshare", "--mount", "--net", sys.executable, *sys.argv, *more_arguments],
-                                 env=os.environ | {"RACE_INSIDE": "1"})
+        status = subprocess.call(
+            ["unshare", "--mount", "--net", sys.executable, *sys.argv, *more_arguments],
+            env=os.environ | {"RACE_INSIDE": "1"},
+        )
         if made:
             DATA.rmdir()
         sys.exit(status)
 
     sh("ip link set lo up")
     # A private /dev keeps CDI's fixed device path and termination log off the machine.
-    sh("d=$(mktemp -d) && mount -t tmpfs -o mode=755 dev $d && cp -a /dev/null /dev/zero /dev/*random /dev/loop-control $d "
-       "&& mkdir $d/shm && mount --rbind /dev/shm $d/shm && install -m 666 /dev/null $d/termination-log "
-       "&& mount --move $d /dev && rmdir $d")
+    sh(
+        "d=$(mktemp -d) && mount -t tmpfs -o mode=755 dev $d && cp -a /dev/null /dev/zero /dev/*random /dev/loop-control $d "
+        "&& mkdir $d/shm && mount --rbind /dev/shm $d/shm && install -m 666 /dev/null $d/termination-log "
+        "&& mount --move $d /dev && rmdir $d"
+    )
     for n in range(256):
         os.mknod(f"/dev/loop{n}", 0o60600, os.makedev(7, n))

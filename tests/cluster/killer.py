@@ -3,6 +3,7 @@
 The operator's binary runs here, with the arguments and the rights of its Deployment, behind a proxy.
 When a write of a new sort has reached the API server, the proxy kills it before it hears the answer.
 """
+
 import contextlib
 import json
 import subprocess
@@ -23,7 +24,9 @@ operators: list[subprocess.Popen[bytes]] = []
 
 
 def outline(body: Object) -> Object:
-    return {key: outline(value) if isinstance(value, dict) else value if key in TELLING else None for key, value in body.items()}
+    return {
+        key: outline(value) if isinstance(value, dict) else value if key in TELLING else None for key, value in body.items()
+    }
 
 
 class Proxy(BaseHTTPRequestHandler):
@@ -31,11 +34,17 @@ class Proxy(BaseHTTPRequestHandler):
         body, operator = self.rfile.read(int(self.headers.get("Content-Length", 0))), operators[-1]
         headers = {name: self.headers[name] for name in ("Accept", "Content-Type") if name in self.headers}
         try:
-            response = urllib.request.urlopen(urllib.request.Request(UPSTREAM + self.path, body or None, headers, method=self.command))
+            response = urllib.request.urlopen(
+                urllib.request.Request(UPSTREAM + self.path, body or None, headers, method=self.command)
+            )
         except urllib.error.HTTPError as refusal:
             response = refusal
         with response, contextlib.suppress(OSError):
-            is_step = self.command != "GET" and response.status < 300 and not any(kind in self.path for kind in ("/leases", "/events"))
+            is_step = (
+                self.command != "GET"
+                and response.status < 300
+                and not any(kind in self.path for kind in ("/leases", "/events"))
+            )
             if is_step and (step := f"{self.command} {self.path} {outline(json.loads(body))}") not in seen:
                 seen.add(step)
                 operator.kill()
@@ -62,16 +71,33 @@ def main() -> int:
     with contextlib.suppress(Refused):
         Objects(UPSTREAM).all("Secret")
         sys.exit("the operator's account may read Secrets, so these are not the chart's rights")
-    arguments = home.patch("Deployment", "pvclone", spec={"replicas": 0})["spec"]["template"]["spec"]["containers"][0]["args"]
+    arguments = home.patch("Deployment", "pvclone", spec={"replicas": 0})["spec"]["template"]["spec"]["containers"][0][
+        "args"
+    ]
     until("the operator's pod has gone", lambda: not home.all("Pod", "labelSelector=app.kubernetes.io/name=pvclone"))
     server = Server(("127.0.0.1", 0), Proxy)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     with tempfile.NamedTemporaryFile("w") as config:
-        json.dump({"clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{server.server_port}"}}],
-                   "contexts": [{"name": "c", "context": {"cluster": "c"}}], "current-context": "c"}, config)
+        json.dump(
+            {
+                "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{server.server_port}"}}],
+                "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+                "current-context": "c",
+            },
+            config,
+        )
         config.flush()
-        operator = ["env", f"KUBECONFIG={config.name}", "pvclone-operator", "run", "--namespace=pvclone", "--identity=killed", "--listen=127.0.0.1:0",
-                    *(argument for argument in arguments if "log-level" not in argument), "--log-level=warn"]
+        operator = [
+            "env",
+            f"KUBECONFIG={config.name}",
+            "pvclone-operator",
+            "run",
+            "--namespace=pvclone",
+            "--identity=killed",
+            "--listen=127.0.0.1:0",
+            *(argument for argument in arguments if "log-level" not in argument),
+            "--log-level=warn",
+        ]
         command = subprocess.Popen(sys.argv[1:])
         while command.poll() is None:
             if not operators or operators[-1].poll() is not None:

@@ -1,4 +1,5 @@
 """The cluster of $KUBECONFIG, reached through `kubectl proxy`."""
+
 import atexit
 import json
 import os
@@ -18,8 +19,11 @@ VERSIONS = {
     **dict.fromkeys(["VolumeSnapshot", "VolumeSnapshotContent", "VolumeSnapshotClass"], SNAPSHOTS),
     **dict.fromkeys(["Deployment", "StatefulSet"], "apps/v1"),
     **dict.fromkeys(["Role", "RoleBinding"], RBAC),
-    "Job": "batch/v1", "Lease": "coordination.k8s.io/v1",
-    "NetworkPolicy": "networking.k8s.io/v1", "StorageClass": "storage.k8s.io/v1", "CSIDriver": "storage.k8s.io/v1",
+    "Job": "batch/v1",
+    "Lease": "coordination.k8s.io/v1",
+    "NetworkPolicy": "networking.k8s.io/v1",
+    "StorageClass": "storage.k8s.io/v1",
+    "CSIDriver": "storage.k8s.io/v1",
 }
 PATIENCE_SECONDS = int(os.environ.get("E2E_PATIENCE", "240"))
 CLAIM = "PersistentVolumeClaim"
@@ -32,7 +36,9 @@ class Refused(Exception):
 
 
 def start_proxy(*options: str) -> str:
-    proxy = subprocess.Popen(["kubectl", *options, "proxy", "--port=0"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+    proxy = subprocess.Popen(
+        ["kubectl", *options, "proxy", "--port=0"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    )
     atexit.register(proxy.kill)
     assert proxy.stdout
     return "http://" + proxy.stdout.readline().split()[-1]
@@ -61,7 +67,9 @@ class Objects:
 
     def call(self, method: str, url: str, body: Object | None = None) -> Object:
         kind = "merge-patch+json" if method == "PATCH" else "json"
-        request = urllib.request.Request(url, body and json.dumps(body).encode() or None, {"Content-Type": f"application/{kind}"}, method=method)
+        request = urllib.request.Request(
+            url, body and json.dumps(body).encode() or None, {"Content-Type": f"application/{kind}"}, method=method
+        )
         try:
             with urllib.request.urlopen(request, timeout=60) as response:
                 answer: Object = json.load(response)

@@ -2,6 +2,7 @@
 
 It is run as `e2e measure.py -s`, and asserts only that the clones do what is being measured.
 """
+
 import statistics
 import subprocess
 import time
@@ -35,4 +36,8 @@ def test_memory_with_a_long_queue(here: Space) -> None:
     metrics = ["curl", "-s", f"http://{pod['status']['podIP']}:8080/metrics"]
     until("all are queued", lambda: f"queued_clones {QUEUED}\n" in subprocess.check_output(metrics, text=True), 900)
     [pid] = subprocess.check_output(["pgrep", "-f", "^pvclone-operator run"], text=True).split()
-    print("", *(line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith(("VmHWM", "RssAnon"))), sep="\n")
+    print(
+        "",
+        *(line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith(("VmHWM", "RssAnon"))),
+        sep="\n",
+    )

@@ -2,6 +2,7 @@
 
 It runs under `cluster exec`, and leaves its disks for `cluster down` to detach.
 """
+
 import contextlib
 import os
 import signal
@@ -73,14 +74,19 @@ def provision(claim: Object) -> None:
         run("mount", "-n", path, STATE / "pv" / name)
         path = str(STATE / "pv" / name)
     nodes = {"key": "kubernetes.io/hostname", "operator": "In", "values": [node] if node else ["node1", "node2"]}
-    cluster.create("PersistentVolume", name, {"annotations": {"pv.kubernetes.io/provisioned-by": DRIVER}}, spec={
-        **{field: spec[field] for field in ("storageClassName", "accessModes", "volumeMode")},
-        "capacity": {"storage": size_of(claim)},
-        "persistentVolumeReclaimPolicy": "Delete",
-        "claimRef": {field: metadata[field] for field in ("namespace", "name", "uid")},
-        "local": {"path": path},
-        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [nodes]}]}},
-    })
+    cluster.create(
+        "PersistentVolume",
+        name,
+        {"annotations": {"pv.kubernetes.io/provisioned-by": DRIVER}},
+        spec={
+            **{field: spec[field] for field in ("storageClassName", "accessModes", "volumeMode")},
+            "capacity": {"storage": size_of(claim)},
+            "persistentVolumeReclaimPolicy": "Delete",
+            "claimRef": {field: metadata[field] for field in ("namespace", "name", "uid")},
+            "local": {"path": path},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [nodes]}]}},
+        },
+    )
 
 
 def on_claim(claim: Object) -> None:
@@ -111,7 +117,9 @@ def on_snapshot(snapshot: Object) -> None:
     here = Objects(cluster.server, metadata["namespace"])
     claim = here.get(CLAIM, snapshot["spec"]["source"]["persistentVolumeClaimName"])
     freeze(claim, disk(metadata["uid"]))
-    cluster.create("VolumeSnapshotContent", metadata["uid"], spec={"driver": DRIVER, "sourceVolumeMode": claim["spec"]["volumeMode"]})
+    cluster.create(
+        "VolumeSnapshotContent", metadata["uid"], spec={"driver": DRIVER, "sourceVolumeMode": claim["spec"]["volumeMode"]}
+    )
     status = {"readyToUse": True, "restoreSize": size_of(claim), "boundVolumeSnapshotContentName": metadata["uid"]}
     here.patch("VolumeSnapshot", metadata["name"], status=status)
 
@@ -138,8 +146,14 @@ def main() -> None:
     for name, (waits, annotations) in CLASSES.items():
         if not cluster.get("StorageClass", name):
             mode = "WaitForFirstConsumer" if waits else "Immediate"
-            cluster.create("StorageClass", name, {"annotations": annotations},
-                           provisioner=DRIVER, volumeBindingMode=mode, allowVolumeExpansion=bool(annotations))
+            cluster.create(
+                "StorageClass",
+                name,
+                {"annotations": annotations},
+                provisioner=DRIVER,
+                volumeBindingMode=mode,
+                allowVolumeExpansion=bool(annotations),
+            )
     for kind, act in ((CLAIM, on_claim), ("PersistentVolume", on_volume), ("VolumeSnapshot", on_snapshot)):
         threading.Thread(target=follow, args=(kind, act), daemon=True).start()
     signal.pause()

@@ -1,4 +1,5 @@
 """What a VolumeClone copies, and what it refuses."""
+
 import json
 
 import pytest
@@ -6,15 +7,23 @@ from kube import CLAIM, Refused, until
 from space import SLOW, STATE, SUM_TREE, annotations, on
 
 GRANT = "pvclone.io/allow-clone-to"
-DATABASE = ("mkdir -m 700 /v/pg; chmod g-s /v/pg; cd /v/pg; umask 077; head -c 3000000 /dev/zero >0; "
-            "for n in 1 2 3; do head -c 2000000 /dev/urandom >$n; done")
+DATABASE = (
+    "mkdir -m 700 /v/pg; chmod g-s /v/pg; cd /v/pg; umask 077; head -c 3000000 /dev/zero >0; "
+    "for n in 1 2 3; do head -c 2000000 /dev/urandom >$n; done"
+)
 
 
 @pytest.mark.parametrize("source_mode", ["Block", "Filesystem"])
 def test_each_mode_is_cloned_to_each_across_nodes(here, nodes, source_mode):
     checksum = here.disk("source", source_mode, nodes[0], {"labels": {"app": "web"}, "annotations": {"note": "a"}})
     for mode in ("Block", "Filesystem"):
-        here.clone(mode.lower(), target={"name": mode.lower(), "volumeMode": mode}, targetPod=on(nodes[1]), verify=True, keepPods=True)
+        here.clone(
+            mode.lower(),
+            target={"name": mode.lower(), "volumeMode": mode},
+            targetPod=on(nodes[1]),
+            verify=True,
+            keepPods=True,
+        )
     digests = set()
     for name in ("block", "filesystem"):
         status, target = here.status("Succeeded", name), here.get(CLAIM, name)
@@ -34,8 +43,14 @@ def test_another_namespace_is_cloned_only_while_it_grants_it(here, spaces):
     images = spaces()
     checksum = images.disk("source")
     for name in ("source", "absent"):
-        here.clone(name, {"namespace": images.namespace, "name": name}, bandwidthLimit=SLOW, networkPolicy=True,
-                   sourcePod={"runAsRoot": True}, targetPod={"runAsUser": 5000})
+        here.clone(
+            name,
+            {"namespace": images.namespace, "name": name},
+            bandwidthLimit=SLOW,
+            networkPolicy=True,
+            sourcePod={"runAsRoot": True},
+            targetPod={"runAsUser": 5000},
+        )
     refused, missing = (here.status("SourceUnavailable", name)["message"] for name in ("source", "absent"))
     assert refused == missing.replace("absent", "source") and GRANT in refused
     here.remove("VolumeClone", "absent")
@@ -46,7 +61,9 @@ def test_another_namespace_is_cloned_only_while_it_grants_it(here, spaces):
     assert writer not in here.status("SourceInUse", "source")["message"]
     images.remove("Pod", writer)
     here.under_way("source")
-    users = [space.agent(role)["spec"]["securityContext"]["runAsUser"] for space, role in ((images, "source"), (here, "target"))]
+    users = [
+        space.agent(role)["spec"]["securityContext"]["runAsUser"] for space, role in ((images, "source"), (here, "target"))
+    ]
     assert users == [107, 5000]
 
     images.annotate(CLAIM, "source", {GRANT: None})
@@ -83,7 +100,9 @@ def test_a_target_that_is_too_small_fails_with_both_sizes_and_goes_with_its_clon
     here.run("source", "head -c 20000000 /dev/urandom >$D")
     here.clone(target={"name": "target", "volumeMode": "Block", "size": "16Mi"}, keepPods=True)
     status = here.status("TargetTooSmall")
-    assert "20000000" in status["message"] and "16777216" in status["message"] and status["conditions"][0]["type"] == "Failed"
+    assert (
+        "20000000" in status["message"] and "16777216" in status["message"] and status["conditions"][0]["type"] == "Failed"
+    )
     assert "20000000" in here.event("clone", "TargetTooSmall")
     here.state(here.agent("target")["metadata"]["name"], "terminated")
     assert annotations(here.get(CLAIM, "target"))[STATE] == "incomplete"
@@ -129,12 +148,28 @@ def test_mixed_owners_need_root_or_best_effort(spaces):
 
 def test_the_schema_refuses_what_could_lose_data_or_stall_the_operator(here):
     here.clone(overwrite=True)
-    for change in ({"overwrite": False}, {"overwrite": None}, {"source": {"name": "b"}}, {"target": {"size": "1Gi"}},
-                   {"ttlSecondsAfterFinished": 5}, {"backoffLimit": -1}, {"activeDeadlineSeconds": 1 << 40},
-                   {"bandwidthLimit": "--live"}, {"targetPod": {"runAsUser": 0}}, {"targetPod": {"runAsUser": 5, "runAsRoot": True}},
-                   {"targetPod": {"annotations": {"container.apparmor.security.beta.kubernetes.io/pvclone": "unconfined"}}},
-                   {"targetPod": {"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [
-                       {"weight": 1 << 40, "preference": {}}]}}}}):
+    for change in (
+        {"overwrite": False},
+        {"overwrite": None},
+        {"source": {"name": "b"}},
+        {"target": {"size": "1Gi"}},
+        {"ttlSecondsAfterFinished": 5},
+        {"backoffLimit": -1},
+        {"activeDeadlineSeconds": 1 << 40},
+        {"bandwidthLimit": "--live"},
+        {"targetPod": {"runAsUser": 0}},
+        {"targetPod": {"runAsUser": 5, "runAsRoot": True}},
+        {"targetPod": {"annotations": {"container.apparmor.security.beta.kubernetes.io/pvclone": "unconfined"}}},
+        {
+            "targetPod": {
+                "affinity": {
+                    "nodeAffinity": {
+                        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1 << 40, "preference": {}}]
+                    }
+                }
+            }
+        },
+    ):
         with pytest.raises(Refused, match="422"):
             here.patch("VolumeClone", "clone", spec=change)
     for target in ("../secrets", {"name": "a", "size": "10 GB"}, {"name": "a", "accessModes": ["RWO"]}):

@@ -1,4 +1,5 @@
 """Whole disks: offered, claimed, filled, released and wiped."""
+
 import os
 import subprocess
 from pathlib import Path
@@ -27,6 +28,7 @@ class Disk:
         def reached():
             status = self.cluster.get("BlockDevice", name or self.name).get("status", {})
             return wanted in (status.get("phase"), status.get("reason")) and status
+
         return until(f"the disk is {wanted}", reached)
 
     def is_zero(self):
@@ -60,7 +62,10 @@ def test_five_claims_race_for_two_disks_and_a_stranger_gets_none(here, spaces):
 
     def outcomes():
         statuses = [claim.get("status", {}) for claim in here.all(CLAIMS)]
-        return sorted(status.get("deviceName", "") if status.get("phase") == "Bound" else status.get("reason", "") for status in statuses)
+        return sorted(
+            status.get("deviceName", "") if status.get("phase") == "Bound" else status.get("reason", "")
+            for status in statuses
+        )
 
     until("two are bound", lambda: outcomes() == ["NoneFree"] * 3 + sorted([small.name, large.name]))
     assert len(here.all(CLAIM)) == 2

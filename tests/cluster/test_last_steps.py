@@ -1,4 +1,5 @@
 """A last step before a claim is deleted, and every reason to keep the claim."""
+
 import pytest
 from kube import CLAIM, RBAC, until
 from space import CLASS, SUM_TREE
@@ -22,13 +23,22 @@ def held(here, name, mode="Filesystem"):
 
 def stands(here, name, reason):
     def reached():
-        return [claim for claim in here.get(KIND, "last").get("status", {}).get("claims", []) if (claim["name"], claim["reason"]) == (name, reason)]
+        return [
+            claim
+            for claim in here.get(KIND, "last").get("status", {}).get("claims", [])
+            if (claim["name"], claim["reason"]) == (name, reason)
+        ]
+
     return until(f"{name} is {reason}", reached)[0]["message"]
 
 
 @pytest.mark.every_step
 def test_a_finished_pods_volume_is_archived_and_then_deleted(here):
-    finalizer(here, archive={"storageClassName": CLASS}, selector={"matchExpressions": [{"key": "keep", "operator": "DoesNotExist"}]})
+    finalizer(
+        here,
+        archive={"storageClassName": CLASS},
+        selector={"matchExpressions": [{"key": "keep", "operator": "DoesNotExist"}]},
+    )
     held(here, "work")
     tree = here.run("work", f"mkdir /v/out; seq 99999 >/v/out/result; {SUM_TREE}")
     here.gone(CLAIM, "work")
@@ -86,10 +96,16 @@ def test_a_template_a_grace_period_and_a_dry_run_keep_a_claim_and_deleting_it_ke
     stands(here, "data-db-0", "DryRun")
 
     claim = here.get(CLAIM, "data-db-0")["spec"]
-    here.create("StatefulSet", "db", spec={
-        "replicas": 0, "selector": {"matchLabels": LABELS}, "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}],
-        "template": {"metadata": {"labels": LABELS}, "spec": here.shell("true") | {"restartPolicy": "Always"}},
-    })
+    here.create(
+        "StatefulSet",
+        "db",
+        spec={
+            "replicas": 0,
+            "selector": {"matchLabels": LABELS},
+            "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}],
+            "template": {"metadata": {"labels": LABELS}, "spec": here.shell("true") | {"restartPolicy": "Always"}},
+        },
+    )
     here.patch(KIND, "last", spec={"dryRun": False})
     assert "StatefulSet db" in stands(here, "data-db-0", "Kept")
     until("the claim is held", lambda: "pvclone.io/last-step" in here.get(CLAIM, "data-db-0")["metadata"]["finalizers"])
@@ -104,13 +120,29 @@ def test_a_template_a_grace_period_and_a_dry_run_keep_a_claim_and_deleting_it_ke
 
 def test_only_an_author_who_could_do_it_all_is_admitted(here):
     manifest = "{apiVersion: pvclone.io/v1alpha1, kind: VolumeFinalizer, metadata: {name: a}, spec: {selector: {matchLabels: {a: b}}, job: {spec: {}}}}"
-    rules = [{"apiGroups": [group], "resources": [resource], "verbs": [verb]} for group, resource, verb in
-             [("pvclone.io", "volumefinalizers", "create"), ("batch", "jobs", "create"), ("", "persistentvolumeclaims", "delete")]]
+    rules = [
+        {"apiGroups": [group], "resources": [resource], "verbs": [verb]}
+        for group, resource, verb in [
+            ("pvclone.io", "volumefinalizers", "create"),
+            ("batch", "jobs", "create"),
+            ("", "persistentvolumeclaims", "delete"),
+        ]
+    ]
     here.create("Role", "author", rules=[])
-    here.create("RoleBinding", "author", roleRef={"kind": "Role", "name": "author", "apiGroup": RBAC.split("/")[0]}, subjects=[{"kind": "User", "name": "author"}])
+    here.create(
+        "RoleBinding",
+        "author",
+        roleRef={"kind": "Role", "name": "author", "apiGroup": RBAC.split("/")[0]},
+        subjects=[{"kind": "User", "name": "author"}],
+    )
     for count, words in [(1, "create Jobs"), (2, "delete PersistentVolumeClaims"), (3, "created")]:
         here.patch("Role", "author", rules=rules[:count])
-        until(words, lambda wanted=words: wanted in str(here.kubectl("create", "--as=author", "--dry-run=server", "-f-", text=manifest)))
+        until(
+            words,
+            lambda wanted=words: (
+                wanted in str(here.kubectl("create", "--as=author", "--dry-run=server", "-f-", text=manifest))
+            ),
+        )
 
 
 @pytest.mark.alone

@@ -1,4 +1,5 @@
 """The manual's examples, with only their names of classes, servers and sizes replaced."""
+
 import re
 import subprocess
 from pathlib import Path

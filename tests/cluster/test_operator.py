@@ -1,4 +1,5 @@
 """The operator itself: its leader, its settings, and the cluster around it."""
+
 import contextlib
 import subprocess
 import urllib.request
@@ -17,12 +18,16 @@ def home(cluster):
 
 
 def leader(home):
-    return until("there is a leader", lambda: (name := home.get("Lease", "pvclone-operator")["spec"]["holderIdentity"]) and home.get("Pod", name))
+    return until(
+        "there is a leader",
+        lambda: (name := home.get("Lease", "pvclone-operator")["spec"]["holderIdentity"]) and home.get("Pod", name),
+    )
 
 
 @contextlib.contextmanager
 def running_with(home, *options):
     """Later options win over the chart's."""
+
     def restart(arguments):
         before = leader(home)["metadata"]["name"]
         home.patch("Deployment", "pvclone", spec={"template": {"spec": {"containers": [container | {"args": arguments}]}}})
@@ -44,7 +49,9 @@ def test_a_new_leader_carries_a_running_clone_on(here, home):
     until("another pod leads", lambda: leader(home)["metadata"]["name"] != first)
     assert here.status("Succeeded")["retries"] == 0 and here.read("target") == checksum
     events = here.all("Event", "fieldSelector=involvedObject.kind=Pod,reason=Scheduled")
-    assert [event["involvedObject"]["uid"] for event in events if event["involvedObject"]["name"].endswith("target")] == [pod]
+    assert [event["involvedObject"]["uid"] for event in events if event["involvedObject"]["name"].endswith("target")] == [
+        pod
+    ]
 
 
 @pytest.mark.alone
@@ -65,17 +72,33 @@ def test_a_writer_that_came_and_went_while_no_operator_ran_voids_the_pass(here, 
 @pytest.mark.rig
 def test_fifty_clones_queue_while_certificates_are_renewed_and_an_image_is_missing(here, home):
     here.disk("source")
-    with running_with(home, "--max-clones=2", "--certificate-lifetime=8s", "--importer-image=localhost/absent:dev", "--image-pull-policy=Never"):
+    with running_with(
+        home,
+        "--max-clones=2",
+        "--certificate-lifetime=8s",
+        "--importer-image=localhost/absent:dev",
+        "--image-pull-policy=Never",
+    ):
         here.create("VolumeImportSource", "web", spec={"url": "http://127.0.0.1:1/disk"})
-        here.clone("import", {"kind": "VolumeImportSource", "name": "web"}, {"name": "a", "size": "16Mi", "storageClassName": "loop"})
+        here.clone(
+            "import",
+            {"kind": "VolumeImportSource", "name": "web"},
+            {"name": "a", "size": "16Mi", "storageClassName": "loop"},
+        )
         assert "localhost/absent:dev" in here.status("ImagePull", "import")["message"]
         here.remove("VolumeClone", "import")
 
         for number in range(50):
             here.clone(f"c{number}", target=f"t{number}", bandwidthLimit=SLOW)
-        until("48 are queued", lambda: sum("queuePosition" in clone.get("status", {}) for clone in here.all("VolumeClone")) == 48)
+        until(
+            "48 are queued",
+            lambda: sum("queuePosition" in clone.get("status", {}) for clone in here.all("VolumeClone")) == 48,
+        )
         secret = until("there are certificates", lambda: here.all("Secret"))[0]
-        until("they are renewed", lambda: here.get("Secret", secret["metadata"]["name"]).get("data", secret["data"]) != secret["data"])
+        until(
+            "they are renewed",
+            lambda: here.get("Secret", secret["metadata"]["name"]).get("data", secret["data"]) != secret["data"],
+        )
         assert len(here.all("Pod")) == 4 and len(here.all(CLAIM)) == 3
         with urllib.request.urlopen(f"http://{leader(home)['status']['podIP']}:8080/metrics") as page:
             assert "pvclone_operator_queued_clones 48" in page.read().decode()
@@ -105,7 +128,9 @@ def test_a_device_that_the_runtime_does_not_grant_fails_at_once_and_root_opens_i
 def test_cdis_api_is_refused_where_cdi_is_installed(here, home):
     labels = {"app": "cdi"}
     template = {"metadata": {"labels": labels}, "spec": here.shell("true") | {"restartPolicy": "Always"}}
-    here.create("Deployment", "cdi-deployment", spec={"replicas": 0, "selector": {"matchLabels": labels}, "template": template})
+    here.create(
+        "Deployment", "cdi-deployment", spec={"replicas": 0, "selector": {"matchLabels": labels}, "template": template}
+    )
     logs = ["kubectl", "logs", "-n", "pvclone", leader(home)["metadata"]["name"]]
     until("the operator says why", lambda: f"{here.namespace}/cdi-deployment" in subprocess.check_output(logs, text=True))
     here.claim("target", metadata={"annotations": {"k8s.io/CloneRequest": "a/b"}})

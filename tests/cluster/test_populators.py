@@ -1,4 +1,5 @@
 """Claims that say where their contents come from, and clones by the storage."""
+
 import base64
 import hashlib
 import random
@@ -28,7 +29,9 @@ def serve_image(here, folder):
     (folder / "raw").write_bytes(disk := disk.ljust(DISK_BYTES, b"\0"))
     subprocess.run(["qemu-img", "convert", "-O", "qcow2", folder / "raw", folder / "image"], check=True)
     image = (folder / "image").read_bytes()
-    here.create("ConfigMap", "web", binaryData={"image": base64.b64encode(image).decode()}, data={"rules": "/:user:secret\n"})
+    here.create(
+        "ConfigMap", "web", binaryData={"image": base64.b64encode(image).decode()}, data={"rules": "/:user:secret\n"}
+    )
     spec = here.shell("httpd -f -p 8080 -h /web -c /web/rules", volumeMounts=[{"name": "web", "mountPath": "/web"}])
     here.create("Pod", "web", spec=spec | {"volumes": [{"name": "web", "configMap": {"name": "web"}}]})
     here.state("web", "running")
@@ -44,18 +47,34 @@ def log_in(here):
 def test_a_stateful_set_starts_on_clones_of_a_golden_claim(here, nodes):
     checksum = here.disk("golden", node=nodes[0])
     here.create("VolumeCloneSource", "golden", spec={"source": {"name": "golden"}})
-    claim = {"storageClassName": "loop", "accessModes": ["ReadWriteOnce"], "volumeMode": "Block", "resources": {"requests": {"storage": "16Mi"}}}
-    pod = here.shell("", command=["sh", "-c", f"D=/v; {SUM_DISK}; sleep 999"], volumeDevices=[{"name": "data", "devicePath": "/v"}])
-    here.create("StatefulSet", "db", spec={
-        "replicas": 2, "podManagementPolicy": "Parallel", "selector": {"matchLabels": {"app": "db"}},
-        "template": {"metadata": {"labels": {"app": "db"}}, "spec": pod | {"restartPolicy": "Always"} | on(nodes[1])},
-        "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim | origin("golden")}],
-    })
+    claim = {
+        "storageClassName": "loop",
+        "accessModes": ["ReadWriteOnce"],
+        "volumeMode": "Block",
+        "resources": {"requests": {"storage": "16Mi"}},
+    }
+    pod = here.shell(
+        "", command=["sh", "-c", f"D=/v; {SUM_DISK}; sleep 999"], volumeDevices=[{"name": "data", "devicePath": "/v"}]
+    )
+    here.create(
+        "StatefulSet",
+        "db",
+        spec={
+            "replicas": 2,
+            "podManagementPolicy": "Parallel",
+            "selector": {"matchLabels": {"app": "db"}},
+            "template": {"metadata": {"labels": {"app": "db"}}, "spec": pod | {"restartPolicy": "Always"} | on(nodes[1])},
+            "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim | origin("golden")}],
+        },
+    )
     for replica in ("db-0", "db-1"):
         notes = here.filled(f"data-{replica}")
         assert (notes["pvclone.io/progress"], notes["pvclone.io/strategy"], notes[STATE]) == ("100%", "copy", "complete")
         assert until(f"{replica} has read its disk", lambda pod=replica: here.kubectl("logs", pod).stdout) == checksum
-    assert any(event["message"].startswith("[pvclone-") for event in here.all("Event", "fieldSelector=involvedObject.name=data-db-0"))
+    assert any(
+        event["message"].startswith("[pvclone-")
+        for event in here.all("Event", "fieldSelector=involvedObject.name=data-db-0")
+    )
     settled(here, "golden", "data-db-0", "data-db-1")
 
 
@@ -168,14 +187,22 @@ def test_cdis_annotations_and_its_clone_source_are_answered(here, spaces, tmp_pa
     here.claim("annotated", metadata={"annotations": {"k8s.io/CloneRequest": f"{images.namespace}/golden"}})
     source = "{apiVersion: cdi.kubevirt.io/v1beta1, kind: VolumeCloneSource, metadata: {name: a}, spec: {source: {kind: PersistentVolumeClaim, name: golden}}}"
     images.kubectl("create", "-f-", text=source).check_returncode()
-    here.claim("populated", metadata={"annotations": {f"{CDI}dataSourceNamespace": images.namespace}},
-               storageClassName="loop-shared", **origin("a", group="cdi.kubevirt.io"))
+    here.claim(
+        "populated",
+        metadata={"annotations": {f"{CDI}dataSourceNamespace": images.namespace}},
+        storageClassName="loop-shared",
+        **origin("a", group="cdi.kubevirt.io"),
+    )
 
     assert images.filled("golden")[f"{CDI}storage.pod.phase"] == "Succeeded"
     assert images.event("golden", "ImportSucceeded") == "Import Successful"
     assert here.filled("annotated")["k8s.io/CloneOf"] == "true"
     notes = here.filled("populated")
-    assert [notes[CDI + key] for key in ("clonePhase", "cloneType", "storage.populator.progress")] == ["Succeeded", "copy", "100.0%"]
+    assert [notes[CDI + key] for key in ("clonePhase", "cloneType", "storage.populator.progress")] == [
+        "Succeeded",
+        "copy",
+        "100.0%",
+    ]
     for name in ("annotated", "populated"):
         assert here.event(name, "CloneSucceeded") == "Clone Complete" and here.read(name) == checksum
     settled(here, "annotated", "populated")

@@ -1,4 +1,5 @@
 """What holds a clone up, what interrupts it, and what it leaves behind."""
+
 import pytest
 from kube import CLAIM, until
 from space import SLOW, STATE, SUM_DISK, WRITE_DISK, annotations, on
@@ -83,7 +84,9 @@ def test_ten_clones_of_one_source_share_the_node_of_its_reader(here, nodes):
     assert [pod["spec"]["nodeName"] for pod in here.all("Pod", "labelSelector=pvclone.io/role=source")] == [nodes[1]] * 10
     devices = [{"name": f"t{number}", "devicePath": f"/t{number}"} for number in range(10)]
     volumes = [{"name": device["name"], "persistentVolumeClaim": {"claimName": device["name"]}} for device in devices]
-    here.create("Pod", "all", spec=here.shell(f"for D in /t?; do {SUM_DISK}; done", volumeDevices=devices) | {"volumes": volumes})
+    here.create(
+        "Pod", "all", spec=here.shell(f"for D in /t?; do {SUM_DISK}; done", volumeDevices=devices) | {"volumes": volumes}
+    )
     assert here.output("all") == checksum * 10
 
 
@@ -118,7 +121,10 @@ def test_waiting_names_the_quota_the_claim_and_the_schedulers_reason(here):
 
 def test_a_blocked_connection_names_the_address_and_policies_open_only_that_path(here, nodes):
     here.disk("source")
-    here.clone(networkPolicy=True, targetPod={"nodeSelector": {here.namespace: "open"}, "annotations": {"linkerd.io/inject": "enabled"}})
+    here.clone(
+        networkPolicy=True,
+        targetPod={"nodeSelector": {here.namespace: "open"}, "annotations": {"linkerd.io/inject": "enabled"}},
+    )
     source, target = (here.agent(role)["metadata"] for role in ("source", "target"))
     assert [pod["annotations"]["linkerd.io/inject"] for pod in (source, target)] == ["disabled", "enabled"]
     assert source["annotations"]["sidecar.istio.io/inject"] == "false"
