@@ -1281,16 +1281,7 @@ spec:
                 description: One word for the cause of the phase.
                 type: string
               record:
-                default:
-                  filled: null
-                  notBefore: null
-                  pass: null
-                  requeued: null
-                  scratch: null
-                  sourceUid: null
-                  targetUid: null
-                  targetUsed: null
-                  volume: null
+                default: {}
                 description: The operator's own notes. Programs should not read them.
                 properties:
                   filled:

@@ -40,7 +40,7 @@ pub(crate) fn definitions() -> Result<String> {
 fn tighten(schema: &mut Value) {
     match schema {
         Value::Object(fields) => {
-            fields.remove("nullable");
+            fields.retain(|name, value| name != "nullable" && !value.is_null());
             if fields.get("format").is_some_and(|format| format == "int32") {
                 fields.entry("minimum").or_insert(i32::MIN.into());
                 fields.entry("maximum").or_insert(i32::MAX.into());
