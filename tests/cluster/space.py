@@ -17,7 +17,7 @@ STATE = "pvclone.io/state"
 # Its first, small pieces show progress even at that rate.
 WRITE_DISK = (
     f"head -c {DISK_BYTES} /dev/zero >$D; at=0; for bytes in 8000 16000 32000 6000000; do "
-    "head -c $bytes /dev/urandom | dd of=$D bs=1M seek=$((at += 2)) conv=notrunc,fsync 2>&-; done"
+    "at=$((at + 2)); head -c $bytes /dev/urandom | dd of=$D bs=1M seek=$at conv=notrunc,fsync 2>&-; done"
 )
 SUM_DISK = f"head -c {DISK_BYTES} $D | sha256sum"
 SUM_TREE = (

@@ -112,7 +112,7 @@ def test_bad_input_shows_on_the_claim_with_its_remedy(here):
         ("name", "InvalidDataSource", "name", origin("../../secrets/a")),
         ("absent", "SourceUnavailable", "create it", origin("absent")),
         ("class", "NoStorageClass", "absent", origin("golden") | {"storageClassName": "absent"}),
-        ("late", "WaitForFirstConsumer", "pod", origin("golden")),
+        ("late", "WaitForFirstConsumer", "wait", origin("golden")),
         ("source", "SourceUnavailable", "golden", origin("golden") | {"storageClassName": "loop-shared"}),
         ("heedless", "BoundElsewhere", "VolumeClone", origin("golden") | {"storageClassName": "loop-heedless"}),
         ("request", "BadAnnotation", "NAMESPACE/CLAIM", {"metadata": {"annotations": {"k8s.io/CloneRequest": "golden"}}}),
