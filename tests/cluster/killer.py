@@ -6,10 +6,12 @@ When a write of a new sort has reached the API server, the proxy kills it before
 
 import contextlib
 import json
+import re
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 import urllib.error
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -20,6 +22,7 @@ UPSTREAM = start_proxy("--as=system:serviceaccount:pvclone:pvclone")
 # Values that tell one step from the next. Other values, such as times, would make every write new.
 TELLING = {"name", "phase", "reason", "finalizers", "pvclone.io/state", "pvclone.io/phase"}
 seen: set[str] = set()
+renewals: list[float] = [time.monotonic()]
 operators: list[subprocess.Popen[bytes]] = []
 
 
@@ -29,23 +32,30 @@ def outline(body: Object) -> Object:
     }
 
 
+def sort_of(method: str, path: str, body: bytes) -> str | None:
+    """What a step has in common with the same step of another object. None if it is no step."""
+    if method == "GET" or "/leases" in path or "/events" in path:
+        return None
+    return re.sub("[-0-9a-f]{8,}", "ID", f"{method} {path} {outline(json.loads(body))}")
+
+
 class Proxy(BaseHTTPRequestHandler):
     def relay(self) -> None:
         body, operator = self.rfile.read(int(self.headers.get("Content-Length", 0))), operators[-1]
         headers = {name: self.headers[name] for name in ("Accept", "Content-Type") if name in self.headers}
+        request = urllib.request.Request(UPSTREAM + self.path, body or None, headers, method=self.command)
+        step = sort_of(self.command, self.path, body)
+        # An operator that never lived to renew its lease would lose its place in the pods' history.
+        while step and time.monotonic() - renewals[-1] > 15 and operator.poll() is None:
+            time.sleep(0.1)
         try:
-            response = urllib.request.urlopen(
-                urllib.request.Request(UPSTREAM + self.path, body or None, headers, method=self.command)
-            )
+            response = urllib.request.urlopen(request)
         except urllib.error.HTTPError as refusal:
             response = refusal
         with response, contextlib.suppress(OSError):
-            is_step = (
-                self.command != "GET"
-                and response.status < 300
-                and not any(kind in self.path for kind in ("/leases", "/events"))
-            )
-            if is_step and (step := f"{self.command} {self.path} {outline(json.loads(body))}") not in seen:
+            if b"pvclone.io/pods-seen" in body:
+                renewals.append(time.monotonic())
+            if step and step not in seen and response.status < 300:
                 seen.add(step)
                 operator.kill()
                 return

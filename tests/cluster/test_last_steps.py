@@ -45,7 +45,7 @@ def test_a_finished_pods_volume_is_archived_and_then_deleted(here):
     [archive] = (claim["metadata"]["name"] for claim in here.all(CLAIM))
     assert archive.startswith("work-archive-") and here.read(archive, SUM_TREE) == tree
     here.tidy(archive)
-    assert here.get(KIND, "last")["status"]["held"] == 0
+    until("nothing is held", lambda: here.get(KIND, "last")["status"]["held"] == 0)
 
 
 @pytest.mark.every_step

@@ -13,7 +13,7 @@ use std::{
 use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
-    api::{ListParams, WatchEvent, WatchParams},
+    api::{WatchEvent, WatchParams},
     runtime::reflector::ObjectRef,
 };
 use parking_lot::Mutex;
@@ -98,11 +98,10 @@ pub(crate) async fn run(context: &Context) {
 async fn follow(context: &Context) -> Result<()> {
     let (witness, pods) = (&context.witness, context.all::<Pod>());
     if witness.seen() == 0 {
-        let now = bounded(pods.list_metadata(&ListParams::default().limit(1))).await?.metadata;
+        let now = bounded(pods::latest_revision(&context.client)).await?;
         bounded(clone::note_gap(context)).await?;
         bounded(last_step::note_gap(context)).await?;
-        let revision = now.resource_version.and_then(|text| text.parse().ok());
-        witness.resume_from(revision.ok_or(Error::Other("a revision is not a number".to_owned()))?);
+        witness.resume_from(now);
     }
     let (from, options) =
         (witness.seen().to_string(), WatchParams::default().timeout(WATCH_SECONDS));
@@ -129,7 +128,7 @@ async fn follow(context: &Context) -> Result<()> {
 async fn note(context: &Context, pod: &Pod, is_gone: bool) -> Result<()> {
     for found in pods::uses(pod) {
         if !is_gone && !found.finished {
-            clone::note_use(context, pod.ns(), &found).await?;
+            clone::note_use(context, pod, &found).await?;
             last_step::note_use(context, pod, &found).await?;
         } else if found.writes || found.role.is_none() {
             context.wake_for_claim(pod.ns(), &found.claim);

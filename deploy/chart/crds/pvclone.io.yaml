@@ -1315,6 +1315,12 @@ spec:
                       launched:
                         description: Its pods have been created.
                         type: boolean
+                      podsRevision:
+                        description: >-
+                          The revision of pods after which both claims were found free. Older news cannot
+                          void it.
+                        format: int64
+                        type: integer
                       sampled:
                         description: When progress was last seen.
                         format: date-time

@@ -98,6 +98,8 @@ pub(crate) struct Record {
 pub(crate) struct Pass {
     /// When it began.
     pub(crate) since: Option<Time>,
+    /// The revision of pods after which both claims were found free. Older news cannot void it.
+    pub(crate) pods_revision: Option<i64>,
     /// The source was in use, so a snapshot is read.
     pub(crate) crash_consistent: Option<bool>,
     /// The version of the import source that it downloads.

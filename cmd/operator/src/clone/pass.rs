@@ -59,6 +59,7 @@ impl Run<'_> {
                 return Ok(self.again(Duration::from_secs(position.clamp(5, 300) as u64)));
             }
         }
+        let pods_revision = pods::latest_revision(&self.context.client).await?.try_into().ok();
         self.check_target_is_free(plan).await?;
         let crash_consistent = match self.check_source_is_free(plan).await {
             Err(Error::Wait(cause)) if self.clone.spec.copy.allow_crash_consistent => {
@@ -78,6 +79,7 @@ impl Run<'_> {
         }
         self.status.record.pass = Some(Pass {
             since: Some(Time(self.now)),
+            pods_revision,
             crash_consistent,
             import_generation: plan.import_generation(),
             ..Pass::default()

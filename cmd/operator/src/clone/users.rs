@@ -1,5 +1,6 @@
 //! What other pods on the source or the target mean for a clone.
 
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
@@ -45,7 +46,8 @@ pub(super) fn is_own(clone: &VolumeClone, user: &Use) -> bool {
 }
 
 /// Records that an unfinished pod names a claim.
-pub(crate) async fn note_use(context: &Context, namespace: &str, user: &Use) -> Result<()> {
+pub(crate) async fn note_use(context: &Context, pod: &Pod, user: &Use) -> Result<()> {
+    let namespace = pod.ns();
     for clone in context.clones.state() {
         let on_target = clone.writes_claim(namespace, &user.claim) && !is_own(&clone, user);
         let why = if on_target {
@@ -58,7 +60,10 @@ pub(crate) async fn note_use(context: &Context, namespace: &str, user: &Use) -> 
         } else {
             continue;
         };
-        record(context, &clone, on_target, &why.message).await?;
+        // A new leader hears again of pods that had ended before the pass began.
+        let began = open_pass(&clone).and_then(|pass| u64::try_from(pass.pods_revision?).ok());
+        let is_news = began.is_none_or(|began| pod.revision() > began);
+        record(context, &clone, on_target, is_news.then_some(&why.message)).await?;
     }
     Ok(())
 }
@@ -67,7 +72,7 @@ pub(crate) async fn note_use(context: &Context, namespace: &str, user: &Use) -> 
 pub(crate) async fn note_gap(context: &Context) -> Result<()> {
     for clone in context.clones.state() {
         let why = "the operator could not watch pods for a while, so the copy is checked again";
-        record(context, &clone, true, why).await?;
+        record(context, &clone, true, Some(why)).await?;
     }
     Ok(())
 }
@@ -88,7 +93,12 @@ fn reads_live_source(clone: &VolumeClone) -> bool {
 }
 
 /// The write makes any reconcile that has not seen it fail, and look again.
-async fn record(context: &Context, clone: &VolumeClone, on_target: bool, why: &str) -> Result<()> {
+async fn record(
+    context: &Context,
+    clone: &VolumeClone,
+    on_target: bool,
+    void: Option<&str>,
+) -> Result<()> {
     let Some(status) =
         clone.status.as_ref().filter(|_| clone.has_finalizer(keys::CLEANUP_FINALIZER))
     else {
@@ -103,8 +113,8 @@ async fn record(context: &Context, clone: &VolumeClone, on_target: bool, why: &s
     {
         record["targetUsed"] = json!(true);
     }
-    if open_pass(clone).is_some() {
-        record["pass"] = json!({"void": why});
+    if void.is_some() && open_pass(clone).is_some() {
+        record["pass"] = json!({"void": void});
     }
     if record.is_null() {
         return Ok(());

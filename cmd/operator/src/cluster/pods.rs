@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{Calls, Meta, agent::CONTAINER, events};
 use crate::{
     api::keys,
-    error::{Cause, Result, cause},
+    error::{Cause, Error, Result, cause},
 };
 
 /// One pod's use of one claim.
@@ -89,6 +89,14 @@ pub(crate) async fn uses_in(
     };
     let pods = Api::namespaced(client.clone(), namespace);
     Ok(pods.gather(ListParams::default(), pick).await?.concat())
+}
+
+/// No change to a pod so far has a higher revision, and every later one has.
+pub(crate) async fn latest_revision(client: &Client) -> Result<u64> {
+    let first = ListParams::default().limit(1);
+    let list = Api::<Pod>::all(client.clone()).list_metadata(&first).await?;
+    let revision = list.metadata.resource_version.and_then(|text| text.parse().ok());
+    revision.ok_or(Error::Other("a revision is not a number".to_owned()))
 }
 
 pub(crate) fn agent_state(pod: Option<&Pod>) -> AgentState {
