@@ -24,7 +24,9 @@ use crate::{
 const MIB: u64 = 1 << 20;
 
 /// What was written to an image.
-struct Filled {
+struct Filled<'a> {
+    /// For `--verify`, since the digest of a conversion comes from the target itself.
+    converted_from: Option<&'a Waiting>,
     digest: Option<Digest>,
     data_bytes: u64,
     first_page_has_data: bool,
@@ -132,23 +134,28 @@ impl Landing<'_> {
             let digest =
                 (!options.in_pod).then(read_back).transpose()?.map(|fold| fold.digests().0);
             // qemu-img has written all of a device, its first page too.
-            Ok(Filled { digest, data_bytes, first_page_has_data: true })
+            Ok(Filled {
+                converted_from: Some(&image),
+                digest,
+                data_bytes,
+                first_page_has_data: true,
+            })
         })
-        .map(|summary| Summary { verified: false, ..summary })
     }
 
     /// Opens the target, has `write` fill it, and makes it durable.
-    fn fill(
+    fn fill<'a>(
         self,
         size: Option<u64>,
-        write: impl FnOnce(&mut Target) -> Result<Filled>,
+        write: impl FnOnce(&mut Target) -> Result<Filled<'a>>,
     ) -> Result<Summary> {
         let Self { plan, capacity, options, storage, began, ours } = self;
         let size = size.unwrap_or(if plan.is_device() { capacity } else { 0 });
         let mut target = plan.with_size(size).open(*ours, options, &storage)?;
         *ours = true;
         let finish = || {
-            let Filled { digest, data_bytes, first_page_has_data } = write(&mut target)?;
+            let Filled { converted_from, digest, data_bytes, first_page_has_data } =
+                write(&mut target)?;
             let sink = sink_of(&target)?;
             if options.in_pod && matches!(target, Target::File(..)) {
                 // The VM's pod reaches it through the group.
@@ -159,10 +166,17 @@ impl Landing<'_> {
             }
             options.shared.monitor.enter(Phase::Flushing);
             target.sync(first_page_has_data)?;
-            let expected = digest.filter(|_| options.shared.verify);
-            if let Some(expected) = &expected {
+            if options.shared.verify {
                 options.shared.monitor.enter(Phase::Verifying);
-                target.verify(expected, HashSet::new(), &Storage::of(&options.shared))?;
+                match (converted_from, &digest) {
+                    (Some(image), _) => image.verify(sink)?,
+                    (None, Some(written)) => {
+                        target.verify(written, HashSet::new(), &Storage::of(&options.shared))?
+                    }
+                    (None, None) => {
+                        bail!(Storage, "there is nothing to verify against, which is a bug")
+                    }
+                }
             }
             target.publish(None)?;
             Ok(Summary {
@@ -170,7 +184,7 @@ impl Landing<'_> {
                 size_bytes: sink.size,
                 data_bytes,
                 target_io: storage.mode_used().to_owned(),
-                verified: expected.is_some(),
+                verified: options.shared.verify,
                 notes: target.notes(None),
                 ..Summary::blank(&options.shared, began)
             })
@@ -187,12 +201,13 @@ fn poured(
     pieces: &mut Pieces<'_>,
     target: &mut Target,
     checksum: crate::Checksum,
-) -> Result<Filled> {
+) -> Result<Filled<'static>> {
     let mut poured = pour(pieces, sink_of(target)?, checksum)?;
     target.end_at(pieces.size)?;
     poured.gaps.finish(sink_of(target)?)?;
     let digest = Some(poured.content.finish(pieces.size));
     Ok(Filled {
+        converted_from: None,
         digest,
         data_bytes: poured.data_bytes,
         first_page_has_data: poured.first_page_has_data,

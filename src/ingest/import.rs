@@ -59,7 +59,7 @@ pub fn import(
     let monitor = &receiving.shared.monitor;
     monitor.reset();
     monitor.enter(Phase::Preparing);
-    let mut settings = Settings::from_variables(Some(url), |name| env::var(name).ok())?;
+    let mut settings = Settings::from_variables(url, |name| env::var(name).ok())?;
     settings.checksum =
         options.expect_checksum.as_deref().map(str::parse).transpose()?.or(settings.checksum);
     settings.ca_paths.extend(options.ca.clone());

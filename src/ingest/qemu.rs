@@ -7,7 +7,7 @@ use std::{
     env,
     fs::File,
     io::{self, BufRead, BufReader, Read},
-    os::unix::process::ExitStatusExt,
+    os::{fd::AsRawFd, unix::process::ExitStatusExt},
     path::PathBuf,
     process::{Command, ExitStatus, Stdio},
     thread,
@@ -127,8 +127,6 @@ impl Waiting {
     }
 
     pub(super) fn convert(&self, disk_bytes: u64, target: &Sink, preallocate: bool) -> Result<()> {
-        let cache = |sink: &Sink| if sink.handle.is_direct() { "none" } else { "writeback" };
-        let driver = if target.is_device() { "host_device" } else { "file" };
         let mut command = Command::new("qemu-img");
         command.args([
             "convert",
@@ -137,9 +135,9 @@ impl Waiting {
             "-f",
             self.format,
             "-T",
-            cache(&self.sink),
+            cache(&[&self.sink]),
             "-t",
-            cache(target),
+            cache(&[target]),
         ]);
         // A device's first page holds our placeholder, whatever was promised about it.
         if target.is_clean() && !target.is_device() {
@@ -147,10 +145,8 @@ impl Waiting {
         } else if preallocate {
             command.args(["-S", "0"]);
         }
-        let output = format!(
-            "driver=raw,file.driver={driver},file.filename=/proc/self/fd/1,file.locking=off"
-        );
-        command.args(["--target-image-opts", IMAGE, &output]).stdout(duplicate(&target.handle)?);
+        command.args(["--target-image-opts", IMAGE, &as_output(target)]);
+        command.stdout(duplicate(&target.handle)?);
         let evict = || if target.handle.is_direct() { Ok(()) } else { target.handle.evict(0..0) };
         let (status, errors, ()) = self.run(command, time_for(disk_bytes), evict, |_| Ok(()))?;
         if errors.contains("No space left on device") || errors.contains("quota exceeded") {
@@ -165,6 +161,34 @@ impl Waiting {
         target.handle.count_as_used();
         if !target.is_clean() {
             target.zero(disk_bytes..target.size)?;
+        }
+        Ok(())
+    }
+
+    /// Reads the synced target back from the storage.
+    pub(super) fn verify(&self, target: &Sink) -> Result<()> {
+        let Sink { handle, size, .. } = target;
+        // Read-only, so that nothing the program prints can land in the copy.
+        let readable = File::open(format!("/proc/self/fd/{}", handle.file.as_raw_fd()))
+            .map_err(|cause| handle.error("read", cause))?;
+        let image = format!("driver={},file.filename={IMAGE}", self.format);
+        let copy = format!("{},size={size}", as_output(target));
+        let mut command = Command::new("qemu-img");
+        command.args(["compare", "-q", "-T", cache(&[&self.sink, target]), "--image-opts"]);
+        command.args([image, copy]).stdout(readable);
+        let evict = || {
+            handle.drop_cache(0..0);
+            Ok(())
+        };
+        evict()?;
+        let (status, errors, ()) = self.run(command, time_for(*size), evict, |_| Ok(()))?;
+        if !status.success() {
+            bail!(
+                Mismatch,
+                "the target {} does not read back as the image (qemu-img compare, {status}: {errors}); \
+                 check its storage, and that nothing else writes to it",
+                quoted(handle.path())
+            );
         }
         Ok(())
     }
@@ -279,6 +303,15 @@ fn consume<T>(pipe: Option<impl Read>, read: impl FnOnce(&mut dyn Read) -> Resul
         return read(&mut io::empty());
     };
     read(&mut pipe).inspect(|_| drop(io::copy(&mut pipe, &mut io::sink())))
+}
+
+fn as_output(target: &Sink) -> String {
+    let driver = if target.is_device() { "host_device" } else { "file" };
+    format!("driver=raw,file.driver={driver},file.filename=/proc/self/fd/1,file.locking=off")
+}
+
+fn cache(sinks: &[&Sink]) -> &'static str {
+    if sinks.iter().all(|sink| sink.handle.is_direct()) { "none" } else { "writeback" }
 }
 
 fn scratch_folder(landing: &Landing<'_>) -> PathBuf {

@@ -45,6 +45,19 @@ fn a_restarted_server_honours_its_ticket_but_not_for_another_target() {
 }
 
 #[test]
+fn a_ticket_can_be_made_before_its_server_and_replaces_no_file() {
+    let here = with_source();
+    let made = here.json("ticket new target --advertise 127.0.0.1:9");
+    assert_eq!(made["url"], "https://127.0.0.1:9");
+    here.sh("cp -p pvclone.ticket handed-over");
+    here.run("ticket new target --advertise 127.0.0.1:9").fails(1, &["pvclone.ticket"]);
+    assert_eq!(here.sh("cmp pvclone.ticket handed-over; stat -c %a handed-over"), "600\n");
+    let mut server = here.start("serve target --listen 127.0.0.1:0");
+    here.json(&format!("send source --ticket handed-over --to {}", server.address()));
+    here.assert_same("source", "target");
+}
+
+#[test]
 fn a_missing_or_damaged_ticket_is_named_and_no_other_file_is_replaced() {
     let here = with_source();
     here.run("send source").fails(1, &["pvclone.ticket", "No such file"]);

@@ -108,3 +108,20 @@ fn an_unprivileged_import_converts_an_image_and_fills_read_only_folders() {
         here.assert_same_tree("source", "folder");
     }
 }
+
+#[test]
+#[ignore = "needs qemu-img"]
+fn verifying_finds_a_conversion_that_went_wrong() {
+    let here = Scratch::new();
+    here.image("disk", 8 * MIB, &[(MIB, MIB)]);
+    here.sh(r#"qemu-img convert -O qcow2 disk disk.qcow2; mkdir faulty
+        echo '#!/bin/sh
+        PATH=/usr/bin:/bin; qemu-img "$@" || exit
+        [ $1 != convert ] || echo x | dd of=/proc/self/fd/1 bs=1M seek=5 conv=notrunc' >faulty/qemu-img
+        chmod +x faulty/qemu-img"#);
+    let import = format!("import {}/disk.qcow2 image --verify", web_server(&here));
+    here.run(&format!("PATH=faulty {import}")).fails(1, &["does not read back"]);
+    assert!(!here.path("image").exists());
+    assert_eq!(here.json(&import)["verified"], true);
+    here.assert_same("disk", "image");
+}

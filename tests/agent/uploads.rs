@@ -101,7 +101,7 @@ fn every_format_and_compression_arrives_as_the_raw_disk_with_its_digest() {
         .zip(["upload", "upload-async"].iter().cycle())
     {
         here.sh(&format!("rm -f upload target; {make}"));
-        let result = Uploader::serve(&here, "target").takes(route, "upload");
+        let result = Uploader::serve(&here, "target --verify").takes(route, "upload");
         here.assert_same("disk", "target");
         assert!(
             result.contains(digest.trim()) && allocated(here.path("target")) < 3 * MIB,
@@ -125,7 +125,7 @@ fn a_dirty_device_reads_as_the_upload_and_keeps_its_tail() {
         here.sh(&format!(
             "cp target.backing old; qemu-img convert -O {format} disk upload; truncate -s 10M large"
         ));
-        let uploader = Uploader::serve(&here, &format!("target {options}"));
+        let uploader = Uploader::serve(&here, &format!("target --verify {options}"));
         uploader.refuses("upload", "large", &[TOO_LARGE]);
         assert_notes(
             &serde_json::from_str(&uploader.takes("upload", "upload")).unwrap(),

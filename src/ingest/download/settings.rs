@@ -42,18 +42,14 @@ impl Settings {
         Self { url: url.into(), ..Self::default() }
     }
 
-    /// Reads the importer's variables through `lookup`. `url`, if given, takes the place of
-    /// `IMPORTER_ENDPOINT`. An empty variable counts as unset, since CDI sets unused ones so.
+    /// Reads the importer's variables through `lookup`. An empty one counts as unset, since CDI
+    /// sets unused ones so.
     pub(crate) fn from_variables(
-        url: Option<&str>,
+        url: &str,
         lookup: impl Fn(&str) -> Option<String>,
     ) -> Result<Self, Error> {
         let get = |name: &str| lookup(name).filter(|value| !value.is_empty());
         let either_case = |name: &str| get(name).or_else(|| get(&name.to_ascii_uppercase()));
-        let url = url
-            .map(str::to_owned)
-            .or_else(|| get("IMPORTER_ENDPOINT"))
-            .ok_or_else(|| Error::setting("IMPORTER_ENDPOINT", "not set", "give a URL"))?;
         let protocol = match get("IMPORTER_SOURCE").as_deref() {
             None | Some("http") => Protocol::Http,
             Some("s3") => Protocol::S3,
@@ -100,7 +96,7 @@ impl Settings {
                 .collect(),
             insecure_tls: insecure_tls
                 && protocol == Protocol::Http
-                && !url::Url::parse(&url).is_ok_and(|url| url.scheme() == "s3"),
+                && !url::Url::parse(url).is_ok_and(|url| url.scheme() == "s3"),
             checksum,
             http_proxy: either_case("http_proxy").map(Secret::from),
             https_proxy: either_case("https_proxy").map(Secret::from),
@@ -108,7 +104,7 @@ impl Settings {
             s3_region: get("AWS_REGION"),
             s3_endpoint: get("AWS_ENDPOINT_URL").map(Secret::from),
             protocol,
-            ..Self::new(url)
+            ..Self::new(url.to_owned())
         })
     }
 }

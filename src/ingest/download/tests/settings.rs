@@ -7,7 +7,7 @@ use super::super::client::Client;
 use super::super::guard::Guard;
 use super::*;
 
-fn read(url: Option<&str>, variables: &[(&str, &str)]) -> Result<Settings, Error> {
+fn read(url: &str, variables: &[(&str, &str)]) -> Result<Settings, Error> {
     Settings::from_variables(url, |name| {
         let found = variables.iter().find(|variable| variable.0 == name);
         found.map(|variable| variable.1.to_owned())
@@ -18,7 +18,6 @@ fn read(url: Option<&str>, variables: &[(&str, &str)]) -> Result<Settings, Error
 fn the_importers_variables_are_read() {
     let variables = [
         ("IMPORTER_SOURCE", "http"),
-        ("IMPORTER_ENDPOINT", "https://images.test/a"),
         ("IMPORTER_ACCESS_KEY_ID", "user"),
         ("IMPORTER_SECRET_KEY", "hunter2"),
         ("IMPORTER_CERT_DIR", "/certs"),
@@ -33,7 +32,7 @@ fn the_importers_variables_are_read() {
         ("HTTPS_PROXY", "upper"),
         ("no_proxy", ".test"),
     ];
-    let settings = read(None, &variables).unwrap();
+    let settings = read("https://images.test/a", &variables).unwrap();
     assert_eq!(settings.url.expose(), "https://images.test/a");
     assert_eq!(settings.credentials.unwrap().secret.expose(), "hunter2");
     assert_eq!(settings.ca_paths, ["/certs", "/proxycerts"].map(PathBuf::from));
@@ -43,7 +42,7 @@ fn the_importers_variables_are_read() {
     assert_eq!(settings.https_proxy.unwrap().expose(), "upper");
     assert_eq!(settings.no_proxy, ".test");
 
-    let settings = read(Some("s3://b/k"), &variables).unwrap();
+    let settings = read("s3://b/k", &variables).unwrap();
     assert_eq!(settings.url.expose(), "s3://b/k");
     assert!(!settings.insecure_tls);
 }
@@ -56,16 +55,15 @@ fn empty_variables_and_half_a_credential_count_as_unset() {
         ("IMPORTER_CERT_DIR", ""),
         ("IMPORTER_ACCESS_KEY_ID", "user"),
     ];
-    let settings = read(Some("https://images.test/b/k"), &variables).unwrap();
+    let settings = read("https://images.test/b/k", &variables).unwrap();
     assert_eq!(settings.protocol, Protocol::S3);
     assert!(settings.credentials.is_none() && settings.ca_paths.is_empty());
 }
 
 #[test]
 fn a_bad_variable_is_named() {
-    assert_says(&read(None, &[]).unwrap_err(), "IMPORTER_ENDPOINT");
     for name in ["IMPORTER_SOURCE", "INSECURE_TLS", "IMPORTER_CHECKSUM"] {
-        assert_says(&read(Some("x"), &[(name, "bad")]).unwrap_err(), name);
+        assert_says(&read("x", &[(name, "bad")]).unwrap_err(), name);
     }
 }
 
