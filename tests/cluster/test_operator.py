@@ -55,17 +55,26 @@ def test_a_new_leader_carries_a_running_clone_on(here, home):
 
 
 @pytest.mark.alone
-def test_a_writer_that_came_and_went_while_no_operator_ran_voids_the_pass(here, home):
-    here.disk("source")
-    here.clone(bandwidthLimit="1M")
-    here.under_way()
+def test_what_happens_while_no_operator_runs_is_made_good(spaces, home):
+    written, replaced = spaces(), spaces()
+    written.disk("source")
+    unchanged = replaced.disk("source")
+    for space in (written, replaced):
+        space.clone(bandwidthLimit="600K")
+    for space in (written, replaced):
+        space.under_way()
     home.patch("Deployment", "pvclone", spec={"replicas": 0})
     home.gone("Pod", leader(home)["metadata"]["name"])
-    checksum = here.run("source", "echo changed | dd of=$D conv=notrunc,fsync 2>&-; sha256sum <$D")
-    here.state(here.agent("target")["metadata"]["name"], "terminated")
+    changed = written.run("source", "echo changed | dd of=$D conv=notrunc,fsync 2>&-; sha256sum <$D")
+    for space in (written, replaced):
+        space.state(space.agent("target")["metadata"]["name"], "terminated")
+        space.hurry()
+    # As after a crash in the middle of a launch: a new target pod comes, though the source pod has finished.
+    replaced.remove("Pod", replaced.agent("target")["metadata"]["name"])
+    replaced.patch("VolumeClone", "clone/status", status={"record": {"pass": {"launched": None}}})
     home.patch("Deployment", "pvclone", spec={"replicas": 1})
-    here.status("Succeeded")
-    assert here.read("target") == checksum
+    assert [space.status("Succeeded")["retries"] for space in (written, replaced)] == [0, 1]
+    assert [space.read("target") for space in (written, replaced)] == [changed, unchanged]
 
 
 @pytest.mark.alone

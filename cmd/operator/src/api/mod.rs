@@ -1,5 +1,10 @@
 //! The custom resources. Their doc comments become the schema's descriptions.
 
+#![expect(
+    clippy::duplicated_attributes,
+    reason = "it takes the type of each printer column for a repeat"
+)]
+
 pub(crate) mod clone;
 pub(crate) mod clone_status;
 pub(crate) mod devices;

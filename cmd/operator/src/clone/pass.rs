@@ -109,6 +109,7 @@ impl Run<'_> {
         let (source, target) = (self.pod(SOURCE).await?, self.pod(TARGET).await?);
         let pods: Vec<&Pod> = source.iter().chain(&target).collect();
         let source_state = (!self.clone.is_import()).then(|| agent_state(source.as_ref()));
+        let has_sent = matches!(source_state, Some(AgentState::Succeeded(_)));
         let verdict =
             judge(source_state, agent_state(target.as_ref()), self.clone.crosses_namespaces());
         // Another pod may have been at the volumes, and the news still be on its way.
@@ -149,7 +150,9 @@ impl Run<'_> {
             Verdict::Starting => self.explain_start(plan, source.as_ref(), target.as_ref()).await,
             Verdict::Running => {
                 self.certify().await?;
-                self.read_progress(target.as_ref()).await;
+                if self.read_progress(target.as_ref()).await && has_sent {
+                    return self.retry(&cause!("PodLost", "the target pod was replaced"));
+                }
                 Ok(self.again(LOOK_EVERY))
             }
         }

@@ -31,15 +31,23 @@ struct Reading {
 }
 
 impl Run<'_> {
-    pub(super) async fn read_progress(&mut self, target: Option<&Pod>) {
+    /// True if the target pod has just said that it waits for a sender.
+    pub(super) async fn read_progress(&mut self, target: Option<&Pod>) -> bool {
         let now = self.now;
         let gap = self.pass().sampled.as_ref().map(|time| since(time.0, now));
         if gap.is_some_and(|gap| gap < MIN_GAP) {
-            return;
+            return false;
         }
         let address = target.and_then(|pod| pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok());
         let page = timeout(PATIENCE, async { fetch(address?).await }).await.ok().flatten();
         let reading = page.as_deref().and_then(parse);
+        let is_waiting = reading.as_ref().is_some_and(|reading| reading.phase == "waiting");
+        self.show_progress(reading, gap);
+        is_waiting
+    }
+
+    fn show_progress(&mut self, reading: Option<Reading>, gap: Option<Duration>) {
+        let now = self.now;
         let is_overdue =
             self.pass().since.as_ref().is_some_and(|time| since(time.0, now) > TO_CONNECT);
         let server = self.pass().address.clone().unwrap_or_default();
