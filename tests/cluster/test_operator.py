@@ -63,8 +63,9 @@ def test_what_happens_while_no_operator_runs_is_made_good(spaces, home):
         space.clone(bandwidthLimit="600K")
     for space in (written, replaced):
         space.under_way()
+    operator = leader(home)["metadata"]["name"]
     home.patch("Deployment", "pvclone", spec={"replicas": 0})
-    home.gone("Pod", leader(home)["metadata"]["name"])
+    home.gone("Pod", operator)
     changed = written.run("source", "echo changed | dd of=$D conv=notrunc,fsync 2>&-; sha256sum <$D")
     for space in (written, replaced):
         space.state(space.agent("target")["metadata"]["name"], "terminated")
