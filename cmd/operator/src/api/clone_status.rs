@@ -128,6 +128,10 @@ impl Phase {
         Self::Failed,
     ];
 
+    pub(crate) fn is_warning(self) -> bool {
+        matches!(self, Self::Waiting | Self::Failed)
+    }
+
     pub(crate) fn is_final(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed)
     }

@@ -27,6 +27,7 @@ pub(crate) const FILLED_BY: &str = "pvclone.io/filled-by";
 pub(crate) const PHASE: &str = "pvclone.io/phase";
 pub(crate) const PROGRESS: &str = "pvclone.io/progress";
 pub(crate) const MESSAGE: &str = "pvclone.io/message";
+pub(crate) const NOTES: &str = "pvclone.io/notes";
 pub(crate) const STRATEGY: &str = "pvclone.io/strategy";
 pub(crate) const FILLED_FOR: &str = "pvclone.io/filled-for";
 

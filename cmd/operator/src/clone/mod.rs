@@ -80,8 +80,7 @@ pub(crate) async fn reconcile(cached: Arc<VolumeClone>, context: Arc<Context>) -
     if let (Some(reason), Some(message)) = (&status.reason, &status.message)
         && (status.reason != before.reason || status.retries != before.retries)
     {
-        let is_warning = matches!(status.phase, Phase::Waiting | Phase::Failed);
-        events::publish(&context.client, &clone, is_warning, reason, message).await;
+        events::publish(&context.client, &clone, status.phase.is_warning(), reason, message).await;
     }
     Ok(action)
 }

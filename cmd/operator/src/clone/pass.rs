@@ -11,7 +11,7 @@ use super::{
     observe,
     plan::Plan,
     queue::{Places, queued_since},
-    users,
+    storage::SNAPSHOT_FAILED,
     verdict::{Verdict, judge},
 };
 use crate::{
@@ -104,7 +104,12 @@ impl Run<'_> {
             return self.clone_in_storage(plan).await;
         }
         if self.pass().launched.is_none() {
-            return self.launch(plan).await;
+            let action = self.launch(plan).await?;
+            // Its snapshot goes with the pass, so one that is merely slow is given time.
+            if self.pass().launched.is_none() {
+                self.limit_turn(self.status.reason.as_deref() == Some(SNAPSHOT_FAILED));
+            }
+            return Ok(action);
         }
         let (source, target) = (self.pod(SOURCE).await?, self.pod(TARGET).await?);
         let pods: Vec<&Pod> = source.iter().chain(&target).collect();
@@ -265,20 +270,27 @@ impl Run<'_> {
                 ))
             });
         }
-        let waited =
-            self.pass().since.clone().map_or(Duration::ZERO, |time| since(time.0, self.now));
-
         let is_blocked = obstacle.as_ref().is_some_and(|found| found.reason != "PodNotStarted");
-        let turn = if is_blocked { TURN_WHILE_BLOCKED } else { TURN_WHILE_SLOW };
         let phase = if obstacle.is_some() { Phase::Waiting } else { Phase::Pending };
         let cause = obstacle.unwrap_or(cause!("Starting", "the pods are starting"));
-        if waited > turn && self.context.queue.lock().is_wanted(self.clone.id()) {
-            self.status.record.requeued = Some(Time(self.now));
-            self.pause(TURN_WHILE_BLOCKED);
-            return Err(Error::Wait(cause));
-        }
         self.status.show(phase, cause);
         self.certify().await?;
-        Ok(self.again((waited / 10).clamp(LOOK_EVERY, TURN_WHILE_BLOCKED)))
+        self.limit_turn(is_blocked);
+        Ok(self.again((self.age_of_pass() / 10).clamp(LOOK_EVERY, TURN_WHILE_BLOCKED)))
+    }
+
+    /// Ends a pass that has not begun to copy in its time, if another clone could use its turn.
+    fn limit_turn(&mut self, is_blocked: bool) {
+        let turn = if is_blocked { TURN_WHILE_BLOCKED } else { TURN_WHILE_SLOW };
+        if self.age_of_pass() > turn && self.context.queue.lock().is_wanted(self.clone.id()) {
+            self.status.phase = Phase::Waiting;
+            self.status.record.requeued = Some(Time(self.now));
+            self.status.end_pass(self.now);
+            self.pause(TURN_WHILE_BLOCKED);
+        }
+    }
+
+    fn age_of_pass(&mut self) -> Duration {
+        self.pass().since.clone().map_or(Duration::ZERO, |time| since(time.0, self.now))
     }
 }

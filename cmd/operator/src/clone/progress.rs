@@ -12,6 +12,7 @@ use tokio::{net::TcpStream, time::timeout};
 use super::{
     Run,
     manifests::{DATA_PORT, METRICS_PORT},
+    storage::CRASH_NOTE,
 };
 use crate::{api::clone_status::Phase, cluster::since, error::cause};
 
@@ -102,7 +103,7 @@ impl Run<'_> {
         let mut notes: Vec<String> = summary.notes.iter().map(|note| printable(note)).collect();
         let is_strict = !self.clone.spec.fill.best_effort_metadata;
         for (holds, note) in [
-            (crash_consistent.is_some(), "the source was in use, so the copy is that of a crash"),
+            (crash_consistent.is_some(), CRASH_NOTE),
             (
                 summary.free_bytes > 0,
                 "free blocks were left out: the copy is equal in files, not in bytes",

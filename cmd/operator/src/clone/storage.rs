@@ -30,6 +30,8 @@ use crate::{
 
 /// The role of the temporary claim, of its snapshot and of the pod that binds it.
 pub(super) const VOLUME: &str = "volume";
+pub(super) const SNAPSHOT_FAILED: &str = "SnapshotFailed";
+pub(super) const CRASH_NOTE: &str = "the source was in use, so the copy is that of a crash";
 
 impl Run<'_> {
     pub(super) async fn clone_in_storage(&mut self, plan: &Plan) -> Result<Action> {
@@ -49,6 +51,7 @@ impl Run<'_> {
                     || is_up_to_date(context, namespace, &self.clone.spec.source.name).await?)
             {
                 self.status.record.volume = claims::volume_name(&claim).map(String::from);
+                self.status.notes = self.pass().crash_consistent.map(|_| vec![CRASH_NOTE.to_owned()]);
             }
             return Ok(self.again(SOON));
         }
@@ -187,7 +190,7 @@ impl Run<'_> {
         if !snapshots::is_ready(&snapshot) {
             let error = snapshot.data["status"]["error"]["message"].as_str();
             self.show_storage(
-                error.map(|error| cause!("SnapshotFailed", "the snapshot fails: {error}")),
+                error.map(|error| cause!(SNAPSHOT_FAILED, "the snapshot fails: {error}")),
                 "the storage is taking a snapshot",
             );
         }

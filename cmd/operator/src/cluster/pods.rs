@@ -151,7 +151,10 @@ pub(crate) async fn obstacle(client: &Client, pod: &Pod) -> Result<Option<Cause>
     }
     let warning = events::last_warning(client, pod).await?;
     let warning = warning.filter(|event| event.reason.as_deref() != Some("FailedScheduling"));
-    Ok(warning.map(|event| cause!("PodNotStarted", "{}", words(&event.message))))
+    Ok(warning.map(|event| words(&event.message)).map(|message| {
+        let lacks_config = message.contains("configmap") && message.ends_with("not found");
+        cause!(if lacks_config { "ContainerConfig" } else { "PodNotStarted" }, "{message}")
+    }))
 }
 
 pub(crate) fn node_of(pod: &Pod) -> Option<&str> {

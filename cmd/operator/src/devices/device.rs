@@ -101,8 +101,8 @@ async fn step(
             _ => Ok(Some(IDLE)),
         };
     }
-    // A wipe is seen through, unless something holds it up.
-    if device.is_deleted() && (status.phase != DevicePhase::Released || status.reason.is_some()) {
+    // A wipe is seen through, unless it fails.
+    if device.is_deleted() && (status.phase != DevicePhase::Released || status.retry_time.is_some()) {
         return if worker::remove(context, device).await? {
             set_finalizer(false).await
         } else {

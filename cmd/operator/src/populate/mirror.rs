@@ -24,6 +24,8 @@ pub(super) struct Report {
     pub(super) message: String,
     pub(super) percent: Option<i64>,
     pub(super) digest: Option<String>,
+    /// How the copy differs from its source.
+    pub(super) notes: Vec<String>,
     /// With why auto fell back to it.
     pub(super) strategy: Option<(Strategy, Option<String>)>,
 }
@@ -38,7 +40,10 @@ impl Report {
         let status = clone.status.clone().unwrap_or_default();
         let retry = (status.phase == Phase::Failed)
             .then(|| format!(". To try again, delete the VolumeClone {}", clone.called()));
+        let lost = status.not_kept.iter().flatten();
+        let lost = lost.map(|(kind, entries)| format!("not kept for {entries} entries: {kind}"));
         Self {
+            notes: status.notes.into_iter().flatten().chain(lost).collect(),
             phase: status.phase,
             reason: status.reason.unwrap_or_default(),
             message: status.message.into_iter().chain(retry).collect(),
@@ -68,6 +73,9 @@ impl Filling<'_> {
         });
         report.digest.iter().for_each(|digest| notes[keys::DIGEST] = json!(digest));
         report.strategy.iter().for_each(|(strategy, _)| notes[keys::STRATEGY] = json!(strategy));
+        if !report.notes.is_empty() {
+            notes[keys::NOTES] = json!(report.notes.join("; "));
+        }
         if self.way != Way::Populator {
             add_cdi_notes(&mut notes, self.way, report);
         }
@@ -94,7 +102,7 @@ impl Filling<'_> {
             events::publish(
                 client,
                 claim,
-                matches!(report.phase, Phase::Waiting | Phase::Failed),
+                report.phase.is_warning(),
                 reason,
                 message,
             )

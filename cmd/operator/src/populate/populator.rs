@@ -89,7 +89,7 @@ impl Filling<'_> {
         }
         let done = Report::of(Phase::Succeeded, cause!("Complete", "the claim is filled"));
         let earlier = clone.map(Report::of_clone).unwrap_or(done.clone());
-        Ok(Report { strategy: earlier.strategy, digest: earlier.digest, ..done })
+        Ok(Report { strategy: earlier.strategy, digest: earlier.digest, notes: earlier.notes, ..done })
     }
 
     /// The part of a clone's spec that the data source gives.
@@ -144,6 +144,10 @@ impl Filling<'_> {
         };
         match found {
             Some(spec) => Ok(pruned(spec)),
+            None if self.way == Way::CdiPopulator => wait!(
+                "SourceUnavailable",
+                "the {kind} {name} does not exist, or its source is not granted to this namespace; create it, or have its owner set {}", keys::GRANT
+            ),
             None => wait!("SourceUnavailable", "the {kind} {name} does not exist; create it"),
         }
     }
