@@ -72,3 +72,7 @@ fn describe(error: &kube::Error) -> String {
         other => format!("cannot use the API server: {other}"),
     }
 }
+
+pub(crate) fn other(cause: impl std::fmt::Display) -> Error {
+    Error::Other(cause.to_string())
+}

@@ -4,6 +4,7 @@ mod api;
 mod clone;
 mod cluster;
 mod context;
+mod controllers;
 mod devices;
 mod error;
 mod last_step;

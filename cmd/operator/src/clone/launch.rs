@@ -19,8 +19,7 @@ use super::{
 use crate::{
     api::clone_status::Phase,
     cluster::{Calls, Meta, claims::is_bound, metadata_for, name_for, pods::obstacle, since},
-    error::{Result, cause},
-    run::other,
+    error::{Result, cause, other},
 };
 
 impl Run<'_> {

@@ -1,8 +1,8 @@
 //! The `VolumeClone` controller, through which every way in goes.
 //!
 //! A clone is a series of passes. Each is recorded before anything is created for it, and is
-//! removed whole before the next begins. `plan`, `strategy`, `queue`, `users`, `manifests` and
-//! `verdict` decide without I/O; the other modules observe and act.
+//! removed whole before the next begins. `plan`, `strategy`, `manifests`, `verdict` and the
+//! `Queue` decide without I/O; the rest observes and acts.
 
 mod cleanup;
 mod launch;
@@ -17,6 +17,7 @@ mod strategy;
 mod target;
 mod users;
 mod verdict;
+mod voiding;
 
 use std::{sync::Arc, time::Duration};
 
@@ -28,7 +29,7 @@ pub(crate) use self::{
     observe::is_granted,
     queue::{Queue, tend_queue},
     target::state_marks,
-    users::{note_gap, note_use},
+    voiding::{note_gap, note_use},
 };
 use crate::{
     api::{
@@ -92,14 +93,10 @@ impl Run<'_> {
             return self.complete_target().await;
         }
         // A volume that is changing hands is finished, and stopping now would lose it.
-        let limit = self
-            .clone
-            .spec
-            .fill
-            .active_deadline_seconds
-            .filter(|_| self.status.record.volume.is_none());
-        if let Some(seconds) =
-            limit.filter(|&seconds| !is_over && self.now >= after(self.clone.created(), seconds))
+        let may_stop = !is_over && self.status.record.volume.is_none();
+        if let Some(seconds) = self.clone.spec.fill.active_deadline_seconds
+            && may_stop
+            && self.now >= after(self.clone.created(), seconds)
         {
             let last = self.status.message.as_deref().unwrap_or("it had not begun");
             fail!("DeadlineExceeded", "not done within activeDeadlineSeconds, {seconds}: {last}");

@@ -22,7 +22,7 @@ use crate::{
     },
     cluster::{
         Calls, Meta, claims, events, name_for,
-        pods::{self, AgentState, Use, agent_state},
+        pods::{self, AgentState, agent_state},
         since,
     },
     error::{Cause, Error, Result, cause, fail, wait},
@@ -163,36 +163,6 @@ impl Run<'_> {
         }
     }
 
-    /// Gives the pods that only read it.
-    pub(super) async fn check_source_is_free(&mut self, plan: &Plan) -> Result<Vec<Use>> {
-        if !self.reads_source_claim() {
-            return Ok(Vec::new());
-        }
-        let wanted = |user: &Use| user.claim == self.clone.spec.source.name && !user.finished;
-        let found =
-            pods::uses_in(&self.context.client, self.clone.source_namespace(), wanted).await?;
-        let is_exclusive =
-            plan.source.shape.is_for_one_pod() && self.status.strategy == Some(Strategy::Copy);
-        match users::holding_source(&found, is_exclusive) {
-            Some(user) => Err(Error::Wait(users::source_in_use(self.clone, user))),
-            None => Ok(found),
-        }
-    }
-
-    pub(super) async fn check_target_is_free(&mut self, plan: &Plan) -> Result<()> {
-        let wanted = |user: &Use| {
-            user.claim == self.clone.spec.target.name
-                && !user.finished
-                && !users::is_own(self.clone, user)
-        };
-        let found = pods::uses_in(&self.context.client, self.clone.ns(), wanted).await?;
-        let Some(user) = found.first() else { return Ok(()) };
-        if plan.target.is_some() {
-            self.status.record.target_used = Some(true);
-        }
-        Err(Error::Wait(users::target_in_use(user)))
-    }
-
     /// False for a download, and for a claim made from a snapshot.
     pub(super) fn reads_source_claim(&self) -> bool {
         self.clone.spec.source.kind == SourceKind::PersistentVolumeClaim
@@ -290,7 +260,8 @@ impl Run<'_> {
         }
     }
 
-    fn age_of_pass(&mut self) -> Duration {
-        self.pass().since.clone().map_or(Duration::ZERO, |time| since(time.0, self.now))
+    fn age_of_pass(&self) -> Duration {
+        let began = self.status.record.pass.as_ref().and_then(|pass| pass.since.as_ref());
+        began.map_or(Duration::ZERO, |time| since(time.0, self.now))
     }
 }

@@ -51,7 +51,8 @@ impl Run<'_> {
                     || is_up_to_date(context, namespace, &self.clone.spec.source.name).await?)
             {
                 self.status.record.volume = claims::volume_name(&claim).map(String::from);
-                self.status.notes = self.pass().crash_consistent.map(|_| vec![CRASH_NOTE.to_owned()]);
+                self.status.notes =
+                    self.pass().crash_consistent.map(|_| vec![CRASH_NOTE.to_owned()]);
             }
             return Ok(self.again(SOON));
         }

@@ -1,23 +1,51 @@
 //! What other pods on the source or the target mean for a clone.
 
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::{Patch, PatchParams};
-use serde_json::{Value, json};
-
-use super::manifests::{SOURCE, TARGET};
+use super::{
+    Run,
+    manifests::{SOURCE, TARGET},
+    plan::Plan,
+};
 use crate::{
-    api::{
-        clone::{SourceKind, VolumeClone},
-        clone_status::{Pass, Phase},
-        keys,
+    api::clone::{Strategy, VolumeClone},
+    cluster::{
+        Meta, name_for,
+        pods::{self, Use},
     },
-    cluster::{Meta, name_for, pods::Use},
-    context::Context,
     error::{Cause, Error, Result, cause},
 };
 
+impl Run<'_> {
+    /// Gives the pods that only read it.
+    pub(super) async fn check_source_is_free(&mut self, plan: &Plan) -> Result<Vec<Use>> {
+        if !self.reads_source_claim() {
+            return Ok(Vec::new());
+        }
+        let wanted = |user: &Use| user.claim == self.clone.spec.source.name && !user.finished;
+        let found =
+            pods::uses_in(&self.context.client, self.clone.source_namespace(), wanted).await?;
+        let is_exclusive =
+            plan.source.shape.is_for_one_pod() && self.status.strategy == Some(Strategy::Copy);
+        match holding_source(&found, is_exclusive) {
+            Some(user) => Err(Error::Wait(source_in_use(self.clone, user))),
+            None => Ok(found),
+        }
+    }
+
+    pub(super) async fn check_target_is_free(&mut self, plan: &Plan) -> Result<()> {
+        let wanted = |user: &Use| {
+            user.claim == self.clone.spec.target.name && !user.finished && !is_own(self.clone, user)
+        };
+        let found = pods::uses_in(&self.context.client, self.clone.ns(), wanted).await?;
+        let Some(user) = found.first() else { return Ok(()) };
+        if plan.target.is_some() {
+            self.status.record.target_used = Some(true);
+        }
+        Err(Error::Wait(target_in_use(user)))
+    }
+}
+
 /// A pod that rules out reading the source. The queue keeps other clones' pods in turn.
-pub(super) fn holding_source(users: &[Use], for_one_pod: bool) -> Option<&Use> {
+fn holding_source(users: &[Use], for_one_pod: bool) -> Option<&Use> {
     users.iter().find(|user| user.writes || (for_one_pod && user.role.as_deref() != Some(SOURCE)))
 }
 
@@ -43,92 +71,4 @@ pub(super) fn target_in_use(user: &Use) -> Cause {
 
 pub(super) fn is_own(clone: &VolumeClone, user: &Use) -> bool {
     user.pod == name_for(clone, TARGET)
-}
-
-/// Records that an unfinished pod names a claim.
-pub(crate) async fn note_use(context: &Context, pod: &Pod, user: &Use) -> Result<()> {
-    let namespace = pod.ns();
-    for clone in context.clones.state() {
-        let on_target = clone.writes_claim(namespace, &user.claim) && !is_own(&clone, user);
-        let why = if on_target {
-            target_in_use(user)
-        } else if user.writes
-            && clone.reads_claim(namespace, &user.claim)
-            && reads_live_source(&clone)
-        {
-            source_in_use(&clone, user)
-        } else {
-            continue;
-        };
-        // A new leader hears again of pods that had ended before the pass began.
-        let began = open_pass(&clone).and_then(|pass| u64::try_from(pass.pods_revision?).ok());
-        let is_news = began.is_none_or(|began| pod.revision() > began);
-        record(context, &clone, on_target, is_news.then_some(&why.message)).await?;
-    }
-    Ok(())
-}
-
-/// Records that pods may have come and gone unseen.
-pub(crate) async fn note_gap(context: &Context) -> Result<()> {
-    for clone in context.clones.state() {
-        let why = "the operator could not watch pods for a while, so the copy is checked again";
-        record(context, &clone, true, Some(why)).await?;
-    }
-    Ok(())
-}
-
-fn open_pass(clone: &VolumeClone) -> Option<&Pass> {
-    clone
-        .status
-        .as_ref()?
-        .record
-        .pass
-        .as_ref()
-        .filter(|pass| pass.ended.is_none() && pass.void.is_none())
-}
-
-fn reads_live_source(clone: &VolumeClone) -> bool {
-    clone.spec.source.kind == SourceKind::PersistentVolumeClaim
-        && open_pass(clone).is_some_and(|pass| pass.crash_consistent.is_none())
-}
-
-/// The write makes any reconcile that has not seen it fail, and look again.
-async fn record(
-    context: &Context,
-    clone: &VolumeClone,
-    on_target: bool,
-    void: Option<&str>,
-) -> Result<()> {
-    let Some(status) =
-        clone.status.as_ref().filter(|_| clone.has_finalizer(keys::CLEANUP_FINALIZER))
-    else {
-        return Ok(());
-    };
-    let mut record = Value::Null;
-    let may_have_target = status.record.pass.is_some() || status.record.target_uid.is_some();
-    if on_target
-        && may_have_target
-        && status.phase != Phase::Succeeded
-        && status.record.target_used.is_none()
-    {
-        record["targetUsed"] = json!(true);
-    }
-    if void.is_some() && open_pass(clone).is_some() {
-        record["pass"] = json!({"void": void});
-    }
-    if record.is_null() {
-        return Ok(());
-    }
-    let (clones, patch) = (
-        context.api::<VolumeClone>(clone.ns()),
-        Patch::Merge(json!({"status": {"record": record}})),
-    );
-    match clones
-        .patch_status(clone.called(), &PatchParams::default(), &patch)
-        .await
-        .map_err(Error::from)
-    {
-        Err(error) if error.code() != Some(404) => Err(error),
-        _ => Ok(()),
-    }
 }

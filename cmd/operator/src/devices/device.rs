@@ -102,7 +102,8 @@ async fn step(
         };
     }
     // A wipe is seen through, unless it fails.
-    if device.is_deleted() && (status.phase != DevicePhase::Released || status.retry_time.is_some()) {
+    if device.is_deleted() && (status.phase != DevicePhase::Released || status.retry_time.is_some())
+    {
         return if worker::remove(context, device).await? {
             set_finalizer(false).await
         } else {

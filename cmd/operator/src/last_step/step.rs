@@ -17,7 +17,7 @@ use crate::{
     cluster::{
         Calls, Meta,
         claims::{Claim, Shape},
-        events, fingerprint,
+        events, fingerprint, shortened,
     },
     error::{Result, wait},
 };
@@ -120,7 +120,7 @@ impl Look<'_> {
     }
 
     fn archive_name(&self, claim: &Claim) -> String {
-        let start = claim.called()[..claim.called().len().min(200)].trim_end_matches(['.', '-']);
+        let start = shortened(claim.called(), 200);
         format!("{start}-archive-{}", &self.step_id(claim)[..8])
     }
 

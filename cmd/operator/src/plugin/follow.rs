@@ -13,8 +13,7 @@ use crate::{
         clone_status::{CloneStatus, Phase},
     },
     cluster::{Calls, Meta},
-    error::Result,
-    run::other,
+    error::{Result, other},
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);

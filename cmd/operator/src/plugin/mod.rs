@@ -18,9 +18,9 @@ use crate::{
         clone::{Strategy, VolumeClone, VolumeMode},
         schema::yaml,
     },
-    cluster::{Calls, Meta, claims::quantity, is_name, pruned},
-    error::Result,
-    run::{block_on, exit_code, other},
+    cluster::{Calls, Meta, claims::quantity, is_name, pruned, shortened},
+    error::{Result, other},
+    run::{block_on, exit_code},
 };
 
 /// Clones a PersistentVolumeClaim, and prints the copy's digest.
@@ -126,7 +126,7 @@ async fn run(arguments: Arguments) -> Result<()> {
 impl Arguments {
     /// A new name each time, since a target remembers the clones that have filled it.
     fn manifest(&self) -> Value {
-        let prefix = self.target[..self.target.len().min(50)].trim_end_matches(['.', '-']);
+        let prefix = shortened(&self.target, 50);
         let pod =
             json!({"runAsUser": self.run_as_user, "runAsRoot": self.run_as_root.then_some(true)});
         let pod = (self.run_as_root || self.run_as_user.is_some()).then_some(pod);

@@ -99,14 +99,7 @@ impl Filling<'_> {
             cdi_event(self.way, report)
         };
         if !reason.is_empty() {
-            events::publish(
-                client,
-                claim,
-                report.phase.is_warning(),
-                reason,
-                message,
-            )
-            .await;
+            events::publish(client, claim, report.phase.is_warning(), reason, message).await;
         }
         self.context
             .api::<Claim>(claim.ns())

@@ -89,7 +89,12 @@ impl Filling<'_> {
         }
         let done = Report::of(Phase::Succeeded, cause!("Complete", "the claim is filled"));
         let earlier = clone.map(Report::of_clone).unwrap_or(done.clone());
-        Ok(Report { strategy: earlier.strategy, digest: earlier.digest, notes: earlier.notes, ..done })
+        Ok(Report {
+            strategy: earlier.strategy,
+            digest: earlier.digest,
+            notes: earlier.notes,
+            ..done
+        })
     }
 
     /// The part of a clone's spec that the data source gives.
@@ -146,7 +151,8 @@ impl Filling<'_> {
             Some(spec) => Ok(pruned(spec)),
             None if self.way == Way::CdiPopulator => wait!(
                 "SourceUnavailable",
-                "the {kind} {name} does not exist, or its source is not granted to this namespace; create it, or have its owner set {}", keys::GRANT
+                "the {kind} {name} does not exist, or its source is not granted to this namespace; create it, or have its owner set {}",
+                keys::GRANT
             ),
             None => wait!("SourceUnavailable", "the {kind} {name} does not exist; create it"),
         }
