@@ -116,6 +116,9 @@ def on_snapshot(snapshot: Object) -> None:
         return
     here = Objects(cluster.server, metadata["namespace"])
     claim = here.get(CLAIM, snapshot["spec"]["source"]["persistentVolumeClaimName"])
+    if claim["metadata"]["name"] == "faulty":
+        here.patch("VolumeSnapshot", metadata["name"], status={"error": {"message": "the array is full"}})
+        return
     freeze(claim, disk(metadata["uid"]))
     cluster.create(
         "VolumeSnapshotContent", metadata["uid"], spec={"driver": DRIVER, "sourceVolumeMode": claim["spec"]["volumeMode"]}

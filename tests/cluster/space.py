@@ -9,6 +9,8 @@ from typing import Any
 from kube import CLAIM, Object, Objects, until
 
 CLASS = os.environ.get("E2E_CLASS", "loop")
+# Its volumes bind at once, and can be attached to either node.
+SHARED_CLASS = os.environ.get("E2E_SHARED_CLASS", "loop-shared")
 SHELL = os.environ.get("E2E_BUSYBOX", "localhost/busybox:rig")
 DISK_BYTES = 16 << 20
 # Slow enough that a clone of a filled volume stays under way until the test lifts it.

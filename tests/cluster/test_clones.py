@@ -125,7 +125,8 @@ def test_a_private_database_is_cloned_as_its_owner_though_the_target_pod_restart
     source, target = here.agent("source")["spec"], here.agent("target")
     assert source["volumes"][0]["persistentVolumeClaim"]["readOnly"] and "fsGroup" not in source["securityContext"]
     assert target["spec"]["securityContext"]["fsGroup"] == 999
-    assert not source["automountServiceAccountToken"] and not target["spec"]["automountServiceAccountToken"]
+    for pod in (source, target["spec"]):
+        assert not pod["automountServiceAccountToken"] and pod["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
     here.hurry()
     here.delete("Pod", target["metadata"]["name"], "gracePeriodSeconds=0")
     assert here.status("Succeeded")["retries"] == 1

@@ -50,6 +50,18 @@ def test_a_disk_is_claimed_filled_released_wiped_and_claimed_again(here):
     assert disk.is_zero() and here.volumes() == ["next", "source"]
 
 
+def test_a_disk_that_is_deleted_before_its_claim_is_still_wiped(here):
+    disk = Disk(here, contents=b"private")
+    here.cluster.patch("BlockDevice", disk.name, spec={"acceptExistingData": True})
+    here.create(CLAIMS, "disk", spec={})
+    here.status("Bound", "disk", CLAIMS)
+    here.cluster.delete("BlockDevice", disk.name)
+    disk.status("StillClaimed")
+    here.delete(CLAIMS, "disk")
+    here.cluster.gone("BlockDevice", disk.name)
+    assert disk.is_zero()
+
+
 def test_five_claims_race_for_two_disks_and_a_stranger_gets_none(here, spaces):
     small, large = Disk(here), Disk(here, 2 * DISK_BYTES)
     for disk in (small, large):

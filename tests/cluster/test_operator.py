@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from kube import CLAIM, Objects, until
-from space import SLOW, annotations, on
+from space import CLASS, SLOW, annotations, on
 
 HERE = Path(__file__).parent
 
@@ -79,7 +79,6 @@ def test_what_happens_while_no_operator_runs_is_made_good(spaces, home):
 
 
 @pytest.mark.alone
-@pytest.mark.rig
 def test_fifty_clones_queue_while_certificates_are_renewed_and_an_image_is_missing(here, home):
     here.disk("source")
     with running_with(
@@ -93,13 +92,16 @@ def test_fifty_clones_queue_while_certificates_are_renewed_and_an_image_is_missi
         here.clone(
             "import",
             {"kind": "VolumeImportSource", "name": "web"},
-            {"name": "a", "size": "16Mi", "storageClassName": "loop"},
+            {"name": "a", "size": "16Mi", "storageClassName": CLASS},
         )
         assert "localhost/absent:dev" in here.status("ImagePull", "import")["message"]
         here.remove("VolumeClone", "import")
 
-        for number in range(50):
-            here.clone(f"c{number}", target=f"t{number}", bandwidthLimit=SLOW)
+        for name in ("slow-a", "slow-b"):
+            here.clone(name, target=name, bandwidthLimit=SLOW)
+            here.status("Copying", name)
+        for number in range(48):
+            here.clone(f"c{number}", target=f"t{number}")
         until(
             "48 are queued",
             lambda: sum("queuePosition" in clone.get("status", {}) for clone in here.all("VolumeClone")) == 48,
@@ -112,8 +114,25 @@ def test_fifty_clones_queue_while_certificates_are_renewed_and_an_image_is_missi
         assert len(here.all("Pod")) == 4 and len(here.all(CLAIM)) == 3
         with urllib.request.urlopen(f"http://{leader(home)['status']['podIP']}:8080/metrics") as page:
             assert "pvclone_operator_queued_clones 48" in page.read().decode()
+        here.delete("VolumeClone", "slow-a")
+        until("two have had their turn", lambda: len(here.all(CLAIM, "labelSelector=pvclone.io/state=complete")) >= 2)
         here.call("DELETE", here.url("VolumeClone"))
-        here.tidy("source")
+        until("nothing is left", lambda: not here.all("VolumeClone") and not here.made())
+
+
+@pytest.mark.alone
+def test_a_clone_waits_for_a_node_that_is_full(spaces, home, nodes):
+    first, second = spaces(), spaces()
+    for space in (first, second):
+        space.disk("source", node=nodes[0])
+    with running_with(home, "--max-clones-per-node=1"):
+        first.clone(bandwidthLimit=SLOW)
+        first.status("Copying")
+        second.clone()
+        second.event("clone", "NodeBusy")
+        second.status("Queued")
+        first.delete("VolumeClone", "clone")
+        second.status("Succeeded")
 
 
 @pytest.mark.alone

@@ -169,13 +169,17 @@ def test_a_snapshot_is_restored_or_copied(here):
     assert here.get("VolumeSnapshot", "old")
 
 
-def test_a_source_in_use_is_copied_from_a_snapshot_if_that_is_allowed(here):
-    checksum = here.disk("source")
+def test_a_source_in_use_is_taken_from_a_snapshot_if_that_is_allowed_and_the_copy_says_so(here):
+    checksum = here.disk("source", storageClassName="loop-snapshots")
     here.state(here.start("source"), "running")
     here.clone(allowCrashConsistent=True)
+    here.create("VolumeCloneSource", "live", spec={"source": {"name": "source"}, "allowCrashConsistent": True})
+    here.claim("filled", storageClassName="loop-snapshots", **origin("live"))
     assert "crash" in str(here.status("Succeeded")["notes"])
-    assert here.read("target") == checksum
-    here.tidy("source", "target")
+    notes = here.filled("filled")
+    assert notes["pvclone.io/strategy"] == "snapshot" and "crash" in notes["pvclone.io/notes"]
+    assert here.read("target") == here.read("filled") == checksum
+    here.tidy("source", "target", "filled")
 
 
 def test_cdis_annotations_and_its_clone_source_are_answered(here, spaces, tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 from kube import CLAIM, until
-from space import SLOW, STATE, SUM_DISK, WRITE_DISK, annotations, on
+from space import SHARED_CLASS, SLOW, STATE, SUM_DISK, WRITE_DISK, annotations, on
 
 
 def test_a_writer_holds_the_clone_up_and_one_that_comes_midway_voids_the_pass(here):
@@ -74,9 +74,8 @@ def test_an_unfinished_target_that_another_pod_has_used_is_kept(here):
     here.event("target", "IncompleteTargetKept")
 
 
-@pytest.mark.rig
 def test_ten_clones_of_one_source_share_the_node_of_its_reader(here, nodes):
-    checksum = here.disk("source", storageClassName="loop-shared")
+    checksum = here.disk("source", storageClassName=SHARED_CLASS)
     here.state(here.start("source", writes=False, **on(nodes[1])), "running")
     for number in range(10):
         here.clone(f"c{number}", target=f"t{number}", targetPod=on(nodes[0]), keepPods=True)
@@ -90,7 +89,24 @@ def test_ten_clones_of_one_source_share_the_node_of_its_reader(here, nodes):
     assert here.output("all") == checksum * 10
 
 
+def test_source_pods_share_a_node_though_their_targets_do_not(here, nodes):
+    here.disk("source", storageClassName=SHARED_CLASS)
+    for node in nodes:
+        here.clone(node, target=node, targetPod=on(node), bandwidthLimit=SLOW)
+    for node in nodes:
+        here.under_way(node)
+    assert len({pod["spec"]["nodeName"] for pod in here.all("Pod", "labelSelector=pvclone.io/role=source")}) == 1
+
+
 @pytest.mark.rig
+def test_a_clone_whose_snapshot_fails_gives_up_its_turn(here):
+    here.claim("faulty", accessModes=["ReadWriteOncePod"])
+    here.state(here.start("faulty"), "running")
+    for name in ("first", "second"):
+        here.clone(name, "faulty", name, allowCrashConsistent=True)
+        assert "the array is full" in here.status("SnapshotFailed", name)["message"]
+
+
 def test_a_source_for_one_pod_is_cloned_in_turn(here):
     checksum = here.disk("source", accessModes=["ReadWriteOncePod"])
     here.clone("first", target="a", bandwidthLimit=SLOW)
