@@ -1,8 +1,8 @@
 """A last step before a claim is deleted, and every reason to keep the claim."""
 
 import pytest
-from kube import CLAIM, RBAC, until
-from space import CLASS, SUM_TREE
+from kube import CLAIM, RBAC, Objects, until
+from space import CLASS, SUM_TREE, annotations
 
 LABELS = {"archive": "yes"}
 KIND = "VolumeFinalizer"
@@ -73,6 +73,30 @@ def test_a_pod_that_comes_during_the_step_voids_it(here):
     here.state(newcomer, "running")
     until("the newcomer is named", lambda: newcomer in stands(here, "work", "InUse"))
     here.remove("Pod", newcomer)
+    here.tidy()
+
+
+def test_a_use_that_a_policy_keeps_from_being_recorded_still_voids_the_step(here):
+    finalizer(here, job=job(here, "test -e /data/second || sleep 999"))
+    held(here, "work")
+    here.run("work", "touch /v/first")
+    stands(here, "work", "StepRunning")
+    policy = f"""{{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy,
+        metadata: {{name: {here.namespace}}}, spec: {{
+        matchConstraints: {{resourceRules: [{{apiGroups: [''], apiVersions: [v1], operations: [UPDATE],
+                                             resources: [persistentvolumeclaims]}}]}},
+        validations: [{{expression: "request.namespace != '{here.namespace}'", message: frozen}}]}}}}\n---
+        {{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding,
+        metadata: {{name: {here.namespace}}}, spec: {{policyName: {here.namespace}, validationActions: [Deny]}}}}"""
+    here.kubectl("create", "-f-", text=f"---\n{policy}").check_returncode()
+    until("claims are frozen", lambda: "frozen" in here.kubectl("annotate", "pvc/work", "a=b", "--dry-run=server").stderr)
+    here.run("work", "touch /v/second")
+    assert "frozen" in stands(here, "work", "StepFailed")
+    lease = Objects(here.server, "pvclone")
+    until(
+        "a new leader would know", lambda: annotations(lease.get("Lease", "pvclone-operator"))["pvclone.io/pods-seen"] == "0"
+    )
+    here.kubectl("delete", "-f-", text=f"---\n{policy}").check_returncode()
     here.tidy()
 
 

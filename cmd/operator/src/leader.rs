@@ -82,7 +82,7 @@ async fn pass_on(context: &Context, next_holder: &str) -> Result<bool> {
         return Ok(false);
     }
     let patch = json!({
-        "metadata": {"annotations": {keys::PODS_SEEN: context.witness.seen().to_string()}},
+        "metadata": {"annotations": {keys::PODS_SEEN: context.witness.checkpoint().to_string()}},
         "spec": {"holderIdentity": next_holder, "renewTime": MicroTime(Timestamp::now())},
     });
     leases.amend(&lease, patch).await.map(|_| true)

@@ -53,6 +53,15 @@ impl Witness {
         self.unrecorded.lock().insert(claim_uid.to_owned());
     }
 
+    pub(crate) fn settle(&self, claim_uid: &str) {
+        self.unrecorded.lock().remove(claim_uid);
+    }
+
+    /// Where the next leader may resume. A doubt would be lost, so it is passed on as a gap.
+    pub(crate) fn checkpoint(&self) -> u64 {
+        if self.unrecorded.lock().is_empty() { self.seen() } else { 0 }
+    }
+
     /// 0 if no earlier leader left a revision.
     pub(crate) fn resume_from(&self, revision: u64) {
         self.seen.store(revision, Relaxed);

@@ -1337,6 +1337,12 @@ spec:
                     description: When the clone gave up its turn.
                     format: date-time
                     type: string
+                  requeues:
+                    description: How often it has.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
+                    type: integer
                   scratch:
                     description: The import needs scratch space.
                     type: boolean

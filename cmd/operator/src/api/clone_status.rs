@@ -85,6 +85,8 @@ pub(crate) struct Record {
     pub(crate) not_before: Option<MicroTime>,
     /// When the clone gave up its turn.
     pub(crate) requeued: Option<Time>,
+    /// How often it has.
+    pub(crate) requeues: Option<i32>,
     /// The import needs scratch space.
     pub(crate) scratch: Option<bool>,
     /// The volume that the storage has cloned, which the target is to take over.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Time};
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::runtime::controller::Action;
 
 use super::{
@@ -107,7 +107,8 @@ impl Run<'_> {
             let action = self.launch(plan).await?;
             // Its snapshot goes with the pass, so one that is merely slow is given time.
             if self.pass().launched.is_none() {
-                self.limit_turn(self.status.reason.as_deref() == Some(SNAPSHOT_FAILED));
+                let began = self.pass().since.clone().map_or(self.now, |time| time.0);
+                self.limit_turn(began, self.status.reason.as_deref() == Some(SNAPSHOT_FAILED));
             }
             return Ok(action);
         }
@@ -245,23 +246,23 @@ impl Run<'_> {
         let cause = obstacle.unwrap_or(cause!("Starting", "the pods are starting"));
         self.status.show(phase, cause);
         self.certify().await?;
-        self.limit_turn(is_blocked);
-        Ok(self.again((self.age_of_pass() / 10).clamp(LOOK_EVERY, TURN_WHILE_BLOCKED)))
+        let began = target.map_or(self.now, Meta::created);
+        self.limit_turn(began, is_blocked);
+        Ok(self.again((since(began, self.now) / 10).clamp(LOOK_EVERY, TURN_WHILE_BLOCKED)))
     }
 
     /// Ends a pass that has not begun to copy in its time, if another clone could use its turn.
-    fn limit_turn(&mut self, is_blocked: bool) {
-        let turn = if is_blocked { TURN_WHILE_BLOCKED } else { TURN_WHILE_SLOW };
-        if self.age_of_pass() > turn && self.context.queue.lock().is_wanted(self.clone.id()) {
+    fn limit_turn(&mut self, began: Timestamp, is_blocked: bool) {
+        let requeues = self.status.record.requeues.unwrap_or(0);
+        // It grows, so that clones whose snapshots are slow cannot evict each other for ever.
+        let while_slow = TURN_WHILE_SLOW * (1 << requeues.clamp(0, 8));
+        let turn = if is_blocked { TURN_WHILE_BLOCKED } else { while_slow };
+        if since(began, self.now) > turn && self.context.queue.lock().is_wanted(self.clone.id()) {
             self.status.phase = Phase::Waiting;
             self.status.record.requeued = Some(Time(self.now));
+            self.status.record.requeues = Some(requeues.saturating_add(1));
             self.status.end_pass(self.now);
             self.pause(TURN_WHILE_BLOCKED);
         }
-    }
-
-    fn age_of_pass(&self) -> Duration {
-        let began = self.status.record.pass.as_ref().and_then(|pass| pass.since.as_ref());
-        began.map_or(Duration::ZERO, |time| since(time.0, self.now))
     }
 }

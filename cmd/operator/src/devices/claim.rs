@@ -170,6 +170,8 @@ async fn release(
         let released = DeviceStatus {
             phase: DevicePhase::Released,
             claim: None,
+            reason: None,
+            message: None,
             ..device.status.clone().unwrap_or_default()
         };
         context.all().set_status(device, &released).await?;

@@ -101,9 +101,7 @@ async fn step(
             _ => Ok(Some(IDLE)),
         };
     }
-    // A wipe is seen through, unless it fails.
-    if device.is_deleted() && (status.phase != DevicePhase::Released || status.retry_time.is_some())
-    {
+    if may_go(device, status, Timestamp::now()) {
         return if worker::remove(context, device).await? {
             set_finalizer(false).await
         } else {
@@ -147,6 +145,14 @@ async fn step(
     Ok(Some(BUSY))
 }
 
+/// A deleted disk's wipe is seen through, unless it fails or cannot start.
+fn may_go(device: &BlockDevice, status: &DeviceStatus, now: Timestamp) -> bool {
+    device.metadata.deletion_timestamp.as_ref().is_some_and(|deleted| {
+        let is_stuck = status.reason.is_some() && now > after(deleted.0, RETRY_SECONDS);
+        status.phase != DevicePhase::Released || status.retry_time.is_some() || is_stuck
+    })
+}
+
 async fn check(context: &Context, device: &BlockDevice, status: &mut DeviceStatus) -> Result<()> {
     let all = context.all().gather(ListParams::default(), Some).await?;
     if let Some(twin) = select::twin(device, &all) {
@@ -188,4 +194,29 @@ async fn remains_of(context: &Context, holder: &Holder) -> Result<(bool, bool)> 
     let claim = context.api::<BlockDeviceClaim>(&holder.namespace).get_opt(&holder.name).await?;
     let volume = context.all::<PersistentVolume>().get_opt(&volume_name(&holder.uid)).await?;
     Ok((claim.is_some_and(|claim| claim.id() == holder.uid), volume.is_some()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::object;
+
+    #[test]
+    fn a_deleted_disk_stays_for_its_wipe_unless_that_fails_or_cannot_start() {
+        let deleted = "2026-01-01T00:00:00Z";
+        let spec = json!({"nodeName": "a", "path": "/dev/a", "identity": "a", "sizeBytes": 512, "allowedNamespaces": []});
+        let device = object(json!({"metadata": {"deletionTimestamp": deleted}, "spec": spec}));
+        for (status, seconds, expected) in [
+            (json!({"phase": "Unclaimed"}), 0, true),
+            (json!({"phase": "Released"}), 9999, false),
+            (json!({"phase": "Released", "reason": "PodNotStarted"}), 599, false),
+            (json!({"phase": "Released", "reason": "PodNotStarted"}), 601, true),
+            (json!({"phase": "Released", "retryTime": deleted}), 0, true),
+        ] {
+            let now = after(deleted.parse().unwrap(), seconds);
+            assert_eq!(may_go(&device, &object(status.clone()), now), expected, "{status}");
+        }
+    }
 }

@@ -48,11 +48,6 @@ impl Look<'_> {
         {
             return Ok(Some(format!("the VolumeFinalizer {} selects it too", other.called())));
         }
-        if context.witness.doubts(claim.id()) {
-            return Ok(Some(
-                "a pod's use of it could not be recorded; the operator's log says why".to_owned(),
-            ));
-        }
         let step = self.step_name(claim);
         let clone = context.clones.find(|clone| {
             let is_open = !clone.phase().is_final() && clone.called() != step;

@@ -150,6 +150,13 @@ impl Look<'_> {
     async fn at_one(&mut self, claim: &Claim, step: Option<StepState>) -> Result<Cause> {
         let (context, finalizer) = (self.context, self.finalizer);
         let (claims, step_name) = (context.api::<Claim>(claim.ns()), self.step_name(claim));
+        if context.witness.doubts(claim.id()) {
+            let mut marks = usage::unknown_pod();
+            marks[keys::IDLE_SINCE] = Value::Null;
+            claims.amend(claim, json!({"metadata": {"annotations": marks}})).await?;
+            context.witness.settle(claim.id());
+            return Ok(cause!(decide::WORKING, "a pod's use is being recorded"));
+        }
         let mut facts = Facts::new(finalizer, claim, &self.users, &step_name, step);
         facts.is_selected = selects(finalizer, claim);
         if matches!(decide(&facts), Decision::Start | Decision::Delete | Decision::WouldStart) {
@@ -180,7 +187,9 @@ impl Look<'_> {
             }
             Decision::Start => self.start_step(claim).await?,
             // A pod may have come and gone, and the news still be on its way.
-            Decision::Delete if !is_up_to_date(context, claim.ns(), claim.called()).await? => {}
+            Decision::Delete
+                if !is_up_to_date(context, claim.ns(), claim.called()).await?
+                    || context.witness.doubts(claim.id()) => {}
             Decision::Delete => {
                 self.check_archive(claim).await?;
                 claims.remove_exactly(claim).await?;
@@ -191,11 +200,14 @@ impl Look<'_> {
                 events::publish(&context.client, finalizer, false, "ClaimDeleted", &message).await;
             }
             Decision::Free { retain } => {
-                let is_archive_lost = async || self.check_archive(claim).await.is_err();
+                let is_archive_lost = async || match self.check_archive(claim).await {
+                    Err(Error::Wait(_)) => Ok(true),
+                    outcome => outcome.map(|()| false),
+                };
                 if retain
                     || (claim.is_deleted()
                         && claim.has_finalizer(keys::LAST_STEP_FINALIZER)
-                        && is_archive_lost().await)
+                        && is_archive_lost().await?)
                 {
                     self.retain(claim).await?;
                 }
