@@ -12,7 +12,7 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 use rustls::{AlertDescription, ClientConfig, pki_types::ServerName};
-use tokio::{net::TcpStream, time};
+use tokio::{net::TcpStream, task::JoinSet, time};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use super::{
@@ -30,6 +30,7 @@ use crate::{
 };
 
 const MAX_REASON_BYTES: usize = 4096;
+const REDIAL_AFTER: Duration = Duration::from_secs(1);
 
 pub(crate) trait RequestBody:
     Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static
@@ -131,8 +132,8 @@ impl Dialer {
     async fn open(&self) -> Result<TlsStream<TcpStream>> {
         let config = self.config.get();
         self.config.check_dates()?;
-        let host = self.address.host.to_str();
-        let socket = TcpStream::connect((&*host, self.address.port())).await;
+        let place = (self.address.host.to_str().into_owned(), self.address.port());
+        let socket = first_answer(|| TcpStream::connect(place.clone())).await;
         let socket = socket.map_err(|cause| self.unreachable(&cause))?;
         socket.set_nodelay(true).ok();
         let stream = TlsConnector::from(config).connect(self.server_name.clone(), socket).await;
@@ -247,4 +248,41 @@ async fn reason_in(response: Response<Incoming>) -> String {
         text.extend(frame.into_data().unwrap_or_default());
     }
     printable(String::from_utf8_lossy(&text).trim())
+}
+
+/// Dials again beside calls that go unanswered. One made before a node had the rules for a new
+/// Service stays untranslated, however often the kernel repeats it.
+async fn first_answer<T: Send + 'static, Call>(mut dial: impl FnMut() -> Call) -> io::Result<T>
+where
+    Call: Future<Output = io::Result<T>> + Send + 'static,
+{
+    let mut calls = JoinSet::new();
+    loop {
+        calls.spawn(dial());
+        if let Ok(Some(answer)) = time::timeout(REDIAL_AFTER, calls.join_next()).await {
+            return answer?;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_call_that_is_lost_is_overtaken_and_one_that_is_slow_is_kept() {
+        for answered in [2, 1] {
+            let mut count = 0;
+            let dial = || {
+                count += 1;
+                async move {
+                    let pause =
+                        if count == answered { REDIAL_AFTER * 3 / 2 } else { REDIAL_AFTER * 60 };
+                    time::sleep(pause).await;
+                    Ok(count)
+                }
+            };
+            assert_eq!(first_answer(dial).await.unwrap(), answered);
+        }
+    }
 }
