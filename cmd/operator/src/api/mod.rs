@@ -11,6 +11,8 @@ pub(crate) mod devices;
 pub(crate) mod finalizer;
 pub(crate) mod keys;
 pub(crate) mod options;
+#[cfg(test)]
+pub(crate) mod released;
 pub(crate) mod schema;
 pub(crate) mod sources;
 

@@ -12,6 +12,8 @@ mod pass;
 mod plan;
 mod progress;
 mod queue;
+#[cfg(test)]
+mod released;
 mod storage;
 mod strategy;
 mod target;
