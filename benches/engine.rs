@@ -33,7 +33,8 @@ fn zero_detection(criterion: &mut Criterion) {
 fn digest(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("digest");
     group.throughput(Throughput::Bytes(BLOCK_BYTES as u64));
-    let (block, mut piece) = (noise(1, BLOCK_BYTES), Piece::at(0, MIB));
+    let block = noise(1, BLOCK_BYTES);
+    let mut piece = Piece::at(0, MIB);
     piece.data = piece.mapped;
     for (name, checksum) in [("xxh3", Checksum::Xxh3), ("sha256", Checksum::Sha256)] {
         group.bench_function(name, |bencher| {
@@ -52,7 +53,8 @@ fn framing(criterion: &mut Criterion) {
     criterion.bench_function("framing/a header and a piece, there and back", |bencher| {
         bencher.iter(|| {
             let message = postcard::to_stdvec(black_box(&piece)).unwrap();
-            let (message_bytes, payload_bytes) = (message.len(), piece.length);
+            let message_bytes = message.len();
+            let payload_bytes = piece.length;
             let header =
                 Header { kind: Kind::Job, codec: Codec::Raw, message_bytes, payload_bytes };
             let header = Header::decode(black_box(header.encode())).unwrap();
@@ -66,7 +68,8 @@ fn loopback(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("loopback");
     group.throughput(Throughput::Bytes(SIZE)).sample_size(10);
     let folder = tempfile::tempdir().unwrap();
-    let (source, target) = (folder.path().join("source"), folder.path().join("target"));
+    let source = folder.path().join("source");
+    let target = folder.path().join("target");
     sparse_image(&source, SIZE, &[(0, SIZE)]);
     let clear = || drop(fs::remove_file(&target));
     let clone = |()| {

@@ -104,15 +104,17 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
             )
         }
         Command::CdiCloner { mount, content_type, shared, sending } => {
-            let (options, mut flags) = (sending.options(shared, monitor), ClonerFlags::default());
-            (flags.mount, flags.metrics) = (mount.clone(), shared.metrics);
+            let options = sending.options(shared, monitor);
+            let mut flags = ClonerFlags::default();
+            flags.mount = mount.clone();
+            flags.metrics = shared.metrics;
             flags.is_block = content_type.as_ref().map(|kind| kind == "blockdevice-clone");
             let summary = showing(monitor, screen, || pvclone::cdi::run_cloner(&options, &flags))?;
             output.print(&summary, &summary)
         }
         Command::CdiUploadserver { shared, receiving } => {
-            let (_metrics, options) =
-                (shared.serve_metrics(monitor)?, receiving.options(shared, monitor));
+            let _metrics = shared.serve_metrics(monitor)?;
+            let options = receiving.options(shared, monitor);
             match showing(monitor, screen, || pvclone::cdi::run_upload_server(&options))? {
                 Some(summary) => output.print(&summary, &summary),
                 None => output.print(

@@ -23,7 +23,8 @@ const PASSING_FAILURE: u8 = 75;
 
 fn main() -> ExitCode {
     let arguments = Arguments::from_command_line_and_environment();
-    let (screen, monitor) = (logging::start(&arguments.output), Monitor::default());
+    let screen = logging::start(&arguments.output);
+    let monitor = Monitor::default();
     match signals::stop_on_signal(&monitor)
         .and_then(|()| commands::run(&arguments, &monitor, &screen))
     {

@@ -52,7 +52,8 @@ impl Display {
         self.samples.truncate(RATE_SAMPLES);
         self.samples.push_front((Instant::now(), progress.done_bytes));
         #[expect(clippy::cast_possible_truncation, reason = "0 to 100")]
-        let (percent, phase) = (progress.percent() as u64, progress.phase);
+        let percent = progress.percent() as u64;
+        let phase = progress.phase;
         if let Some(bar) = &self.bar {
             bar.set_prefix(phase.name());
             bar.set_message(self.amounts(&progress));
@@ -105,7 +106,8 @@ impl Display {
 
     /// Bytes a second.
     fn rate(&self) -> Option<u64> {
-        let ((now, done), (then, before)) = (self.samples.front()?, self.samples.back()?);
+        let (now, done) = self.samples.front()?;
+        let (then, before) = self.samples.back()?;
         let rate = (u128::from(done.checked_sub(*before)?) * 1000)
             .checked_div((*now - *then).as_millis())?;
         rate.try_into().ok()

@@ -10,7 +10,8 @@ const GRACE: Duration = Duration::from_secs(5);
 
 /// Must come before any other thread starts, since threads inherit which signals are blocked.
 pub(crate) fn stop_on_signal(monitor: &Monitor) -> Result<()> {
-    let (signals, monitor) = (Signal::SIGTERM | Signal::SIGINT, monitor.clone());
+    let signals = Signal::SIGTERM | Signal::SIGINT;
+    let monitor = monitor.clone();
     // A write beyond `ulimit -f` then fails with a reason, and does not kill us.
     let blocked: SigSet = signals | Signal::SIGXFSZ;
     let watch = move || {

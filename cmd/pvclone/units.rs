@@ -65,7 +65,8 @@ mod tests {
 
     #[test]
     fn any_text_gives_a_usable_rate_or_an_error() {
-        let (mut random, mut accepted) = (fastrand::Rng::with_seed(1), 0);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut accepted = 0;
         let parts =
             ["0", "9", "99999999999999", ".", "k", "G", "i", "b", "bit", " ", "é", "/s", "+"];
         for _ in 0..50_000 {

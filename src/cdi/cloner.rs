@@ -77,7 +77,8 @@ fn clone_volume(mut options: SendOptions, flags: ClonerFlags) -> Result<Summary>
         ("the variable SERVER_CA_CERT", &authorities?),
     ]);
     options.shared.preallocate |= variables::is_true("PREALLOCATION");
-    (options.shared.image_only, options.in_pod) = (true, true);
+    options.shared.image_only = true;
+    options.in_pod = true;
     options.retry_for = options.retry_for.or(Some(RETRY_FOR));
     let default = everywhere(DEFAULT_PORT);
     let _progress = match serve_progress(metrics.unwrap_or(default), &options.shared.monitor) {

@@ -41,8 +41,11 @@ fn serve(mut options: ReceiveOptions) -> Result<Option<Received>> {
     let [certificate, key, authorities] =
         ["TLS_CERT_FILE", "TLS_KEY_FILE", "CLIENT_CERT_FILE"].map(variables::required);
     let identity = Identity::from_files(certificate?, key?, authorities?);
-    let (client_name, deadline) = (variables::required_text("CLIENT_NAME")?, deadline()?);
-    (options.in_pod, options.overwrite, options.shared.image_only) = (true, true, true);
+    let client_name = variables::required_text("CLIENT_NAME")?;
+    let deadline = deadline()?;
+    options.in_pod = true;
+    options.overwrite = true;
+    options.shared.image_only = true;
     options.shared.preallocate |= variables::is_true("PREALLOCATION");
     options.claim = claim()?;
     options.scratch =

@@ -100,7 +100,8 @@ mod tests {
     };
 
     fn packed(plain: &[u8]) -> [Vec<u8>; 3] {
-        let (mut gzip, mut xz) = (Vec::new(), Vec::new());
+        let mut gzip = Vec::new();
+        let mut xz = Vec::new();
         flate2::read::GzEncoder::new(plain, Default::default()).read_to_end(&mut gzip).unwrap();
         liblzma::read::XzEncoder::new(plain, 0).read_to_end(&mut xz).unwrap();
         let mut zstd = zstd::Encoder::new(Vec::new(), 1).unwrap();
@@ -111,7 +112,8 @@ mod tests {
 
     /// None if it is not compressed at all.
     fn expanded(bytes: &[u8]) -> Result<Option<Vec<u8>>> {
-        let (mut stream, mut plain): (Stream<'_>, _) = (Box::new(bytes), vec![0; 1 << 16]);
+        let mut stream: Stream<'_> = Box::new(bytes);
+        let mut plain = vec![0; 1 << 16];
         let layers = unpack(&mut stream, &Allowance::new(&Monitor::default()))?;
         let length = fill(&mut stream, &mut plain)?;
         Ok((layers > 0).then(|| plain[..length].to_vec()))
@@ -132,8 +134,8 @@ mod tests {
     #[test]
     fn an_inner_layer_that_yields_nothing_is_stopped_by_the_allowance() {
         let empty_frames = zstd::encode_all(&b""[..], 1).unwrap().repeat(100_000);
-        let (bomb, allowance) =
-            (zstd::encode_all(&empty_frames[..], 1).unwrap(), Allowance::new(&Monitor::default()));
+        let bomb = zstd::encode_all(&empty_frames[..], 1).unwrap();
+        let allowance = Allowance::new(&Monitor::default());
         allowance.bytes.store(1000, Relaxed);
         let error = unpack(&mut (Box::new(&bomb[..]) as Stream<'_>), &allowance).unwrap_err();
         assert_eq!(error.kind(), crate::ErrorKind::NoSpace);

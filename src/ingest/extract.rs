@@ -64,8 +64,12 @@ impl Landing<'_> {
             bail!(Storage, "the target is no folder, which is a bug");
         };
         tree.for_archive = true;
-        let (folders, links, unmade, named) = Default::default();
-        let (wave, summary) = (Wave::new()?, Summary::blank(&options.shared, began));
+        let folders = Default::default();
+        let links = Default::default();
+        let unmade = Default::default();
+        let named = Default::default();
+        let wave = Wave::new()?;
+        let summary = Summary::blank(&options.shared, began);
         let mut extraction = Extraction {
             tree: &tree,
             wave,
@@ -141,7 +145,9 @@ impl Extraction<'_> {
         Member { entry, runs, has_acl }: Member,
         archive: &mut Archive<'_>,
     ) -> Result<()> {
-        let (tree, path, cursor) = (self.tree, &entry.path, &mut Cursor::default());
+        let tree = self.tree;
+        let path = &entry.path;
+        let cursor = &mut Cursor::default();
         self.admit(&entry)?;
         if has_acl {
             self.count(&tree.judge(path, [(Loss::Acl, Errno::EOPNOTSUPP)].into())?);
@@ -265,7 +271,8 @@ impl Extraction<'_> {
                 quoted(&self.tree.root.path)
             );
         }
-        let (mut walk, mut kept) = (Walk::new(&self.tree.root, TreePath::default(), true)?, 0);
+        let mut walk = Walk::new(&self.tree.root, TreePath::default(), true)?;
+        let mut kept = 0;
         while !self.tree.fresh
             && let Some(found) = walk.next()?
         {

@@ -51,8 +51,8 @@ impl Landing<'_> {
         least: u64,
     ) -> Result<Summary> {
         self.check_fits(length.unwrap_or(0))?;
-        let (most, overflow) =
-            (self.capacity, self.too_small(&format_args!("over {}", self.capacity)));
+        let most = self.capacity;
+        let overflow = self.too_small(&format_args!("over {}", self.capacity));
         let checksum = self.options.shared.checksum;
         self.fill(None, |target| {
             poured(&mut Pieces::to_end(&mut stream, least, most, overflow), target, checksum)
@@ -69,7 +69,8 @@ impl Landing<'_> {
 
     /// Takes exactly `disk.img`, and reads on to the archive's end.
     pub(super) fn image_from(self, mut archive: Archive<'_>) -> Result<Summary> {
-        let (image_only, checksum) = (self.options.shared.image_only, self.options.shared.checksum);
+        let image_only = self.options.shared.image_only;
+        let checksum = self.options.shared.checksum;
         let next_image = |archive: &mut Archive<'_>| {
             while let Some(Member { entry, runs, .. }) = archive.next()? {
                 match entry.node {
@@ -115,7 +116,8 @@ impl Landing<'_> {
         self.check_fits(format.disk_bytes.unwrap_or(0))?;
         let image = Waiting::store(stream, format, &self)?;
         let (disk_bytes, data_bytes) = image.check(|size| self.check_fits(size))?;
-        let (options, size) = (self.options, disk_bytes.max(least));
+        let options = self.options;
+        let size = disk_bytes.max(least);
         self.fill(Some(size), |target| {
             checked();
             let sink = sink_of(target)?;

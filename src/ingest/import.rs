@@ -76,7 +76,8 @@ pub fn import(
     check_target(target.as_ref())?;
     let download = Download::open(&settings, monitor.stop_flag())?;
     tracing::info!("importing {}", download.name());
-    let (length, checked) = (download.length(), &|| ());
+    let length = download.length();
+    let checked = &|| ();
     land(
         Arrival { stream: Box::new(Ours(download)), length, content, checked },
         target.as_ref(),

@@ -86,7 +86,8 @@ pub(crate) fn land(
     options: &ReceiveOptions,
     ours: &mut bool,
 ) -> Result<Summary> {
-    let (Arrival { stream, length, content, checked }, began) = (arrival, Instant::now());
+    let Arrival { stream, length, content, checked } = arrival;
+    let began = Instant::now();
     let monitor = &options.shared.monitor;
     monitor.set(Counter::Total, length.unwrap_or(0));
     monitor.set(Counter::Done, 0);
@@ -112,7 +113,8 @@ pub(crate) fn land(
         );
     }
     let plan = Plan::for_stream(target, is_archive, options)?;
-    let (capacity, storage) = (plan.capacity(*ours, options)?, Storage::of(&options.shared));
+    let capacity = plan.capacity(*ours, options)?;
+    let storage = Storage::of(&options.shared);
     allowance.fit(capacity);
     let mut landing = Landing { plan, capacity, options, storage, began, ours };
     let summary = if is_archive && landing.plan.is_tree() {

@@ -78,7 +78,8 @@ impl Form<'_> {
     /// Drops the delimiter that reading has reached.
     fn pass(&mut self, next: Vec<u8>) {
         self.buffer.drain(..self.clear.end + self.until.len());
-        (self.until, self.clear) = (next, 0..0);
+        self.until = next;
+        self.clear = 0..0;
     }
 
     fn read_more(&mut self) -> Result<()> {
@@ -163,8 +164,8 @@ mod tests {
     }
 
     fn file(bytes: &[u8]) -> Result<Vec<u8>> {
-        let (mut part, mut content) =
-            (file_part(Box::new(bytes), "multipart/form-data; boundary=\"edge\"")?, Vec::new());
+        let mut part = file_part(Box::new(bytes), "multipart/form-data; boundary=\"edge\"")?;
+        let mut content = Vec::new();
         part.read_to_end(&mut content).map_err(fault).map(|_| content)
     }
 

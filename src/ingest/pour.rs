@@ -65,7 +65,9 @@ impl<'a> Pieces<'a> {
             return Ok(None);
         };
         let offset = first.start - first.start % BLOCK_BYTES as u64;
-        let (end, mut filled, mut mapped) = (offset + BLOCK_BYTES as u64, 0, Pages::default());
+        let end = offset + BLOCK_BYTES as u64;
+        let mut filled = 0;
+        let mut mapped = Pages::default();
         while let Some(run) = self.runs.front_mut().filter(|run| run.start < end) {
             let mut inside = within_block(run.start - offset)..within_block(run.end - offset);
             block[filled..inside.start].fill(0);
@@ -84,7 +86,8 @@ impl<'a> Pieces<'a> {
             if run.is_empty() {
                 self.runs.pop_front();
             }
-            (filled, mapped) = (inside.end, mapped | Pages::covering(inside));
+            filled = inside.end;
+            mapped = mapped | Pages::covering(inside);
         }
         let piece = Piece::at(offset, self.size);
         block[filled..piece.slot_bytes()].fill(0);
@@ -109,7 +112,8 @@ pub(super) fn pour(pieces: &mut Pieces<'_>, sink: &Sink, checksum: Checksum) -> 
     let threads = default_streams().min(blocks.try_into().unwrap_or(usize::MAX));
     let most = pieces.limit.as_ref().map_or(pieces.size, |(most, _)| *most);
     let reading = Mutex::new((pieces, 0, sink.size));
-    let (gaps, content) = (Gaps::default(), ContentFold::new(checksum));
+    let gaps = Gaps::default();
+    let content = ContentFold::new(checksum);
     let poured = InTurn::new(Poured { gaps, content, data_bytes: 0, first_page_has_data: false });
     in_parallel("writer", threads, |failures| {
         let mut block = buffer::aligned(BLOCK_BYTES)?;

@@ -24,14 +24,16 @@ pub(super) fn is_whole(image: &Handle, length: u64) -> Result<bool> {
     let field = |at: usize, bytes: usize| {
         header[at..at + bytes].iter().fold(0, |sum: u64, &byte| sum << 8 | u64::from(byte))
     };
-    let (cluster_bits, features) = (field(20, 4), if field(4, 4) >= 3 { field(72, 8) } else { 0 });
+    let cluster_bits = field(20, 4);
+    let features = if field(4, 4) >= 3 { field(72, 8) } else { 0 };
     if !(9..=21).contains(&cluster_bits) {
         return Ok(false);
     }
-    let (cluster_bytes, offset_bits) = (1 << cluster_bits, 70 - cluster_bits);
+    let cluster_bytes = 1 << cluster_bits;
+    let offset_bits = 70 - cluster_bits;
     let cluster_is_whole = |entry: u64| {
-        let (start, sectors) =
-            (entry % (1 << offset_bits), ((entry % COMPRESSED) >> offset_bits) + 1);
+        let start = entry % (1 << offset_bits);
+        let sectors = ((entry % COMPRESSED) >> offset_bits) + 1;
         if entry & COMPRESSED == 0 || start / 512 + sectors <= length / 512 {
             return Ok(true);
         }

@@ -253,9 +253,12 @@ impl Waiting {
             .stderr(Stdio::piped())
             .spawn()
             .map_err(missing)?;
-        let (output, complaints) = (child.stdout.take(), child.stderr.take());
-        let (failures, start, mut errors, mut value) =
-            (Failures::default(), Instant::now(), Vec::new(), None);
+        let output = child.stdout.take();
+        let complaints = child.stderr.take();
+        let failures = Failures::default();
+        let start = Instant::now();
+        let mut errors = Vec::new();
+        let mut value = None;
         let status = thread::scope(|scope| {
             failures.spawn(scope, "qemu-img", || {
                 value = Some(consume(output, read)?);

@@ -39,7 +39,9 @@ pub(crate) fn append_chunk(encoder: &mut snap::raw::Encoder, plain: &[u8], out: 
 /// Gives the number of layers, which is one.
 pub(super) fn unframe(stream: &mut Stream<'_>) -> usize {
     wrap(stream, |inner| {
-        let (chunk, previous, plain) = Default::default();
+        let chunk = Default::default();
+        let previous = Default::default();
+        let plain = Default::default();
         Decoder { inner: BufReader::new(inner), started: false, chunk, previous, plain, taken: 0 }
     });
     1
@@ -127,7 +129,8 @@ mod tests {
     use crate::testing::{mutations, noise};
 
     fn decoded(bytes: &[u8]) -> io::Result<Vec<u8>> {
-        let (mut stream, mut plain): (Stream<'_>, _) = (Box::new(bytes), Vec::new());
+        let mut stream: Stream<'_> = Box::new(bytes);
+        let mut plain = Vec::new();
         unframe(&mut stream);
         stream.read_to_end(&mut plain).map(|_| plain)
     }
@@ -135,7 +138,9 @@ mod tests {
     #[test]
     fn both_directions_agree_with_another_implementation() {
         let plain = [noise(1, 70_000), vec![0; 300_000], b"text".repeat(9000)].concat();
-        let (mut ours, mut theirs, mut back) = (STREAM_START.to_vec(), Vec::new(), Vec::new());
+        let mut ours = STREAM_START.to_vec();
+        let mut theirs = Vec::new();
+        let mut back = Vec::new();
         plain
             .chunks(CHUNK_BYTES)
             .for_each(|chunk| append_chunk(&mut snap::raw::Encoder::new(), chunk, &mut ours));
@@ -147,7 +152,8 @@ mod tests {
 
     #[test]
     fn a_cut_or_damaged_chunk_gives_no_wrong_bytes() {
-        let (plain, mut valid) = (noise(2, 20).repeat(9), STREAM_START.to_vec());
+        let plain = noise(2, 20).repeat(9);
+        let mut valid = STREAM_START.to_vec();
         append_chunk(&mut snap::raw::Encoder::new(), &plain, &mut valid);
         assert!(
             (STREAM_START.len() + 1..valid.len()).all(|length| decoded(&valid[..length]).is_err())

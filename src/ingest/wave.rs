@@ -79,11 +79,12 @@ impl Wave {
         tree: &TreeTarget,
         not_kept: &mut BTreeMap<String, u64>,
     ) -> Result<()> {
-        let (shares, not_kept) =
-            (Mutex::new(self.files.chunks(FILES_PER_THREAD)), Mutex::new(not_kept));
+        let shares = Mutex::new(self.files.chunks(FILES_PER_THREAD));
+        let not_kept = Mutex::new(not_kept);
         in_parallel("writer", self.files.len().div_ceil(FILES_PER_THREAD), |_| {
-            let (share, mut cursor, mut cached) =
-                (shares.lock().next(), Cursor::default(), Vec::new());
+            let share = shares.lock().next();
+            let mut cursor = Cursor::default();
+            let mut cached = Vec::new();
             let share = share.unwrap_or_default();
             tree.announce(
                 &mut cursor,

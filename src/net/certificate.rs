@@ -33,7 +33,8 @@ pub(crate) fn describe(der: &[u8]) -> String {
 /// "expired at TIME" or "is not valid until TIME", if either is so.
 pub(super) fn out_of_date(der: &[u8]) -> Option<String> {
     let validity = parse(der)?.validity().clone();
-    let (from, until) = (validity.not_before.to_datetime(), validity.not_after.to_datetime());
+    let from = validity.not_before.to_datetime();
+    let until = validity.not_after.to_datetime();
     let show = |time: OffsetDateTime| {
         humantime::format_rfc3339_seconds(SystemTime::from(time.max(OffsetDateTime::UNIX_EPOCH)))
     };

@@ -241,7 +241,8 @@ impl Dialer {
 }
 
 async fn reason_in(response: Response<Incoming>) -> String {
-    let (mut body, mut text) = (response.into_body(), Vec::new());
+    let mut body = response.into_body();
+    let mut text = Vec::new();
     while text.len() < MAX_REASON_BYTES
         && let Ok(Some(Ok(frame))) = time::timeout(GREETING_TIMEOUT, body.frame()).await
     {

@@ -101,7 +101,8 @@ impl Link {
         let socket = socket.into_std()?;
         socket2::SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_BYTES).ok();
         tls.set_buffer_limit(None);
-        let (socket, now) = (BufReader::with_capacity(READ_BUFFER_BYTES, socket), Instant::now());
+        let socket = BufReader::with_capacity(READ_BUFFER_BYTES, socket);
+        let now = Instant::now();
         Ok(Self {
             socket,
             tls,
@@ -130,12 +131,14 @@ impl Link {
         let header = Header { kind, codec, message_bytes: message.len(), payload_bytes }.encode();
         let limit = throttle
             .map_or(WRITE_SLICE_BYTES, |throttle| throttle.slice_bytes.min(WRITE_SLICE_BYTES));
-        let (mut slice, mut room) = (Vec::new(), limit);
+        let mut slice = Vec::new();
+        let mut room = limit;
         for mut part in [&header[..], message].into_iter().chain(payload.iter().copied()) {
             while !part.is_empty() {
                 let (now, later) = part.split_at(part.len().min(room));
                 slice.push(IoSlice::new(now));
-                (part, room) = (later, room - now.len());
+                part = later;
+                room = room - now.len();
                 if room == 0 {
                     self.send_slice(&slice, limit, throttle)?;
                     slice.clear();
@@ -222,7 +225,8 @@ impl Link {
         if socket.set_nonblocking(false).and(socket.set_read_timeout(Some(TICK))).is_err() {
             return;
         }
-        let (start, mut unread) = (Instant::now(), [0; 4096]);
+        let start = Instant::now();
+        let mut unread = [0; 4096];
         while start.elapsed() < Duration::from_secs(1) {
             match io::Read::read(socket, &mut unread) {
                 Ok(1..) => {}
@@ -239,7 +243,8 @@ impl Link {
         throttle: Option<&Throttle>,
     ) -> Result<()> {
         if let Some(throttle) = throttle {
-            let (start, pause) = (Instant::now(), throttle.book(bytes));
+            let start = Instant::now();
+            let pause = throttle.book(bytes);
             while let Some(left) = pause.checked_sub(start.elapsed()) {
                 self.watch.check()?;
                 std::thread::sleep(left.min(TICK));

@@ -35,7 +35,8 @@ impl MetricsServer {
     ) -> Result<Self> {
         let monitor = monitor.clone();
         let page = move || {
-            let (registry, progress) = (Registry::new(), monitor.progress());
+            let registry = Registry::new();
+            let progress = monitor.progress();
             register(&registry, &progress)?;
             more(&registry, &progress)?;
             TextEncoder::new().encode_to_string(&registry.gather())

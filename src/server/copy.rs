@@ -20,7 +20,8 @@ pub fn copy(
     sending: &SendOptions,
     receiving: &ReceiveOptions,
 ) -> Result<Summary> {
-    let (mut receiving, monitor) = (receiving.clone(), Monitor::default());
+    let mut receiving = receiving.clone();
+    let monitor = Monitor::default();
     receiving.shared.monitor = monitor.clone();
     let (server, ticket) =
         Server::private(target.as_ref(), (Ipv4Addr::LOCALHOST, 0).into(), &receiving)?;

@@ -67,7 +67,8 @@ impl Server {
         ticket_path: impl AsRef<Path>,
         options: &ReceiveOptions,
     ) -> Result<Self> {
-        let (target, ticket_path) = (resolve(target.as_ref()), ticket_path.as_ref());
+        let target = resolve(target.as_ref());
+        let ticket_path = ticket_path.as_ref();
         if resolve(ticket_path).starts_with(&target) {
             bail!(
                 Usage,
@@ -139,8 +140,8 @@ impl Server {
     pub(crate) fn wait_until(&self, deadline: Option<SystemTime>) -> Result<Option<Received>> {
         let receiver = &self.receiver;
         loop {
-            let (idle, running) =
-                (!receiver.gate.is_held(), receiver.options.shared.monitor.check());
+            let idle = !receiver.gate.is_held();
+            let running = receiver.options.shared.monitor.check();
             let overdue = deadline.is_some_and(|deadline| SystemTime::now() >= deadline);
             receiver.gate.wanted.fetch_or(overdue, Relaxed);
             if let Some(outcome) = self.uploads.outcome() {

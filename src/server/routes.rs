@@ -43,14 +43,16 @@ pub(super) struct Routes {
 
 impl Routes {
     pub(super) fn new(receiver: &Arc<Receiver>, uploads: &Arc<Uploads>, client_name: &str) -> Self {
-        let (receiver, uploads) = (Arc::clone(receiver), Arc::clone(uploads));
+        let receiver = Arc::clone(receiver);
+        let uploads = Arc::clone(uploads);
         let greetings = Arc::new(Semaphore::new(MAX_GREETINGS));
         Self { receiver, uploads, client_name: client_name.to_owned(), greetings }
     }
 
     /// The order of the checks is CDI's, and `virtctl` relies on the answers to HEAD.
     pub(super) fn answer(&self, request: Request<Incoming>, peer: Arc<Peer>) -> Reply {
-        let (path, method) = (request.uri().path(), request.method());
+        let path = request.uri().path();
+        let method = request.method();
         let response = match (path, Route::at(path)) {
             ("/healthz", _) => text(StatusCode::OK, "OK"),
             (CLONE_ROUTE, _) => {

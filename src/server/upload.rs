@@ -105,7 +105,8 @@ impl Uploads {
         let length = body.size_hint().exact();
         let upload =
             Upload { route, headers: head.headers, length, events: body::start(body), client };
-        let (uploads, (answer, answered)) = (Arc::clone(self), oneshot::channel());
+        let uploads = Arc::clone(self);
+        let (answer, answered) = oneshot::channel();
         let started = thread::Builder::new()
             .name("upload".into())
             .spawn(move || uploads.serve(upload, answer));
@@ -122,8 +123,8 @@ impl Uploads {
     }
 
     fn serve(&self, upload: Upload, answer: oneshot::Sender<Response<Full<Bytes>>>) {
-        let (Upload { route, headers, length, events, client }, receiver) =
-            (upload, &self.receiver);
+        let Upload { route, headers, length, events, client } = upload;
+        let receiver = &self.receiver;
         let answer = Mutex::new(Some(answer));
         let say = |response| answer.lock().take().map(|answer| answer.send(response));
         let checked = || drop(route.is_async.then(|| say(text(StatusCode::OK, ""))));

@@ -107,8 +107,10 @@ mod tests {
 
     #[test]
     fn no_answer_can_make_a_changed_page_pass_for_held() {
-        let (hasher, piece) = (PageHasher::new("a"), Piece::at(0, 10_000));
-        let (piece, old) = (Piece { data: piece.mapped, ..piece }, noise(1, 10_000));
+        let hasher = PageHasher::new("a");
+        let piece = Piece::at(0, 10_000);
+        let piece = Piece { data: piece.mapped, ..piece };
+        let old = noise(1, 10_000);
         let mut new = old.clone();
         new[5000] ^= 1;
         let answer = hasher.describe(&piece, piece.data, &old);

@@ -56,8 +56,8 @@ impl Link {
     /// A lost connection is often the echo of the peer's own failure, so its reason gets a moment
     /// to arrive.
     pub(super) fn explain(&mut self, error: Error) -> Error {
-        let (start, patience) =
-            (Instant::now(), (self.watch.silence / 30).min(Duration::from_secs(1)));
+        let start = Instant::now();
+        let patience = (self.watch.silence / 30).min(Duration::from_secs(1));
         while error.kind() == ErrorKind::Connection && start.elapsed() < patience {
             match self.hear_within(patience / 10) {
                 Err(reason) if reason.kind() != ErrorKind::Connection => return reason,
@@ -81,7 +81,8 @@ impl Link {
         &mut self,
         work: impl FnOnce() -> Result<T> + Send,
     ) -> Result<T> {
-        let (failures, (done, result)) = (Failures::default(), mpsc::channel());
+        let failures = Failures::default();
+        let (done, result) = mpsc::channel();
         let outcome = thread::scope(|scope| {
             failures.spawn(scope, "work", move || work().map(|value| drop(done.send(value))));
             loop {

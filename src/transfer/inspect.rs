@@ -68,7 +68,8 @@ pub fn inspect(path: impl AsRef<Path>, options: &DigestOptions) -> Result<Inspec
             piece.data.byte_runs(piece.length).for_each(|run| map.add(piece.locate(run), free));
         }
     })?;
-    let (map, size_bytes) = (map.into_inner(), fold.digests().0.length);
+    let map = map.into_inner();
+    let size_bytes = fold.digests().0.length;
     let sector_bytes = source.image.as_ref().and_then(|image| image.sector_bytes);
     Ok(Inspection {
         kind: match (&source.root, sector_bytes) {
@@ -158,7 +159,8 @@ impl fmt::Display for Inspection {
 
 impl fmt::Display for DiskLayout {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (free, deleted) = (BinaryBytes(self.free_bytes), BinaryBytes(self.deleted_bytes));
+        let free = BinaryBytes(self.free_bytes);
+        let deleted = BinaryBytes(self.deleted_bytes);
         writeln!(out, "free     {free}, holding {deleted} of data that --skip-free leaves out")?;
         if let Some(bytes) = self.sector_bytes {
             writeln!(out, "sector   {bytes} bytes")?;
@@ -166,7 +168,8 @@ impl fmt::Display for DiskLayout {
         writeln!(out, "table    {}", self.partition_table.unwrap_or("none"))?;
         for region in &self.partitions {
             let name = region.partition.map_or("disk".into(), |number| format!("part {number}"));
-            let (size, offset) = (BinaryBytes(region.size_bytes), BinaryBytes(region.offset_bytes));
+            let size = BinaryBytes(region.size_bytes);
+            let offset = BinaryBytes(region.offset_bytes);
             write!(
                 out,
                 "{name:8} {size} at {offset}, {}, ",

@@ -73,7 +73,8 @@ impl Device {
 /// Applies to image files too, which a loop device can mount.
 pub(super) fn refuse_mounted_target(path: &Path) -> Result<()> {
     if let Some((point, _)) = Place::of(path).mounted_at() {
-        let (name, point) = (quoted(path), quoted(point));
+        let name = quoted(path);
+        let point = quoted(point);
         bail!(Refused, "the target {name} is mounted at {point}; unmount it first");
     }
     Ok(())

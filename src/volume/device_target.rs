@@ -59,7 +59,8 @@ impl DeviceTarget {
         let mut sink = Sink::new(handle, size, Some(sector_bytes), options.shared.preallocate);
         sink.clean = blank && !options.shared.preallocate;
         sink.held_bytes = size.min(PAGE_BYTES as u64);
-        let (sink, zero_tail) = (Arc::new(sink), options.zero_tail);
+        let sink = Arc::new(sink);
+        let zero_tail = options.zero_tail;
         let target = Self {
             sink,
             sector_bytes,
@@ -85,7 +86,8 @@ impl DeviceTarget {
 
     /// What the user should know about this clone.
     pub(crate) fn notes(&self) -> Vec<String> {
-        let (name, tail) = (quoted(self.sink.handle.path()), self.device_bytes - self.sink.size);
+        let name = quoted(self.sink.handle.path());
+        let tail = self.device_bytes - self.sink.size;
         let belied = self
             .belied
             .then(|| format!("{name} already holds data, so --target-is-zero was not applied"));

@@ -61,7 +61,8 @@ pub fn describe_drive(path: &Path) -> Result<Drive> {
         Some((point, _)) => Some(format!("mounted at {}", quoted(point))),
         None => device.is_claimed_elsewhere(path).then(|| "held by the kernel or a program".into()),
     };
-    let (identity, size) = (identity(&device, number), device.size);
+    let identity = identity(&device, number);
+    let size = device.size;
     let handle =
         Handle::new(device.file, path.to_owned(), &Storage::of(&SharedOptions::default()))?;
     let edge = size.min(BLOCK_BYTES as u64);

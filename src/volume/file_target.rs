@@ -59,8 +59,8 @@ impl FilePlan {
 
     /// Leaves a finished image alone until the new one takes its name, if one can.
     pub(crate) fn spare_old_image(&mut self) {
-        let (folder, device) =
-            (folder_of(&self.path), |path: &Path| path.metadata().ok().map(|found| found.dev()));
+        let folder = folder_of(&self.path);
+        let device = |path: &Path| path.metadata().ok().map(|found| found.dev());
         if device(folder) == device(&self.path)
             && rustix::fs::access(folder, Access::WRITE_OK).is_ok()
         {

@@ -88,7 +88,8 @@ impl Handle {
     }
 
     pub(crate) fn buffered(file: File, path: PathBuf, storage: &Arc<Storage>) -> Self {
-        let (storage, direct) = (Arc::clone(storage), AtomicBool::new(false));
+        let storage = Arc::clone(storage);
+        let direct = AtomicBool::new(false);
         Self { file, storage, path, direct }
     }
 

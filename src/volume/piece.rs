@@ -23,7 +23,8 @@ impl Piece {
     /// The piece at `offset` of a file of `size` bytes, fully mapped and not yet read.
     pub fn at(offset: u64, size: u64) -> Self {
         let length = within_block(size.saturating_sub(offset));
-        let (mapped, data) = (Pages::covering(0..length), Pages::default());
+        let mapped = Pages::covering(0..length);
+        let data = Pages::default();
         Self { offset, length, mapped, data }
     }
 

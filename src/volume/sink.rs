@@ -81,7 +81,8 @@ impl Sink {
 
     /// Sets the size of what was opened before that was known.
     pub(crate) fn end_at(&mut self, size: u64) -> Result<()> {
-        (self.size, self.held_bytes) = (size, self.held_bytes.min(size));
+        self.size = size;
+        self.held_bytes = self.held_bytes.min(size);
         self.overshot.store(self.sector_bytes.is_none(), Relaxed);
         self.trim()
     }
@@ -166,7 +167,8 @@ impl Sink {
     /// has allowed before, so every call can fall back.
     fn zero_some(&self, range: Range<u64>) -> Result<u64> {
         let step = |bytes: u64| range.start..range.end.min(range.start.saturating_add(bytes));
-        let (punched, zeroed) = (step(PUNCH_STEP_BYTES), step(ZERO_RANGE_STEP_BYTES));
+        let punched = step(PUNCH_STEP_BYTES);
+        let zeroed = step(ZERO_RANGE_STEP_BYTES);
         for (allowed, end, call, name) in [
             (&self.may_punch, punched.end, Call::Punch(punched), "punching holes"),
             (&self.may_zero_range, zeroed.end, Call::ZeroRange(zeroed), "zeroing ranges"),

@@ -130,7 +130,8 @@ mod tests {
     #[test]
     fn payloads_expand_to_exactly_their_size_or_are_refused() {
         let text = "volumes are cloned block by block; ".repeat(200).into_bytes();
-        let (mut packer, mut unpacker) = (Packer::default(), Unpacker::default());
+        let mut packer = Packer::default();
+        let mut unpacker = Unpacker::default();
         for setting in SETTINGS {
             let (codec, packed) = packer.pack(setting, &text).unwrap();
             let mut output = vec![0; text.len() + 1];

@@ -110,7 +110,8 @@ impl Job {
 
     /// Reads the message of a patch: which data pages of each piece follow.
     pub(crate) fn decode_patch(&self, message: &[u8]) -> Result<Vec<Pages>> {
-        let (sent, data): (Vec<Pages>, _) = (decode_bounded(message)?, self.data());
+        let sent: Vec<Pages> = decode_bounded(message)?;
+        let data = self.data();
         if sent.len() != data.len()
             || sent.iter().zip(data).any(|(sent, data)| !(*sent - data).is_empty())
         {
@@ -145,7 +146,8 @@ mod tests {
     use crate::{testing::mutations, volume::tree::Metadata};
 
     fn small_file(name: &str, size: u64) -> Item {
-        let (path, node) = (TreePath::new(name).unwrap(), Node::File { size });
+        let path = TreePath::new(name).unwrap();
+        let node = Node::File { size };
         let xattrs = vec![(b"user.a".to_vec().into(), b"b".to_vec().into())];
         let entry = Entry {
             path,

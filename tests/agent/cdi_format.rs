@@ -41,9 +41,11 @@ fn clone_to_stand_in(
             .with_single_cert(chain, key)
             .unwrap(),
     );
-    let (listener, payload, (seen, kinds)) =
-        (TcpListener::bind("127.0.0.1:0").unwrap(), here.path("payload"), mpsc::channel());
-    let (address, mut answers) = (listener.local_addr().unwrap(), answers.iter().peekable());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let payload = here.path("payload");
+    let (seen, kinds) = mpsc::channel();
+    let address = listener.local_addr().unwrap();
+    let mut answers = answers.iter().peekable();
     thread::spawn(move || {
         while answers.peek().is_some() {
             let tls = ServerConnection::new(Arc::clone(&config)).unwrap();
@@ -226,9 +228,7 @@ fn an_empty_cut_or_corrupt_clone_and_a_wrong_disk_are_failures() {
 #[test]
 #[ignore = "needs root, and CDI_BIN naming a folder with CDI's cdi-cloner and cdi-uploadserver"]
 fn upstream_binaries_clone_with_ours_in_both_directions() {
-    let (script, folder) = (
-        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/upstream/run"),
-        std::env::var("CDI_BIN").unwrap(),
-    );
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/upstream/run");
+    let folder = std::env::var("CDI_BIN").unwrap();
     assert_eq!(pvclone_rig::sh(&format!("{script} {BINARY} {folder}")).matches("ok: ").count(), 18);
 }

@@ -91,7 +91,8 @@ fn help_has_examples_and_completions_know_the_options() {
 
 #[test]
 fn the_manual_names_every_option() {
-    let (here, manual) = (Scratch::new(), include_str!("../../docs/usage.md"));
+    let here = Scratch::new();
+    let manual = include_str!("../../docs/usage.md");
     for command in ["copy", "serve", "send", "digest", "inspect", "import", "devices", "wipe"] {
         let help = here.run(&format!("{command} --help")).succeeds();
         let options =

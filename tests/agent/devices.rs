@@ -52,7 +52,8 @@ fn the_tail_of_a_larger_device_is_kept_to_the_byte_or_zeroed_on_request() {
 #[ignore = "needs root and loop devices"]
 fn all_four_pairings_give_one_digest_and_stay_thin_unless_preallocated() {
     for (option, space) in [("", 4 * MIB..5 * MIB), ("--preallocate", 256 * MIB..257 * MIB)] {
-        let (here, data) = (Scratch::new(), [(0, MIB), (100 * MIB, 3 * MIB)]);
+        let here = Scratch::new();
+        let data = [(0, MIB), (100 * MIB, 3 * MIB)];
         let _source = here.device("device", 256 * MIB, &data, "--read-only");
         here.image("folder/disk.img", 256 * MIB, &data);
         let digest = &here.json("digest device")["digest"];

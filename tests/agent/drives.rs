@@ -31,7 +31,8 @@ fn a_listing_tells_blank_from_written_from_formatted_from_mounted() {
 #[test]
 #[ignore = "needs root and loop devices"]
 fn a_disk_is_wiped_whole_and_only_if_it_is_the_expected_one() {
-    let (here, size) = (Scratch::new(), 8 * MIB);
+    let here = Scratch::new();
+    let size = 8 * MIB;
     let _disk = here.device("disk", size, &[(0, size)], "");
     here.sh("cp disk.backing before");
     let listing = here.json("devices disk");

@@ -20,7 +20,8 @@ fn assert_rsync_finds_nothing(here: &Scratch, source: &str, target: &str) {
 #[ignore = "needs root, loop devices, rsync, acl, attr and the mkfs programs"]
 fn root_keeps_everything_on_each_filesystem() {
     for (seed, from) in (0..).zip(KINDS) {
-        let (here, mut random) = (Scratch::new(), Rng::with_seed(seed));
+        let here = Scratch::new();
+        let mut random = Rng::with_seed(seed);
         let _source = here.filesystem("source", from, 400 * MIB);
         random_tree(here.path("source/changing"), 150, &mut random);
         here.sh("cd source; mknod char c 1 3; mknod block b 240 9; ln char twin; mkdir shared; touch tool
@@ -84,7 +85,8 @@ fn a_copy_of_usr_shows_no_difference() {
 #[test]
 #[ignore = "needs root"]
 fn delete_stops_at_a_mount_inside_the_target() {
-    let (here, volume) = (Scratch::new(), Mount::new("-t tmpfs tmpfs"));
+    let here = Scratch::new();
+    let volume = Mount::new("-t tmpfs tmpfs");
     let target = volume.path().display();
     here.sh(&format!(
         "mkdir source {target}/inner; touch source/a; mount -t tmpfs tmpfs {target}/inner"

@@ -152,7 +152,8 @@ pub struct Process {
 
 impl Process {
     pub fn start(command: &mut Command) -> Self {
-        let (output, log) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        let output = NamedTempFile::new().unwrap();
+        let log = NamedTempFile::new().unwrap();
         let child = command.stdout(output.reopen().unwrap()).stderr(log.reopen().unwrap()).spawn();
         Self { child: child.unwrap(), output, log }
     }
@@ -166,7 +167,8 @@ impl Process {
     pub fn wait_for(&mut self, text: &str) -> String {
         let mut rest = None;
         wait_until(text, || {
-            let (ended, log) = (self.child.try_wait().unwrap().is_some(), self.log());
+            let ended = self.child.try_wait().unwrap().is_some();
+            let log = self.log();
             rest = log.split_once(text).and_then(|(_, rest)| Some(rest.split_once('\n')?.0.into()));
             assert!(rest.is_some() || !ended, "it ended without saying {text:?}:\n{log}");
             rest.is_some()
@@ -180,7 +182,8 @@ impl Process {
 
     pub fn metric(&mut self, name: &str) -> f64 {
         let address = self.wait_for("metrics are at http://").replace("/metrics", "");
-        let (mut socket, mut page) = (TcpStream::connect(address).unwrap(), String::new());
+        let mut socket = TcpStream::connect(address).unwrap();
+        let mut page = String::new();
         socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
         socket.read_to_string(&mut page).unwrap();
         page.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
@@ -192,7 +195,8 @@ impl Process {
 
     pub fn finish(mut self) -> Outcome {
         wait_until("it ends", || self.child.try_wait().unwrap().is_some());
-        let (code, log) = (self.child.wait().unwrap().code(), self.log());
+        let code = self.child.wait().unwrap().code();
+        let log = self.log();
         assert!(!log.contains("panicked") && !log.contains("PRIVATE KEY"), "{log}");
         Outcome { code, output: fs::read_to_string(&self.output).unwrap(), log }
     }

@@ -17,8 +17,8 @@ fn with_source() -> Scratch {
 #[test]
 fn a_ticket_is_private_and_good_for_its_own_server_only() {
     let here = with_source();
-    let (_first, mut second) =
-        (here.serve("a --ticket a.ticket"), here.serve("b --ticket b.ticket"));
+    let _first = here.serve("a --ticket a.ticket");
+    let mut second = here.serve("b --ticket b.ticket");
     assert_eq!(here.sh("stat -c %a a.ticket"), "600\n");
     let line = format!("send source --ticket a.ticket --to https://{}", second.address());
     here.run(&line).fails(1, &["cannot trust the server"]);
@@ -71,8 +71,8 @@ fn a_missing_or_damaged_ticket_is_named_and_no_other_file_is_replaced() {
 #[test]
 fn only_a_current_certificate_with_the_expected_name_and_issuer_may_write() {
     let here = with_source();
-    let (ours, foreign) =
-        (Authority::new(here.path("ca.crt")), Authority::new(here.path("foreign.crt")));
+    let ours = Authority::new(here.path("ca.crt"));
+    let foreign = Authority::new(here.path("foreign.crt"));
     ours.issue(here.path("server"), "server", -60..600);
     let mut server = here.serve(SERVER);
     let send = format!("send source --cert client.crt --key client.key --to {}", server.address());
@@ -129,7 +129,8 @@ fn rsa_and_sec1_keys_work_and_only_healthz_needs_no_certificate() {
 
 #[test]
 fn a_server_that_is_gone_or_never_answers_is_a_passing_failure_that_names_it() {
-    let (here, mute) = (with_source(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let here = with_source();
+    let mute = TcpListener::bind("127.0.0.1:0").unwrap();
     let gone = here.serve("target").address();
     for (address, words) in [(gone, "cannot reach"), (mute.local_addr().unwrap(), "no answer")] {
         let outcome = here.run(&format!("send source --retry-for 0s --to {address}"));

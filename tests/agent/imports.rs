@@ -14,7 +14,8 @@ use crate::harness::Scratch;
 
 /// Serves the scratch folder's files, and gives the URL of its root.
 fn web_server(here: &Scratch) -> String {
-    let (listener, root) = (TcpListener::bind("127.0.0.1:0").unwrap(), here.path(""));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let root = here.path("");
     let url = format!("http://{}", listener.local_addr().unwrap());
     thread::spawn(move || {
         for mut socket in listener.incoming().flatten() {
@@ -36,7 +37,8 @@ fn web_server(here: &Scratch) -> String {
 
 #[test]
 fn a_compressed_image_is_imported_without_scratch_space_and_only_with_its_checksum() {
-    let (here, mut packed) = (Scratch::new(), Vec::new());
+    let here = Scratch::new();
+    let mut packed = Vec::new();
     here.image("disk", 9 * MIB + 3, &[(MIB, MIB), (9 * MIB, 3)]);
     flate2::read::GzEncoder::new(fs::File::open(here.path("disk")).unwrap(), Default::default())
         .read_to_end(&mut packed)

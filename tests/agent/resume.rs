@@ -138,7 +138,8 @@ fn a_signal_stops_either_end_and_leaves_a_target_that_resumes() {
 
 #[test]
 fn the_cap_holds_over_all_streams() {
-    let (here, start) = (Scratch::new(), Instant::now());
+    let here = Scratch::new();
+    let start = Instant::now();
     here.image("source", 16 * MIB, &[(0, 16 * MIB)]);
     here.json("copy source target --bwlimit 64Mbit --streams 8");
     // A lower bound, which a slow machine cannot miss.

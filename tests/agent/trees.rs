@@ -12,7 +12,8 @@ use crate::harness::{Scratch, number};
 fn generated_trees_are_cloned_and_then_brought_up_to_date() {
     for seed in 0..20 {
         println!("seed {seed}");
-        let (here, mut random) = (Scratch::new(), Rng::with_seed(seed));
+        let here = Scratch::new();
+        let mut random = Rng::with_seed(seed);
         random_tree(here.path("source"), 60, &mut random);
         for options in ["", "--overwrite --delete --verify", "--overwrite --delete"] {
             let before = describe_tree(here.path("source"));
@@ -39,7 +40,8 @@ fn holes_in_small_and_large_files_stay_holes() {
 
 #[test]
 fn paths_longer_than_path_max_are_cloned() {
-    let (here, name) = (Scratch::new(), "n".repeat(250));
+    let here = Scratch::new();
+    let name = "n".repeat(250);
     here.sh("mkdir source");
     let descend = |root: &str, create: bool| {
         let deepest = (0..40).fold(File::open(here.path(root)).unwrap(), |folder, _| {

@@ -250,7 +250,8 @@ fn the_routes_answer_with_cdis_codes_and_a_form_gives_its_file() {
 #[ignore = "needs curl"]
 fn tls_follows_the_version_and_ciphers_that_cdi_sets() {
     let here = pods::with_certificates();
-    let (aes, chacha) = ("ECDHE-ECDSA-AES128-GCM-SHA256", "ECDHE-ECDSA-CHACHA20-POLY1305");
+    let aes = "ECDHE-ECDSA-AES128-GCM-SHA256";
+    let chacha = "ECDHE-ECDSA-CHACHA20-POLY1305";
     for (variables, offered, expected) in [
         (String::new(), aes, "200"),
         ("TLS_MIN_VERSION=VersionTLS13".to_owned(), aes, "000"),
@@ -305,7 +306,8 @@ fn an_upload_that_breaks_off_or_stalls_makes_way_for_the_next() {
 #[test]
 #[ignore = "needs curl and GNU tar"]
 fn archives_in_each_of_gnu_tars_formats_are_extracted_and_replace_older_ones() {
-    let (here, mut random) = (Scratch::new(), Rng::with_seed(1));
+    let here = Scratch::new();
+    let mut random = Rng::with_seed(1);
     for sparse_version in ["0.0", "0.1", "1.0"] {
         random_tree(here.path("source"), 150, &mut random);
         // tar does not record hard links between FIFOs.
@@ -335,8 +337,8 @@ fn archives_in_each_of_gnu_tars_formats_are_extracted_and_replace_older_ones() {
 fn no_member_leaves_the_target() {
     let here = Scratch::new();
     here.sh("mkdir outside work; echo mine > outside/file; cd work; echo theirs > file; ln file hard; ln -s ../outside link");
-    let (before, uploader) =
-        (describe_tree(here.path("outside")), Uploader::serve(&here, "target"));
+    let before = describe_tree(here.path("outside"));
+    let uploader = Uploader::serve(&here, "target");
     for members in [
         "--transform s,^,../outside/, file",
         "--transform s,^,$PWD/outside/, file",

@@ -63,7 +63,8 @@ impl Frames {
             let unread = Pages::covering(0..piece.length) - piece.mapped;
             unread.byte_runs(piece.length).for_each(|run| block[slot.clone()][run].fill(0));
         }
-        let (mut frames, mut sent) = (Self::default(), Pages::default());
+        let mut frames = Self::default();
+        let mut sent = Pages::default();
         for segment in segments {
             match (segment, pieces.first()) {
                 (Segment::Bytes(bytes), _) => frames.add(bytes),

@@ -19,7 +19,8 @@ pub(super) struct Member {
 impl Member {
     /// All that comes before the content. `runs` are the parts of a file that follow.
     pub(super) fn header(&self, runs: &[Range<u64>]) -> Vec<u8> {
-        let (mut out, stored) = (Vec::new(), runs.iter().map(|run| run.end - run.start).sum());
+        let mut out = Vec::new();
+        let stored = runs.iter().map(|run| run.end - run.start).sum();
         let (kind, link): (u8, &[u8]) = match &self.node {
             Node::File { size } if *size > stored => (b'S', b""),
             Node::File { .. } => (b'0', b""),

@@ -199,8 +199,9 @@ fn folder_metadata(root: &Root, path: &TreePath, live: bool) -> Result<Option<Me
 }
 
 fn mapped_runs(content: &Content, ignore_holes: bool) -> Result<Vec<Range<u64>>> {
-    let (mut extents, mut runs, mut bridged) =
-        (content.extents(ignore_holes), Vec::<Range<u64>>::new(), 0);
+    let mut extents = content.extents(ignore_holes);
+    let mut runs = Vec::<Range<u64>>::new();
+    let mut bridged = 0;
     while let Some(piece) = extents.next_piece()? {
         for run in piece.mapped.byte_runs(piece.length).map(|run| piece.locate(run)) {
             match runs.last_mut() {

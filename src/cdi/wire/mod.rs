@@ -63,7 +63,8 @@ pub(super) fn send(
     route: &str,
     options: &SendOptions,
 ) -> Result<Summary> {
-    let (began, monitor) = (Instant::now(), &options.shared.monitor);
+    let began = Instant::now();
+    let monitor = &options.shared.monitor;
     let (mut source, mut notes) = open_source(path, options)?;
     if let (Some(_), Some(name)) = (&source.image, TreePath::new(IMAGE_NAME)) {
         source.left_out.insert(name);
@@ -72,7 +73,9 @@ pub(super) fn send(
     let sender =
         Sender { source, options, not_kept: Mutex::default(), image_sent: AtomicBool::new(false) };
     let (post, outlet) = Post::new(destination, options)?;
-    let (failures, answered, mut folds) = (Failures::default(), AtomicBool::new(false), Vec::new());
+    let failures = Failures::default();
+    let answered = AtomicBool::new(false);
+    let mut folds = Vec::new();
     monitor.enter(Phase::Copying);
     let answer = thread::scope(|scope| {
         failures.spawn(scope, "census", || sender.measure(&answered).or(Ok(())));
@@ -153,11 +156,12 @@ impl Sender<'_> {
             ignore_holes: *ignore_holes,
             live: *live,
         };
-        let (reading, turns) = (Reading::new(&self.source, settings)?, InTurn::new(()));
+        let reading = Reading::new(&self.source, settings)?;
+        let turns = InTurn::new(());
         let layout = Mutex::new(Layout::new(&self.source, settings, shared.preallocate)?);
         in_parallel("sender", streams.unwrap_or_else(default_streams), |failures| {
-            let (mut loader, mut workspace) =
-                (Loader::new(&self.source, settings), Workspace::new()?);
+            let mut loader = Loader::new(&self.source, settings);
+            let mut workspace = Workspace::new()?;
             loop {
                 let (task, segments) = {
                     let mut layout = layout.lock();
@@ -192,10 +196,8 @@ impl Sender<'_> {
     fn count_image_losses(&self, image: &Handle) -> Result<()> {
         let stat = fstat(&image.file).map_err(|cause| image.error("read", cause))?;
         let xattrs = Inode::Open(&image.file).read_xattrs(|| image.path().to_owned())?;
-        let (path, metadata) = (
-            TreePath::new(IMAGE_NAME).unwrap_or_default(),
-            Metadata { xattrs, ..Metadata::from_stat(&stat) },
-        );
+        let path = TreePath::new(IMAGE_NAME).unwrap_or_default();
+        let metadata = Metadata { xattrs, ..Metadata::from_stat(&stat) };
         self.count_losses(&Item::Entry {
             entry: Entry { path, node: Node::File { size: 0 }, linked: false, metadata },
             content: None,

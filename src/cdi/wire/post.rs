@@ -48,7 +48,8 @@ struct Queue(mpsc::Receiver<Option<Bytes>>);
 
 impl Post {
     pub(super) fn new(destination: &Destination, options: &SendOptions) -> Result<(Self, Outlet)> {
-        let ((queue, body), monitor) = (mpsc::channel(QUEUED), &options.shared.monitor);
+        let (queue, body) = mpsc::channel(QUEUED);
+        let monitor = &options.shared.monitor;
         let throttle = options.bandwidth_limit.map(|limit| Throttle::new(limit, 1));
         let post =
             Self { dialer: Dialer::new(destination)?, body: Queue(body), monitor: monitor.clone() };

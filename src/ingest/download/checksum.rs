@@ -29,7 +29,8 @@ impl Checksum {
             .ok_or_else(|| bad("unknown algorithm"))?;
         let mut digest = vec![0; algorithm.digest_bytes()];
         hex::decode_to_slice(digits.trim(), &mut digest).map_err(|_| {
-            let (name, digits) = (algorithm.name(), 2 * algorithm.digest_bytes());
+            let name = algorithm.name();
+            let digits = 2 * algorithm.digest_bytes();
             bad(&format!("{name} takes {digits} hexadecimal digits"))
         })?;
         Ok(Self { algorithm, digest })

@@ -78,7 +78,8 @@ impl Connector {
         if let Some(value) = &proxy.authorization {
             headers.insert(PROXY_AUTHORIZATION, value.clone());
         }
-        let (peer, url) = (&proxy.location, target.url().as_str());
+        let peer = &proxy.location;
+        let url = target.url().as_str();
         let response = self.send(stream, peer, Method::GET, url, headers).await?;
         if response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
             return Err(refusal(proxy, response.status()));

@@ -73,7 +73,8 @@ impl Headers {
 
 /// The value that presents `credentials` by HTTP Basic authentication.
 pub(super) fn basic(credentials: &Credentials) -> Result<HeaderValue, Error> {
-    let (user, password) = (credentials.id.expose(), credentials.secret.expose());
+    let user = credentials.id.expose();
+    let password = credentials.secret.expose();
     let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
     sensitive(format!("Basic {encoded}").as_bytes()).ok_or_else(|| {
         let remedy = "check the user and password";

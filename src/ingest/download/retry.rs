@@ -24,7 +24,8 @@ impl Retries {
     /// come, or `None` if the object has not begun to arrive.
     pub(super) fn pause(&mut self, failure: &Failure, offset: Option<u64>) -> Option<Duration> {
         if offset > self.offset {
-            (self.offset, self.fruitless) = (offset, 0);
+            self.offset = offset;
+            self.fruitless = 0;
         }
         let allowed = match offset {
             Some(_) => self.limits.fruitless_retries,

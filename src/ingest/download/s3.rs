@@ -76,7 +76,8 @@ impl Signer {
     ) -> Result<Self, Error> {
         // A Secret made with `echo` ends in a newline, which no S3 key does.
         let trim = |text: &Secret| Secret::from(text.expose().trim());
-        let (id, secret) = (trim(&credentials.id), trim(&credentials.secret));
+        let id = trim(&credentials.id);
+        let secret = trim(&credentials.secret);
         let text = id.expose();
         if text.len() > MAX_KEY_ID_BYTES || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
             let cause = "not printable ASCII of at most 1 KiB";
@@ -171,7 +172,8 @@ fn endpoint(settings: &Settings) -> Result<Url, Error> {
     if let Some(endpoint) = &settings.s3_endpoint {
         let url = parse_url("the S3 endpoint", endpoint.expose())?;
         if url.path() != "/" || !matches!(url.scheme(), "http" | "https") {
-            let (cause, remedy) = ("not a server's URL", "write https://HOST[:PORT]");
+            let cause = "not a server's URL";
+            let remedy = "write https://HOST[:PORT]";
             return Err(Error::setting("the S3 endpoint", cause, remedy));
         }
         return Ok(url);

@@ -121,7 +121,8 @@ impl ServerCertVerifier for Verifier {
         }
         let parsed = ParsedCertificate::try_from(leaf)?;
         if !self.is_pinned(leaf, now) {
-            let (roots, all) = (self.roots(), self.algorithms.all);
+            let roots = self.roots();
+            let all = self.algorithms.all;
             verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, all)?;
         }
         verify_server_name(&parsed, name)?;

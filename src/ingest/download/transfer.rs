@@ -85,7 +85,8 @@ impl Transfer {
                 .filter(|_| self.ranges_work)
                 .and_then(|version| version.resume(self.delivered_bytes));
             let answer = self.client.fetch(resume.as_ref()).await?;
-            let (status, headers) = (answer.response.status(), answer.response.headers());
+            let status = answer.response.status();
+            let headers = answer.response.headers();
             let end = match (status, resume) {
                 (StatusCode::OK, _) | (_, None) => return self.take_whole(answer).await,
                 (StatusCode::PARTIAL_CONTENT, Some(resume)) => resume.accept(headers)?,
@@ -227,7 +228,8 @@ impl Body {
             Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
             Ok(Some(Err(error))) => return Err(self.truncated(root_cause(&error))),
             Err(_) => {
-                let (offset, waited) = (self.offset, self.stall_timeout);
+                let offset = self.offset;
+                let waited = self.stall_timeout;
                 return Err(Failure::Stalled { offset, waited });
             }
         };
@@ -235,7 +237,8 @@ impl Body {
         self.waited += started.elapsed();
         self.progress_bytes += piece.len();
         if self.progress_bytes >= MIN_PROGRESS_BYTES {
-            (self.waited, self.progress_bytes) = (Duration::ZERO, 0);
+            self.waited = Duration::ZERO;
+            self.progress_bytes = 0;
         }
         Ok(Some(piece))
     }

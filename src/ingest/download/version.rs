@@ -113,7 +113,9 @@ pub(super) fn parse_content_range(text: &str) -> Option<(u64, u64, u64)> {
     let (unit, rest) = text.split_once(' ')?;
     let (range, length) = rest.split_once('/')?;
     let (first, last) = range.split_once('-')?;
-    let (first, last, length) = (number(first)?, number(last)?, number(length)?);
+    let first = number(first)?;
+    let last = number(last)?;
+    let length = number(length)?;
     (unit.eq_ignore_ascii_case("bytes") && first <= last && last < length)
         .then(|| (first, last + 1, length))
 }

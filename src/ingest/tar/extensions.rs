@@ -98,7 +98,9 @@ impl SparseMap {
 
     /// A count of pairs and then the pairs, a number to a line, padded to whole records.
     pub(super) fn read_from(&mut self, content: &mut dyn Read) -> Result<()> {
-        let (mut record, mut digits, mut wanted) = ([0; 512], Vec::new(), None);
+        let mut record = [0; 512];
+        let mut digits = Vec::new();
+        let mut wanted = None;
         loop {
             fill_exactly(content, &mut record)?;
             for byte in record {
@@ -119,8 +121,10 @@ impl SparseMap {
 
     pub(super) fn into_runs(self, size: u64, stored: u64) -> Result<Vec<Range<u64>>> {
         let wrong = || malformed("a sparse map does not fit its file");
-        let ((pairs, odd), mut runs, mut reached, mut total) =
-            (self.0.as_chunks(), Vec::new(), 0, 0);
+        let (pairs, odd) = self.0.as_chunks();
+        let mut runs = Vec::new();
+        let mut reached = 0;
+        let mut total = 0;
         for &[offset, length] in pairs {
             reached = offset
                 .checked_add(length)

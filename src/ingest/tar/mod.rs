@@ -114,7 +114,8 @@ impl<'a> Archive<'a> {
 
     fn begin_content(&mut self, size: u64) -> Result<()> {
         i64::try_from(size).map_err(|_| malformed("a member is impossibly large"))?;
-        (self.left, self.padding) = (size, size.next_multiple_of(RECORD_BYTES) - size);
+        self.left = size;
+        self.padding = size.next_multiple_of(RECORD_BYTES) - size;
         Ok(())
     }
 
@@ -138,7 +139,8 @@ impl<'a> Archive<'a> {
         let link =
             extensions.link.take().or(header.link_name_bytes().map(Into::into)).unwrap_or_default();
         let number = |field: io::Result<Option<u32>>| field.ok().flatten().unwrap_or(0);
-        let (major, minor) = (number(header.device_major()), number(header.device_minor()));
+        let major = number(header.device_major());
+        let minor = number(header.device_minor());
         let mut runs = Vec::new();
         let node = match header.entry_type().as_byte() {
             b'0' | b'D' if name.ends_with(b"/") => {
@@ -188,10 +190,12 @@ impl<'a> Archive<'a> {
         stored: u64,
         extensions: &mut Extensions,
     ) -> Result<(Vec<Range<u64>>, u64)> {
-        let (mut map, mut size) = (std::mem::take(&mut extensions.map), extensions.sparse_size);
+        let mut map = std::mem::take(&mut extensions.map);
+        let mut size = extensions.sparse_size;
         if let Some(gnu) = header.as_gnu().filter(|_| header.entry_type().is_gnu_sparse()) {
             size = Some(gnu.real_size().map_err(|_| malformed("a size is not a number"))?);
-            let (mut more, mut block) = (gnu.is_extended(), GnuExtSparseHeader::new());
+            let mut more = gnu.is_extended();
+            let mut block = GnuExtSparseHeader::new();
             add_pairs(&mut map, &gnu.sparse)?;
             while more {
                 fill_exactly(&mut self.stream, block.as_mut_bytes())?;

@@ -50,7 +50,8 @@ impl<'a> Loader<'a> {
         steps: &[Step],
         mut block: &mut [u8],
     ) -> Result<Loaded> {
-        let (mut items, mut leaves) = (Vec::new(), Vec::new());
+        let mut items = Vec::new();
+        let mut leaves = Vec::new();
         for step in steps {
             let item = match (step, &self.source.root) {
                 (Step::Part { content, path, piece }, _) => Item::Part {
@@ -125,7 +126,8 @@ impl<'a> Loader<'a> {
         if !inline {
             return Ok(Some(Item::Entry { entry, content: None }));
         }
-        let (path, storage) = (root.locate(&found.path), &self.source.storage);
+        let path = root.locate(&found.path);
+        let storage = &self.source.storage;
         let handle = match storage.direct {
             Direct::Never => Handle::buffered(file, path, storage),
             _ => Handle::new(file, path, storage)?,

@@ -78,8 +78,8 @@ impl Reading {
             window.ended = steps.is_empty();
             window.jobs.push_back((steps.into(), None));
         }
-        let (sequence, steps) =
-            (window.settled + window.taken as u64, Arc::clone(&window.jobs[window.taken].0));
+        let sequence = window.settled + window.taken as u64;
+        let steps = Arc::clone(&window.jobs[window.taken].0);
         window.taken += 1;
         Ok(Some(Task { sequence, steps, repeated }))
     }

@@ -110,7 +110,8 @@ pub(crate) fn scan(
     let reading = Reading::new(source, settings)?;
     in_parallel("reader", default_streams(), |failures| {
         let go_on = || source.storage.monitor.check().and_then(|()| failures.check());
-        let (mut loader, mut workspace) = (Loader::new(source, settings), Workspace::new()?);
+        let mut loader = Loader::new(source, settings);
+        let mut workspace = Workspace::new()?;
         while let Some(task) = reading.take(go_on)? {
             let loaded = loader.load(task.sequence, &task.steps, workspace.split().0)?;
             observe(&loaded.job);

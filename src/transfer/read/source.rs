@@ -50,7 +50,8 @@ impl Source {
             None => Some(Content::open(&path, live, storage)?),
         };
         image.as_mut().map(prepare).transpose()?;
-        let (storage, image) = (Arc::clone(storage), image.map(Arc::new));
+        let storage = Arc::clone(storage);
+        let image = image.map(Arc::new);
         Ok(Self { path, storage, root, image, left_out: HashSet::new() })
     }
 

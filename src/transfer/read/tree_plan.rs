@@ -63,7 +63,9 @@ impl TreePlan {
     }
 
     pub(super) fn next(&mut self) -> Result<Vec<Step>> {
-        let (mut steps, mut slot_bytes, mut path_bytes) = (Vec::new(), 0, 0);
+        let mut steps = Vec::new();
+        let mut slot_bytes = 0;
+        let mut path_bytes = 0;
         while steps.len() < MAX_ITEMS && path_bytes < BATCH_PATH_BYTES {
             if let Some(parts) = &mut self.parts {
                 if !steps.is_empty() {
@@ -107,7 +109,8 @@ impl TreePlan {
         let linked = found.stat.st_nlink > 1 && !found.kind().is_dir();
         if let Some((first, left)) = self.links.get_mut(&inode).filter(|_| linked) {
             *left -= 1;
-            let (first, last) = (first.clone(), *left == 0);
+            let first = first.clone();
+            let last = *left == 0;
             if last {
                 self.links.remove(&inode);
             }
@@ -129,7 +132,8 @@ impl TreePlan {
     }
 
     fn node(&mut self, found: &Found) -> Result<Option<Node>> {
-        let (major, minor) = (fs::major(found.stat.st_rdev), fs::minor(found.stat.st_rdev));
+        let major = fs::major(found.stat.st_rdev);
+        let minor = fs::minor(found.stat.st_rdev);
         Ok(Some(match found.kind() {
             FileType::RegularFile => return self.file(found),
             FileType::Symlink => {
@@ -195,7 +199,8 @@ pub(crate) struct Census {
 impl Census {
     /// Walks a tree without opening any file. `go_on` can end it early.
     pub(crate) fn take(root: &Arc<Root>, go_on: impl Fn() -> Result<()>) -> Result<Self> {
-        let (mut census, mut walk) = (Self::default(), Walk::new(root, TreePath::default(), true)?);
+        let mut census = Self::default();
+        let mut walk = Walk::new(root, TreePath::default(), true)?;
         while let Some(found) = walk.next()? {
             go_on()?;
             census.count(&found);
@@ -213,7 +218,8 @@ impl Census {
     }
 
     fn count(&mut self, found: &Found) {
-        let (stat, time) = (&found.stat, modified(&found.stat));
+        let stat = &found.stat;
+        let time = modified(&found.stat);
         self.fingerprint.write(found.path.as_bytes());
         self.fingerprint.write(&(stat.st_mode & !0o7777).to_be_bytes());
         if !found.kind().is_dir() {

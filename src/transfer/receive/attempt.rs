@@ -68,7 +68,11 @@ struct Memory {
 
 impl Receiver {
     pub(crate) fn new(target: PathBuf, options: &ReceiveOptions, log: bool) -> Self {
-        let (gate, memory, finished, confirmed, closed) = Default::default();
+        let gate = Default::default();
+        let memory = Default::default();
+        let finished = Default::default();
+        let confirmed = Default::default();
+        let closed = Default::default();
         Self { target, options: options.clone(), log, gate, memory, finished, confirmed, closed }
     }
 
@@ -88,7 +92,9 @@ impl Receiver {
         &self,
         write: impl FnOnce(&Watch, &mut bool) -> Result<T>,
     ) -> Result<Option<T>> {
-        let (session, watch, start) = (new_token()?, self.watch(), Instant::now());
+        let session = new_token()?;
+        let watch = self.watch();
+        let start = Instant::now();
         let _pass = loop {
             match self.gate.try_enter(&session, &watch) {
                 Err(_) if start.elapsed() < HANDOVER => thread::sleep(CONTROL_TICK),
@@ -98,7 +104,8 @@ impl Receiver {
         if self.closed.load(Relaxed) || self.finished.lock().is_some() {
             return Ok(None);
         }
-        let (memory, monitor) = (&mut *self.memory.lock(), &self.options.shared.monitor);
+        let memory = &mut *self.memory.lock();
+        let monitor = &self.options.shared.monitor;
         memory.session = None;
         let written = write(&watch, &mut memory.has_written).inspect_err(|_| {
             monitor.add(Counter::Failures, 1);
@@ -149,8 +156,8 @@ impl Receiver {
         let finished = outcome.inspect_err(|error| {
             monitor.enter(Phase::Waiting);
             if !error.is_passing() {
-                (memory.session, memory.failure) =
-                    (None, Some((offer.session.clone(), error.clone())));
+                memory.session = None;
+                memory.failure = Some((offer.session.clone(), error.clone()));
             }
         })?;
         // The target is free before the sender hears that it is ready.
@@ -253,8 +260,9 @@ impl Receiver {
         pass: &Pass<'_>,
         lines: &Lines,
     ) -> Result<()> {
-        let (failures, watch, hasher) =
-            (Failures::default(), self.watch(), PageHasher::new(&pass.attempt));
+        let failures = Failures::default();
+        let watch = self.watch();
+        let hasher = PageHasher::new(&pass.attempt);
         let acknowledge = |control: &mut Link, next: u64| {
             control.say(&Control::Ack { next, starved_micros: watch.starved_micros.load(Relaxed) })
         };

@@ -64,8 +64,10 @@ impl Gate {
             earlier.control.abandon();
             return Ok(None);
         }
-        let (attempt, (sender, joins)) = (new_token()?, mpsc::sync_channel(MAX_STREAMS));
-        let (session, control) = (session.to_owned(), Arc::clone(watch));
+        let attempt = new_token()?;
+        let (sender, joins) = mpsc::sync_channel(MAX_STREAMS);
+        let session = session.to_owned();
+        let control = Arc::clone(watch);
         *holder = Some(Holder { session, attempt: attempt.clone(), control, joins: sender });
         Ok(Some(Pass { gate: self, attempt, joins }))
     }

@@ -65,7 +65,8 @@ impl Session {
         options: ReceiveOptions,
         ours: bool,
     ) -> Result<Self> {
-        let (began, storage) = (Instant::now(), Storage::of(&options.shared));
+        let began = Instant::now();
+        let storage = Storage::of(&options.shared);
         let target = plan.open(ours, &options, &storage)?;
         let notes = target.notes(offer.image.as_ref().and_then(|image| image.sector_bytes));
         let ledger = Ledger::new(&target, &options);
@@ -83,7 +84,8 @@ impl Session {
 
     /// Makes a complete copy durable, once.
     pub(super) fn seal(&self, seal: &Seal) -> Result<()> {
-        let (books, mut sealed) = (self.ledger.books.lock(), self.sealed.lock());
+        let books = self.ledger.books.lock();
+        let mut sealed = self.sealed.lock();
         let (received, written) = books.fold.digests();
         if received != seal.digest {
             bail!(
@@ -144,7 +146,8 @@ pub(super) fn find_finished(
     let (Some(seal), false) = (&offer.committing, options.overwrite) else {
         return Ok(None);
     };
-    let (began, storage) = (Instant::now(), Storage::of(&options.shared));
+    let began = Instant::now();
+    let storage = Storage::of(&options.shared);
     let (path, shape) = plan::locate(target, offer, options)?;
     if shape == Shape::Missing || mark::refuse_unfinished(&path).is_err() {
         return Ok(None);

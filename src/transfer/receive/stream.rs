@@ -53,7 +53,9 @@ impl<'a> Stream<'a> {
         watch: &'a Watch,
         hasher: &'a PageHasher,
     ) -> Self {
-        let (cursor, unpacker, cached) = Default::default();
+        let cursor = Default::default();
+        let unpacker = Default::default();
+        let cached = Default::default();
         Self { session, line, watch, hasher, cursor, unpacker, cached }
     }
 
@@ -87,7 +89,8 @@ impl<'a> Stream<'a> {
     }
 
     fn take_job(&mut self, workspace: &mut Workspace) -> Result<Written> {
-        let (line, (block, scratch)) = (self.line, workspace.split());
+        let line = self.line;
+        let (block, scratch) = workspace.split();
         let mut link = line.hold()?;
         let (header, message) = link.receive()?;
         if !matches!(header.kind, Kind::Job | Kind::Probe) {
@@ -153,7 +156,8 @@ impl<'a> Stream<'a> {
         block: &mut [u8],
         scratch: &mut [u8],
     ) -> Result<u64> {
-        let (mut found, mut answer) = (Vec::new(), Vec::<Held>::new());
+        let mut found = Vec::new();
+        let mut answer = Vec::<Held>::new();
         for ((piece, slot), Placement { sink, .. }) in job.slots().zip(&*placements) {
             let slot = &mut block[slot];
             let held = if sink.is_clean() && !repeated {
@@ -227,9 +231,11 @@ impl<'a> Stream<'a> {
         placements: Vec<Placement>,
         mut block: &mut [u8],
     ) -> Result<Vec<(Vec<digest::Leaf>, Losses)>> {
-        let (mut placements, mut outcomes) = (placements.into_iter(), Vec::new());
+        let mut placements = placements.into_iter();
+        let mut outcomes = Vec::new();
         for item in &mut job.items {
-            let (mut leaves, mut written) = (Vec::new(), None);
+            let mut leaves = Vec::new();
+            let mut written = None;
             if let Some(&piece) = item.piece() {
                 let Placement { sink, pages } = placements.next().ok_or_else(out_of_order)?;
                 let slot;

@@ -96,7 +96,11 @@ pub(super) struct TreeLedger {
 
 impl TreeLedger {
     pub(super) fn new(keep_extras: bool) -> Self {
-        let (order, extras, cached, kept, root) = Default::default();
+        let order = Default::default();
+        let extras = Default::default();
+        let cached = Default::default();
+        let kept = Default::default();
+        let root = Default::default();
         Self { order, extras, keep_extras, cached, kept, kept_count: 0, root }
     }
 
@@ -125,7 +129,8 @@ impl TreeLedger {
         parts: Option<PartsSoFar>,
         kept: bool,
     ) -> Result<Losses> {
-        let (path, is_folder) = (&entry.path, entry.node == Node::Folder);
+        let path = &entry.path;
+        let is_folder = entry.node == Node::Folder;
         if !self.order.admits(path, is_folder) {
             return Err(out_of_order());
         }

@@ -107,9 +107,11 @@ impl Sender<'_> {
     /// Returns once the receiver has acknowledged every job.
     fn stream(&self, control: &mut Link, accept: &Accept, reading: &Reading) -> Result<()> {
         self.options.shared.monitor.enter(Phase::Copying);
-        let (lines, failures, watch) =
-            (Lines::new(self.streams), Failures::default(), self.watch());
-        let (hasher, sampler) = (PageHasher::new(&accept.attempt), Sampler::new(accept.compare));
+        let lines = Lines::new(self.streams);
+        let failures = Failures::default();
+        let watch = self.watch();
+        let hasher = PageHasher::new(&accept.attempt);
+        let sampler = Sampler::new(accept.compare);
         let stream = Stream {
             sender: self,
             reading,

@@ -47,7 +47,8 @@ impl Effort {
             return self.setting;
         }
         let steps = self.steps.load(Relaxed);
-        let (rung, part) = (steps / STEPS_PER_RUNG, steps % STEPS_PER_RUNG);
+        let rung = steps / STEPS_PER_RUNG;
+        let part = steps % STEPS_PER_RUNG;
         let carry = (self.dither.fetch_add(part, Relaxed) % STEPS_PER_RUNG + part) / STEPS_PER_RUNG;
         LADDER[(rung + carry) as usize]
     }
@@ -65,7 +66,8 @@ impl Effort {
         let blocked = share(now.blocked_micros, earlier.blocked_micros);
         let starved = share(now.starved_micros, earlier.starved_micros);
         let pressure = (blocked + starved - 1.0).max(0.0);
-        let (steps, rung) = (f64::from(self.steps.load(Relaxed)), f64::from(STEPS_PER_RUNG));
+        let steps = f64::from(self.steps.load(Relaxed));
+        let rung = f64::from(STEPS_PER_RUNG);
         let moved = |settled: f64| {
             steps + (pressure - settled) * GAIN * rung * elapsed.as_secs_f64().min(0.25)
         };

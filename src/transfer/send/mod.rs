@@ -40,7 +40,8 @@ pub fn send(
     destination: &Destination,
     options: &SendOptions,
 ) -> Result<Summary> {
-    let (start, monitor) = (Instant::now(), &options.shared.monitor);
+    let start = Instant::now();
+    let monitor = &options.shared.monitor;
     let mut sender = Sender::new(source.as_ref(), destination, options)?;
     let mut retry = Retry::new(options.retry_for);
     let mut summary = loop {
@@ -90,7 +91,8 @@ impl<'a> Sender<'a> {
             bail!(Usage, "--streams is {streams}; use 1 to {MAX_STREAMS}");
         }
         raise_descriptor_limit();
-        let (shared, dialer) = (&options.shared, Dialer::new(destination)?);
+        let shared = &options.shared;
+        let dialer = Dialer::new(destination)?;
         shared.monitor.reset();
         shared.monitor.enter(Phase::Preparing);
         let (source, notes) = open_source(path, options)?;

@@ -40,7 +40,9 @@ impl Retry {
         took: Duration,
     ) -> Option<Duration> {
         if reached > self.furthest {
-            (self.furthest, self.lost, self.pause) = (reached, Duration::ZERO, FIRST_PAUSE);
+            self.furthest = reached;
+            self.lost = Duration::ZERO;
+            self.pause = FIRST_PAUSE;
         } else if reached == self.last_reached {
             // Otherwise it was comparing with a restarted receiver, which may take hours.
             self.lost += took;
@@ -61,7 +63,8 @@ mod tests {
     use crate::error::failure;
 
     fn waited(patience: Option<Duration>, reached: impl Fn(u64) -> Option<u64>) -> Duration {
-        let (mut retry, lost) = (Retry::new(patience), failure!(Connection, "lost"));
+        let mut retry = Retry::new(patience);
+        let lost = failure!(Connection, "lost");
         (0..10_000).map_while(|attempt| retry.after(&lost, reached(attempt), Duration::ZERO)).sum()
     }
 

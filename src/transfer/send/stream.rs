@@ -34,7 +34,8 @@ pub(super) struct Stream<'a> {
 impl Stream<'_> {
     pub(super) fn run(&self, line: &Line) -> Result<()> {
         let mut loader = Loader::new(&self.sender.source, self.reading.settings);
-        let (mut workspace, mut packer) = (Workspace::new()?, Packer::default());
+        let mut workspace = Workspace::new()?;
+        let mut packer = Packer::default();
         while let Some(task) = self.reading.take(|| self.watch.check())? {
             // Connecting only with a job in hand means that no stream joins after the end.
             if !line.is_open() {
@@ -44,13 +45,15 @@ impl Stream<'_> {
             }
             let (block, scratch) = workspace.split();
             let loaded = loader.load(task.sequence, &task.steps, block)?;
-            let (mut kind, mut message, mut pages) =
-                (Kind::Job, job::encode(&loaded.job)?, loaded.job.data());
+            let mut kind = Kind::Job;
+            let mut message = job::encode(&loaded.job)?;
+            let mut pages = loaded.job.data();
             if pages.iter().any(|pages| !pages.is_empty())
                 && (task.repeated || self.sampler.should_probe())
             {
                 pages = self.probe(line, &loaded.job, &message, block)?;
-                (kind, message) = (Kind::Patch, job::encode(&pages)?);
+                kind = Kind::Patch;
+                message = job::encode(&pages)?;
             }
             let parts: Vec<&[u8]> =
                 loaded.job.runs(&pages).into_iter().map(|run| &block[run]).collect();

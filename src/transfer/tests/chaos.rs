@@ -49,7 +49,8 @@ fn run(default: Range<u64>, shapes: &[Shape]) {
         let (first, end) = text.split_once("..").unwrap();
         first.parse().unwrap()..end.parse().unwrap()
     });
-    let (seeds, tally) = (Mutex::new(chosen.clone().unwrap_or(default)), Tally::default());
+    let seeds = Mutex::new(chosen.clone().unwrap_or(default));
+    let tally = Tally::default();
     let work = || {
         while let Some(seed) = { seeds.lock().next() } {
             let outcome = panic::catch_unwind(|| Run::new(seed, shapes).until_copied(&tally));
@@ -73,8 +74,10 @@ struct Run {
 
 impl Run {
     fn new(seed: u64, shapes: &[Shape]) -> Self {
-        let (mut random, mut case) = (Rng::with_seed(seed), Case::new());
-        let (shape, size) = (*random.choice(shapes).unwrap(), random.u64(1..6 * MIB));
+        let mut random = Rng::with_seed(seed);
+        let mut case = Case::new();
+        let shape = *random.choice(shapes).unwrap();
+        let size = random.u64(1..6 * MIB);
         let mut device = None;
         match shape {
             Shape::Tree => random_tree(&case.source, 25, &mut random),
@@ -94,7 +97,8 @@ impl Run {
             }
             _ => {}
         }
-        (case.receiving.overwrite, case.receiving.delete) = (older, older);
+        case.receiving.overwrite = older;
+        case.receiving.delete = older;
         case.receiving.shared.preallocate = random.u8(..4) == 0;
         case.receiving.shared.verify = random.u8(..4) == 0;
         case.receiving.shared.direct = random.choice([Direct::Auto, Direct::Never]).unwrap();
@@ -133,7 +137,8 @@ impl Run {
 
     /// None if the clone reported a failure.
     fn with_faults(&mut self, tally: &Tally) -> Option<Summary> {
-        let (random, case) = (&mut self.random, &mut self.case);
+        let random = &mut self.random;
+        let case = &mut self.case;
         let errno = random.choice([Errno::EIO, Errno::ENOSPC]).unwrap();
         let at_call = random.u64(1..if self.shape == Shape::Tree { 90 } else { 25 });
         self.disk.plan((random.u8(..3) > 0).then(|| Fault {
@@ -164,7 +169,8 @@ impl Run {
     }
 
     fn after_failure(&mut self, before: Option<crate::Digest>) {
-        let (random, case) = (&mut self.random, &mut self.case);
+        let random = &mut self.random;
+        let case = &mut self.case;
         let digest = |path| crate::digest(path, &DigestOptions::default()).ok();
         let unmarked = digest(&case.target);
         let is_empty = fs::read_dir(&case.target).is_ok_and(|mut names| names.next().is_none());
@@ -173,7 +179,8 @@ impl Run {
         } else if unmarked.is_some() && unmarked != before && !is_empty {
             assert_eq!(unmarked, digest(&case.source), "an unfinished copy has no mark");
             // Only the answer was lost.
-            (case.receiving.overwrite, case.receiving.delete) = (true, true);
+            case.receiving.overwrite = true;
+            case.receiving.delete = true;
         }
         match self.shape {
             _ if random.bool() => {}

@@ -78,7 +78,8 @@ fn target_is_zero_skips_zeroing_but_never_what_an_earlier_attempt_wrote() {
     case.assert_copied();
 
     let (_device, mut case) = onto_device(0, &[(MIB + 100 * KIB, 4 * KIB), (5 * MIB, 4 * KIB)]);
-    (case.receiving.target_is_zero, case.sending.streams) = (true, Some(1));
+    case.receiving.target_is_zero = true;
+    case.sending.streams = Some(1);
     refuse(&mut case.receiving.shared, 2, Errno::EIO, |call| matches!(call, Call::Write(..)));
     case.copy().unwrap_err();
     sparse_image(&case.source, 8 * MIB, &[(5 * MIB, 4 * KIB)]);
@@ -91,7 +92,8 @@ fn target_is_zero_skips_zeroing_but_never_what_an_earlier_attempt_wrote() {
 #[ignore = "needs root and loop devices"]
 fn verify_catches_another_writer_on_a_source_device() {
     let (device, mut case) = onto_device(0xaa, &[]);
-    (case.source, case.target) = (device.path().into(), case.folder.path().join("copy"));
+    case.source = device.path().into();
+    case.target = case.folder.path().join("copy");
     let source = case.source.clone();
     hook(&mut case.receiving.shared, move |file, call| {
         if matches!(call, Call::Write(_, 0)) {

@@ -42,7 +42,8 @@ impl Forgetful {
 
     pub(super) fn plan(&self, fault: Option<Fault>) {
         let mut state = self.0.lock();
-        (state.fault, state.calls) = (fault, 0);
+        state.fault = fault;
+        state.calls = 0;
     }
 
     /// Each unsynced page survives with this chance in a hundred.

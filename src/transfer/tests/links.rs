@@ -75,8 +75,10 @@ fn a_lost_final_answer_is_repeated_even_by_a_restarted_server() {
             let listen = Some((Ipv4Addr::LOCALHOST, 0).into());
             Server::with_ticket(&case.target, listen, None, &ticket_path, &case.receiving).unwrap()
         };
-        let (mut server, ticket) = (serve(), Ticket::read(&ticket_path).unwrap());
-        let (target, mended) = (case.target.clone(), Arc::new(AtomicBool::new(false)));
+        let mut server = serve();
+        let ticket = Ticket::read(&ticket_path).unwrap();
+        let target = case.target.clone();
+        let mended = Arc::new(AtomicBool::new(false));
         let is_mended = Arc::clone(&mended);
         let relay = Relay::start(server.address(), move |_| {
             if target.exists() && !is_mended.load(SeqCst) { Verdict::Cut } else { Verdict::Pass }
@@ -109,9 +111,11 @@ fn a_finished_server_does_not_take_another_source_for_its_own() {
 
 #[test]
 fn a_second_sender_is_turned_away_and_the_first_goes_on() {
-    let (case, mut second) = (Case::dense(8 * MIB), Case::dense(MIB));
+    let case = Case::dense(8 * MIB);
+    let mut second = Case::dense(MIB);
     second.sending.retry_for = Some(Duration::ZERO);
-    let ((server, ticket), go_on) = (case.serve(), Arc::new(AtomicBool::new(false)));
+    let (server, ticket) = case.serve();
+    let go_on = Arc::new(AtomicBool::new(false));
     let held = Arc::clone(&go_on);
     let relay = Relay::start(server.address(), move |passed| {
         wait_until("the second has tried", || passed < 2 * MIB || held.load(SeqCst));
@@ -143,7 +147,8 @@ fn a_reconnection_uses_renewed_certificates_or_names_the_expired_one() {
                 folder.join("ca.crt"),
             )
         };
-        let (ours, theirs) = (identity("mover"), identity("server"));
+        let ours = identity("mover");
+        let theirs = identity("server");
         let listen = Some((Ipv4Addr::LOCALHOST, 0).into());
         let server =
             Server::with_identity(&case.target, listen, &theirs, "mover", &case.receiving).unwrap();

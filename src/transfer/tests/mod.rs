@@ -41,8 +41,10 @@ struct Case {
 impl Case {
     fn new() -> Self {
         let folder = TempDir::new().unwrap();
-        let (source, target) = (folder.path().join("source"), folder.path().join("target"));
-        let (sending, receiving) = Default::default();
+        let source = folder.path().join("source");
+        let target = folder.path().join("target");
+        let sending = Default::default();
+        let receiving = Default::default();
         Self { source, target, sending, receiving, folder }
     }
 

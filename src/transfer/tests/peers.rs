@@ -125,7 +125,8 @@ fn data_that_differs_from_the_senders_digest_is_never_published() {
     let mut puppet = Puppet::start(&ticket, Some(100));
     puppet.job(&encoded(vec![part(0, 100)], true), &[1; 100]).unwrap();
     let digest = crate::digest(&case.source, &DigestOptions::default()).unwrap();
-    let (source_io, notes) = Default::default();
+    let source_io = Default::default();
+    let notes = Default::default();
     let seal = Seal { digest, source_io, consistent: true, free_bytes: 0, notes };
     puppet.control.say(&Control::Seal(seal)).unwrap();
     assert_eq!(puppet.acknowledged(u64::MAX).unwrap_err().kind(), ErrorKind::Mismatch);
@@ -135,13 +136,15 @@ fn data_that_differs_from_the_senders_digest_is_never_published() {
 #[test]
 fn no_entry_leads_the_receiver_outside_its_target() {
     let mut case = Case::new();
-    (case.receiving.overwrite, case.receiving.delete) = (true, true);
+    case.receiving.overwrite = true;
+    case.receiving.delete = true;
     let outside = case.folder.path().join("outside");
     fs::create_dir(&outside).unwrap();
     fs::write(outside.join("kept"), "not ours").unwrap();
-    let (before, (_server, ticket)) = (describe_tree(&outside), case.serve());
-    let (file, link) =
-        (Node::File { size: 0 }, Node::Symlink { target: b"../outside".to_vec().into() });
+    let before = describe_tree(&outside);
+    let (_server, ticket) = case.serve();
+    let file = Node::File { size: 0 };
+    let link = Node::Symlink { target: b"../outside".to_vec().into() };
     let hard = Node::HardLink { first: TreePath::new("in/kept").unwrap(), last: true };
     let mut messages = vec![
         encoded(vec![entry("a", link.clone()), entry("a/kept", file.clone())], false),

@@ -24,7 +24,8 @@ fn is_write(call: &Call<'_>) -> bool {
 
 /// Runs `action` once, when the sender first reads.
 fn on_first_read(case: &mut Case, action: impl Fn(&Path) + Send + Sync + 'static) {
-    let (once, source) = (Once::new(), case.source.clone());
+    let once = Once::new();
+    let source = case.source.clone();
     hook(&mut case.sending.shared, move |file, call| {
         let reading = is_read(&call);
         let outcome = Kernel.perform(file, call);
@@ -97,7 +98,8 @@ fn a_map_that_calls_data_a_hole_is_caught_by_verify_and_bypassed_by_ignore_holes
 #[test]
 fn without_a_map_of_holes_one_pass_finds_the_zeros() {
     for answer in [Err(Errno::EINVAL), Ok(64 * MIB)] {
-        let (mut case, read) = (Case::new(), Arc::new(AtomicU64::new(0)));
+        let mut case = Case::new();
+        let read = Arc::new(AtomicU64::new(0));
         sparse_image(&case.source, 64 * MIB, &[(9 * MIB, 8 * KIB)]);
         let counted = Arc::clone(&read);
         hook(&mut case.sending.shared, move |file, call| match call {
@@ -143,11 +145,10 @@ fn refused_direct_io_falls_back_and_says_so_unless_it_is_required() {
 #[test]
 fn a_stalled_target_stops_the_sender_and_dirty_pages_stay_bounded() {
     let mut case = Case::dense(160 * MIB);
-    let (reads, open) = (
-        refuse(&mut case.sending.shared, u64::MAX, Errno::EIO, is_read),
-        Arc::new(AtomicBool::new(false)),
-    );
-    let (opened, dirty) = (Arc::clone(&open), AtomicU64::new(0));
+    let reads = refuse(&mut case.sending.shared, u64::MAX, Errno::EIO, is_read);
+    let open = Arc::new(AtomicBool::new(false));
+    let opened = Arc::clone(&open);
+    let dirty = AtomicU64::new(0);
     hook(&mut case.receiving.shared, move |file, call| {
         match &call {
             Call::SetDirect(_) => return Err(Errno::EINVAL.into()),
@@ -178,8 +179,8 @@ fn a_stalled_target_stops_the_sender_and_dirty_pages_stay_bounded() {
 fn progress_shows_a_flush_and_is_complete_only_after_it() {
     let mut case = Case::new();
     sparse_image(&case.source, 8 * MIB, &[(2 * MIB, 4 * MIB)]);
-    let (monitor, flushed) =
-        (case.sending.shared.monitor.clone(), Arc::new(AtomicBool::new(false)));
+    let monitor = case.sending.shared.monitor.clone();
+    let flushed = Arc::new(AtomicBool::new(false));
     let seen = Arc::clone(&flushed);
     hook(&mut case.receiving.shared, move |file, call| {
         if matches!(call, Call::Sync) && file.metadata()?.len() == 8 * MIB {
@@ -238,7 +239,8 @@ fn a_file_that_comes_goes_or_changes_during_the_walk_fails_all_but_a_live_clone(
         let mut case = Case::new();
         fs::create_dir(&case.source).unwrap();
         (0..100).for_each(|name| fs::write(case.source.join(name.to_string()), "data").unwrap());
-        (case.sending.live, case.sending.streams) = (live, Some(1));
+        case.sending.live = live;
+        case.sending.streams = Some(1);
         on_first_read(&mut case, change);
         match live {
             true => assert!(!case.copy().unwrap().consistent),

@@ -147,7 +147,8 @@ fn read_map(
         [content] => content,
         // One of them is left over from an earlier life, and its "free" space is the other's data.
         [first, second, ..] => {
-            let (first, second) = (first.name(), second.name());
+            let first = first.name();
+            let second = second.name();
             return doubt(format!("there are signatures of both {first} and {second}"));
         }
     };

@@ -215,7 +215,8 @@ impl<'a> Inode<'a> {
         if let Self::Open(file) = self {
             return disk.perform(file, Call::SetOwner(user, group)).map(drop);
         }
-        let (user, group) = (user.map(Uid::from_raw), Some(Gid::from_raw(group)));
+        let user = user.map(Uid::from_raw);
+        let group = Some(Gid::from_raw(group));
         Ok(fs::chownat(self.file(), "", user, group, AtFlags::EMPTY_PATH)?)
     }
 

@@ -11,7 +11,8 @@ impl Order {
     /// Whether `path` may come next: after its smaller siblings, and with no folder left open.
     pub(crate) fn admits(&mut self, path: &TreePath, is_folder: bool) -> bool {
         let admitted = self.last.as_ref().is_none_or(|last| {
-            let (mut old, mut new) = (last.names(), path.names());
+            let mut old = last.names();
+            let mut new = path.names();
             loop {
                 match (old.next(), new.next()) {
                     (Some(left), Some(right)) if left == right => {}

@@ -191,8 +191,10 @@ impl TreeTarget {
     /// Gives the finished entry `first` another name.
     pub(crate) fn make_link(&self, first: &TreePath, path: &TreePath) -> Result<()> {
         let fail = |cause| self.root.error("create the hard link", path, cause);
-        let ((from, old_name), (to, name)) = (first.split(), path.split());
-        let (from, to) = (self.root.open_folder(&from).map_err(fail)?, self.make_folder(&to)?);
+        let (from, old_name) = first.split();
+        let (to, name) = path.split();
+        let from = self.root.open_folder(&from).map_err(fail)?;
+        let to = self.make_folder(&to)?;
         let inode =
             |folder, name| fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).map(identity);
         if inode(&to, name) == Ok(inode(&from, old_name).map_err(fail)?) {
@@ -253,7 +255,8 @@ impl TreeTarget {
     /// since the root of a volume often belongs to someone else.
     pub(crate) fn publish(&self, root: Option<&Metadata>) -> Result<Losses> {
         self.journal.remove(&self.root)?;
-        let (folder, disk) = (&self.root.folder, &*self.storage.disk);
+        let folder = &self.root.folder;
+        let disk = &*self.storage.disk;
         let applied = root.map(|root| Inode::Open(folder).apply(root, disk, &self.root.path));
         let losses = applied.transpose()?.unwrap_or_default();
         self.sync()?;
@@ -364,7 +367,8 @@ impl TreeTarget {
             self.storage.monitor.check()?;
             if found.kind().is_file() && found.stat.st_nlink > 1 {
                 let (names, links) = names_and_links.entry(identity(found.stat)).or_insert((0, 0));
-                (*names, *links) = (*names + 1, found.stat.st_nlink.max(*links));
+                *names = *names + 1;
+                *links = found.stat.st_nlink.max(*links);
             }
         }
         let inside = names_and_links.into_iter().filter(|(_, (names, links))| names == links);

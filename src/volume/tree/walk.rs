@@ -40,7 +40,8 @@ impl Walk {
     pub(crate) fn new(root: &Arc<Root>, top: TreePath, allow_vanishing: bool) -> Result<Self> {
         let stat = root.open_folder(&top).and_then(rustix::fs::fstat);
         let stat = stat.map_err(|cause| root.error("read", &top, cause))?;
-        let (root, levels) = (Arc::clone(root), vec![(Listing::default(), stat)]);
+        let root = Arc::clone(root);
+        let levels = vec![(Listing::default(), stat)];
         Ok(Self { root, cursor: Cursor::default(), folder: top, levels, allow_vanishing })
     }
 

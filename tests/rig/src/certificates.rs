@@ -26,7 +26,8 @@ impl Authority {
         };
         let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
         params.distinguished_name.push(DnType::CommonName, name);
-        (params.not_before, params.not_after) = (at(seconds.start), at(seconds.end));
+        params.not_before = at(seconds.start);
+        params.not_after = at(seconds.end);
         let key = KeyPair::generate().unwrap();
         let certificate = params.signed_by(&key, &self.0).unwrap();
         fs::write(stem.as_ref().with_extension("crt"), certificate.pem()).unwrap();

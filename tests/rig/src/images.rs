@@ -61,7 +61,8 @@ pub fn allocated(path: impl AsRef<Path>) -> u64 {
 /// Compares the length and every byte.
 #[track_caller]
 pub fn assert_same(left: impl AsRef<Path>, right: impl AsRef<Path>) {
-    let (left, right) = (left.as_ref(), right.as_ref());
+    let left = left.as_ref();
+    let right = right.as_ref();
     let files = [left, right].map(|path| File::open(path).unwrap());
     for block in 0.. {
         let [ours, theirs] = files.each_ref().map(|file| {

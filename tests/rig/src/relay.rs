@@ -50,13 +50,15 @@ impl Relay {
         judge: impl Fn(u64) -> Verdict + Send + Sync + 'static,
     ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (bytes, closed) = Default::default();
+        let bytes = Default::default();
+        let closed = Default::default();
         let shared = Arc::new(Shared { judge: Box::new(judge), idle_limit, bytes, closed });
         let relay = Self { address: listener.local_addr().unwrap(), shared: Arc::clone(&shared) };
         thread::spawn(move || {
             for near in listener.incoming().flatten().take_while(|_| !shared.closed.load(SeqCst)) {
                 let Ok(far) = TcpStream::connect(server) else { continue };
-                let (near, far) = (Arc::new(near), Arc::new(far));
+                let near = Arc::new(near);
+                let far = Arc::new(far);
                 for (from, to) in [(near.clone(), far.clone()), (far, near)] {
                     let shared = Arc::clone(&shared);
                     thread::spawn(move || shared.pump(&from, &to));
@@ -82,7 +84,8 @@ impl Shared {
     fn pump(&self, mut from: &TcpStream, mut to: &TcpStream) {
         to.set_nodelay(true).ok();
         from.set_read_timeout(self.idle_limit).ok();
-        let (mut buffer, mut swallowing) = (vec![0; 64 << 10], false);
+        let mut buffer = vec![0; 64 << 10];
+        let mut swallowing = false;
         loop {
             let count = match from.read(&mut buffer) {
                 Ok(0) if swallowing => return,

@@ -78,8 +78,11 @@ pub fn describe_tree(root: impl AsRef<Path>) -> BTreeMap<PathBuf, String> {
             Err(_) if found.is_file() => blake3::hash(&fs::read(&path).unwrap()).to_string(),
             Err(_) => found.rdev().to_string(),
         };
-        let (mode, user, group) = (found.mode(), found.uid(), found.gid());
-        let (time, xattrs) = (found.modified().unwrap(), xattrs(&path));
+        let mode = found.mode();
+        let user = found.uid();
+        let group = found.gid();
+        let time = found.modified().unwrap();
+        let xattrs = xattrs(&path);
         (name, format!("{mode:o} {user}:{group} {time:?} {xattrs:?} {first:?} {content}"))
     };
     let skipped = root.as_ref().join("lost+found");
@@ -92,7 +95,8 @@ pub fn describe_tree(root: impl AsRef<Path>) -> BTreeMap<PathBuf, String> {
 
 #[track_caller]
 pub fn assert_same_tree(source: impl AsRef<Path>, target: impl AsRef<Path>) {
-    let (source, target) = (describe_tree(source), describe_tree(target));
+    let source = describe_tree(source);
+    let target = describe_tree(target);
     for name in source.keys().chain(target.keys()) {
         assert_eq!(source.get(name), target.get(name), "{name:?} differs");
     }

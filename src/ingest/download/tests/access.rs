@@ -63,7 +63,8 @@ fn secrets_stay_behind_when_a_redirect_leaves_the_server_or_tls() {
         let to = other.url("/b");
         for first in [Server::http(redirecting(to.clone())), Server::https(&pki, redirecting(to))] {
             let mut settings = with_secrets(&first.url("/bucket/a"));
-            (settings.protocol, settings.ca_paths) = (protocol, vec![pki.path("ca.pem")]);
+            settings.protocol = protocol;
+            settings.ca_paths = vec![pki.path("ca.pem")];
             assert_fetches(&settings, b"abc");
             assert!(has_secrets(&first.requests()[0]));
         }
@@ -124,7 +125,8 @@ fn the_guard_sees_urls_lookups_redirects_and_proxies() {
         assert!(!error.is_passing());
     }
     let second = |address| address == Ipv4Addr::new(127, 0, 0, 2);
-    let (barred, allowed) = (Server::start("127.0.0.2", None, ok), Server::http(ok));
+    let barred = Server::start("127.0.0.2", None, ok);
+    let allowed = Server::http(ok);
     let redirector = Server::http(redirecting(barred.url("/a")));
     let via = |proxy: &Server, url: &str| Settings {
         http_proxy: Some(proxy.url("").into()),
@@ -144,7 +146,8 @@ fn the_guard_sees_urls_lookups_redirects_and_proxies() {
 
 #[test]
 fn a_certificate_needs_a_trusted_ca_and_the_right_name() {
-    let (pki, stranger) = (Pki::new(), Pki::new());
+    let pki = Pki::new();
+    let stranger = Pki::new();
     let server = Server::https(&pki, ok);
     let mut settings = quick(&server.url("/a"));
     settings.ca_paths = vec![stranger.path("ca.pem")];
@@ -158,7 +161,8 @@ fn a_certificate_needs_a_trusted_ca_and_the_right_name() {
 
     settings.url = format!("https://localhost:{}/a", server.address.port()).into();
     assert!(matches!(failure(&settings), Failure::Tls { .. }));
-    (settings.insecure_tls, settings.ca_paths) = (true, Vec::new());
+    settings.insecure_tls = true;
+    settings.ca_paths = Vec::new();
     assert_fetches(&settings, b"abc");
 }
 
@@ -170,7 +174,8 @@ fn a_self_signed_certificate_is_trusted_if_supplied_named_and_in_date() {
         (3000, false, "127.0.0.1", false),
         (2001, true, "127.0.0.1", false),
     ] {
-        let (pki, other) = (Pki::self_signed(last_year), Pki::self_signed(3000));
+        let pki = Pki::self_signed(last_year);
+        let other = Pki::self_signed(3000);
         let server = Server::https(&pki, ok);
         let mut settings = quick(&format!("https://{host}:{}/a", server.address.port()));
         settings.ca_paths = vec![if supplied { &pki } else { &other }.path("ca.pem")];
@@ -190,7 +195,8 @@ fn plain_requests_go_whole_to_the_proxy_unless_exempt() {
         assert_fetches(&settings, b"abc");
         settings.no_proxy = "127.0.0.0/8".into();
         assert_fetches(&settings, b"abc");
-        let (proxied, direct) = (proxy.requests(), server.requests());
+        let proxied = proxy.requests();
+        let direct = server.requests();
         assert_eq!((proxied.len(), direct.len()), (1, 1));
         assert_eq!(proxied[0].target(), server.url("/a?b"));
         assert_eq!(proxied[0].header("proxy-authorization"), Some(BASIC));

@@ -153,7 +153,8 @@ fn seeded_faults_give_one_whole_version_or_an_error() {
         let server = Server::http(move |x| {
             let mut rng = fastrand::Rng::with_seed(seed << 16 | x.index as u64);
             let which = usize::from(x.index >= changes_at);
-            let (tag, data) = (tags[which], &served[which]);
+            let tag = tags[which];
+            let data = &served[which];
             match rng.u8(..6) {
                 _ if x.index > 3 && x.index % 4 == 0 => x.serve(tag, data, ALL),
                 0 => {}
@@ -329,7 +330,8 @@ fn mutated_responses_never_end_the_thread() {
             if x.index == 0 {
                 return x.serve(V1, b"abc", 1);
             }
-            let (mut rng, mut response) = (fastrand::Rng::with_seed(seed), RESPONSE.to_vec());
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut response = RESPONSE.to_vec();
             response[rng.usize(..RESPONSE.len())] = b"09f-/ \r\n\0\xff"[rng.usize(..10)];
             x.write(&response);
         });
@@ -348,7 +350,8 @@ fn cancelling_interrupts_every_kind_of_wait() {
         [|_| {}, |x| x.serve(V1, &first(), 10), |x| x.reply(503, "Retry-After: 30\n", b"")];
     for script in scripts {
         let cancel = Arc::new(AtomicBool::new(false));
-        let (flag, (closed, hung_up)) = (cancel.clone(), mpsc::channel());
+        let flag = cancel.clone();
+        let (closed, hung_up) = mpsc::channel();
         let server = Server::http(move |x| {
             script(x);
             thread::sleep(Duration::from_millis(100));

@@ -28,7 +28,8 @@ fn quick(url: &str) -> Settings {
 }
 
 fn credentials(id: &str, secret: &str) -> Option<Credentials> {
-    let (id, secret) = (id.into(), secret.into());
+    let id = id.into();
+    let secret = secret.into();
     Some(Credentials { id, secret })
 }
 

@@ -31,7 +31,8 @@ fn edge() -> impl Strategy<Value = u64> {
 
 fn is_proxied(no_proxy: &str, url: &str) -> bool {
     let mut settings = Settings::new("");
-    (settings.http_proxy, settings.no_proxy) = (Some("proxy.test".into()), no_proxy.into());
+    settings.http_proxy = Some("proxy.test".into());
+    settings.no_proxy = no_proxy.into();
     let proxies = Proxies::new(&settings).unwrap();
     proxies.route(&at(url)).unwrap().is_some()
 }
@@ -117,7 +118,8 @@ fn address_families_take_turns() {
 
 #[test]
 fn pauses_double_up_to_a_limit_and_start_over_on_progress() {
-    let (offset, waited) = (0, Duration::ZERO);
+    let offset = 0;
+    let waited = Duration::ZERO;
     let stalled = Failure::Stalled { offset, waited };
     let mut retries = Retries::new(Limits::default());
     for offset in [1, 2] {
@@ -221,7 +223,8 @@ proptest! {
 
     #[test]
     fn retry_after_takes_seconds_or_a_date(seconds: u32, as_date: bool) {
-        let (wait, now) = (Duration::from_secs(seconds.into()), SystemTime::UNIX_EPOCH);
+        let wait = Duration::from_secs(seconds.into());
+        let now = SystemTime::UNIX_EPOCH;
         let text = if as_date { httpdate::fmt_http_date(now + wait) } else { seconds.to_string() };
         let mut map = HeaderMap::new();
         map.insert("retry-after", text.parse().unwrap());

@@ -54,7 +54,8 @@ fn nginx_resumes_by_range_and_a_replaced_file_is_noticed() {
 #[test]
 #[ignore = "needs nginx and tinyproxy"]
 fn tinyproxy_carries_http_and_https() {
-    let (nginx, [port]) = (Nginx::start(), free_ports());
+    let nginx = Nginx::start();
+    let [port] = free_ports();
     let config = nginx.dir.path().join("tinyproxy.conf");
     let text = format!("Port {port}\nListen 127.0.0.1\nTimeout 30\nBasicAuth proxy secret\n");
     fs::write(&config, text).unwrap();
@@ -116,13 +117,16 @@ struct Nginx {
 
 impl Nginx {
     fn start() -> Self {
-        let (dir, pki, [http, https]) = (TempDir::new().unwrap(), Pki::new(), free_ports());
+        let dir = TempDir::new().unwrap();
+        let pki = Pki::new();
+        let [http, https] = free_ports();
         let mut disk = File::create(dir.path().join("disk")).unwrap();
         disk.write_all(&object(1, BYTES)).unwrap();
         let hour_ago = SystemTime::now() - Duration::from_secs(3600);
         disk.set_modified(hour_ago).unwrap();
         fs::write(dir.path().join("users"), "user:{PLAIN}hunter2\n").unwrap();
-        let (root, certificates) = (dir.path().display(), pki.path(""));
+        let root = dir.path().display();
+        let certificates = pki.path("");
         let certificates = certificates.display();
         let scratch = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path {root}/{kind};"))

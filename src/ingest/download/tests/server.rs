@@ -57,14 +57,17 @@ impl Server {
             requests: Arc::default(),
             stop: Arc::default(),
         };
-        let (requests, stop) = (server.requests.clone(), server.stop.clone());
+        let requests = server.requests.clone();
+        let stop = server.stop.clone();
         let script = Arc::new(script);
         thread::spawn(move || {
             for socket in listener.incoming().flatten() {
                 if stop.load(Ordering::SeqCst) {
                     return;
                 }
-                let (tls, requests, script) = (tls.clone(), requests.clone(), script.clone());
+                let tls = tls.clone();
+                let requests = requests.clone();
+                let script = script.clone();
                 thread::spawn(move || {
                     if let Some(mut exchange) = Exchange::accept(socket, tls, &requests) {
                         script(&mut exchange);
@@ -98,7 +101,8 @@ impl Drop for Server {
 
 impl Request {
     fn read(stream: &mut dyn Read) -> Option<Self> {
-        let (mut head, mut byte) = (Vec::new(), [0]);
+        let mut head = Vec::new();
+        let mut byte = [0];
         while !head.ends_with(b"\r\n\r\n") {
             stream.read_exact(&mut byte).ok()?;
             head.push(byte[0]);
@@ -162,7 +166,8 @@ impl Exchange {
     /// Serves `data` as S3 does, honouring `Range` but not `If-Range`, and stops after `limit`
     /// bytes of the body.
     pub(super) fn serve(&mut self, headers: &str, data: &[u8], limit: usize) {
-        let (offset, length) = (self.request.offset(), data.len());
+        let offset = self.request.offset();
+        let length = data.len();
         let start = offset.unwrap_or(0);
         let Some(body) = data.get(start..) else {
             return self.reply(416, "", b"");
@@ -208,7 +213,8 @@ pub(super) struct Pki(TempDir);
 
 impl Pki {
     pub(super) fn new() -> Self {
-        let (ca, ca_key) = (Self::authority(), KeyPair::generate().unwrap());
+        let ca = Self::authority();
+        let ca_key = KeyPair::generate().unwrap();
         let ca_pem = ca.self_signed(&ca_key).unwrap().pem();
         let key = KeyPair::generate().unwrap();
         let leaf = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
@@ -218,7 +224,8 @@ impl Pki {
 
     /// One certificate that is both the CA and the server's.
     pub(super) fn self_signed(last_year: i32) -> Self {
-        let (mut params, key) = (Self::authority(), KeyPair::generate().unwrap());
+        let mut params = Self::authority();
+        let key = KeyPair::generate().unwrap();
         params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
         let pem = params.self_signed(&key).unwrap().pem();
         Self::write(&pem, &pem, &key)

@@ -46,7 +46,8 @@ pub(super) fn for_each_batch(
 
 fn parse(sb: &Superblock, number: u64, bytes: &[u8]) -> Checked<Descriptor> {
     let salt = narrow(number).to_le_bytes();
-    let (before, after) = (bytes.field(0, CHECKSUM_AT), bytes.tail(CHECKSUM_AT + 2));
+    let before = bytes.field(0, CHECKSUM_AT);
+    let after = bytes.tail(CHECKSUM_AT + 2);
     let checksum = match sb.checksums {
         Checksums::None => None,
         Checksums::Descriptors { uuid } => Some(crc16(&[&uuid, &salt, before, after])),

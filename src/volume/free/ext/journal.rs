@@ -70,7 +70,8 @@ fn check_inode(sb: &Superblock, number: u64, inode: &[u8]) -> Checked<Option<u64
         return Ok(None);
     };
     let seed = crc32c(seed, &[&narrow(number).to_le_bytes(), inode.field(0x64, 4)]);
-    let (before, low) = (inode.field(0, 0x7c), inode.le16(0x7c));
+    let before = inode.field(0, 0x7c);
+    let low = inode.le16(0x7c);
     let has_high_half = inode.le16(0x80) >= 4;
     let intact = if has_high_half {
         let parts = [before, &[0; 2], inode.field(0x7e, 4), &[0; 2], inode.tail(0x84)];

@@ -111,7 +111,8 @@ impl Superblock {
         check_clean(raw, &features)?;
         check_understood(raw, &features)?;
 
-        let (block_log, cluster_log) = (raw.le32(0x18), raw.le32(0x1c));
+        let block_log = raw.le32(0x18);
+        let cluster_log = raw.le32(0x1c);
         ensure!(
             block_log <= 6
                 && (block_log..=20).contains(&cluster_log)
@@ -129,7 +130,8 @@ impl Superblock {
         );
 
         let first_block = raw.le32(0x14);
-        let (blocks_per_group, clusters_per_group) = (raw.le32(0x20), raw.le32(0x24));
+        let blocks_per_group = raw.le32(0x20);
+        let clusters_per_group = raw.le32(0x24);
         let descriptor_bytes = if wide { raw.le16(0xfe) } else { 32 };
         let inodes_per_group = raw.le32(0x28);
         let is_original_revision = raw.le32(0x4c) == 0;

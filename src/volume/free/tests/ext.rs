@@ -40,7 +40,8 @@ fn survives_extreme_fields_behind_good_checksums() {
 fn declines_each_doubtful_state() {
     for_seeds(6, |rng| {
         let mut image = ExtImage::new(rng);
-        let (clean, journal) = (image.bytes.clone(), image.journal_at);
+        let clean = image.bytes.clone();
+        let journal = image.journal_at;
         for (at, flip, reason) in [
             (SUPERBLOCK + 0x60, 0x04, "journal needs recovery"),
             (SUPERBLOCK + 0x3a, 0x01, "is mounted"),

@@ -120,7 +120,8 @@ fn scatter(used: &mut [bool], rng: &mut Rng) {
 /// Flips one bit in one of `structures`, and returns the offset of its byte.
 fn flip_bit(disk: &mut [u8], structures: &[Range<u64>], rng: &mut Rng) -> u64 {
     let structure = rng.choice(structures).unwrap().clone();
-    let (bit, at) = (rng.u8(..8), rng.u64(structure));
+    let bit = rng.u8(..8);
+    let at = rng.u64(structure);
     disk[index(at)] ^= 1 << bit;
     at
 }
@@ -131,7 +132,8 @@ fn mangle(disk: &mut [u8], structures: &[Range<u64>], rng: &mut Rng) {
         let structure = rng.choice(structures).unwrap().clone();
         let len = 1 << rng.u32(..4);
         let values = [0, 1, u64::MAX, 1 << rng.u32(..64), rng.u64(..64), rng.u64(..)];
-        let (at, value) = (rng.u64(structure) / len * len, rng.choice(values).unwrap());
+        let at = rng.u64(structure) / len * len;
+        let value = rng.choice(values).unwrap();
         if rng.bool() {
             disk.put_le(at, index(len), value);
         } else {

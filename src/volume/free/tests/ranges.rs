@@ -60,7 +60,8 @@ struct Flaky {
 
 impl Flaky {
     fn new(bytes: Vec<u8>) -> Self {
-        let (reads, bad) = (Cell::new(0), None);
+        let reads = Cell::new(0);
+        let bad = None;
         Self { bytes, reads, bad }
     }
 }
@@ -106,7 +107,8 @@ fn any_failed_read_fails_the_survey() {
         let size = disk.bytes.len() as u64;
         survey(&disk, size).unwrap();
         for bad in 0..disk.reads.take() {
-            (disk.reads, disk.bad) = (Cell::new(0), Some(bad));
+            disk.reads = Cell::new(0);
+            disk.bad = Some(bad);
             assert!(survey(&disk, size).is_err(), "read {bad}");
         }
     });

@@ -31,7 +31,8 @@ pub fn mbr_disk(parts: &[Vec<u8>], sector: u64, primaries: usize) -> (Vec<u8>, V
 
 fn gpt_disk(parts: &[Vec<u8>], sector: u64) -> (Vec<u8>, Vec<u64>) {
     let (mut disk, starts) = lay_out(parts, sector);
-    let (last, span) = (disk.len() as u64 / sector - 1, ENTRIES_BYTES / sector);
+    let last = disk.len() as u64 / sector - 1;
+    let span = ENTRIES_BYTES / sector;
     put_entry(&mut disk, 0, 0, 0xee, 1, last);
     for (lba, other, entries) in [(1, last, 2), (last, 1, last - span)] {
         disk.put(lba * sector, b"EFI PART\0\0\x01\0\x5c\0\0\0");
@@ -98,8 +99,10 @@ struct Sample {
 }
 
 fn any_sample(rng: &mut Rng) -> Sample {
-    let (count, is_gpt) = (rng.u32(1..5), rng.bool());
-    let (sector, primaries) = (rng.choice([512, 4096]).unwrap(), rng.u32(..=3));
+    let count = rng.u32(1..5);
+    let is_gpt = rng.bool();
+    let sector = rng.choice([512, 4096]).unwrap();
+    let primaries = rng.u32(..=3);
     let images: Vec<_> = (0..count).map(|_| ExtImage::new(rng)).collect();
     let parts: Vec<_> = images.iter().map(|image| image.bytes.clone()).collect();
     let (disk, starts) = match is_gpt {
@@ -143,7 +146,8 @@ fn finds_every_partition_even_on_a_disk_that_has_grown() {
 fn a_mangled_table_never_frees_a_used_block() {
     for_seeds(40, |rng| {
         let mut sample = any_sample(rng);
-        let (sector, end) = (sample.sector, sample.disk.len() as u64);
+        let sector = sample.sector;
+        let end = sample.disk.len() as u64;
         let mut structures = Vec::from_iter(std::iter::once(446..512));
         if sample.is_gpt {
             let starts = [sector, 2 * sector, end - sector];
@@ -210,7 +214,8 @@ fn declines_each_doubtful_gpt() {
 #[test]
 fn declines_each_doubtful_mbr() {
     let (clean, starts) = mbr_disk(&vec![vec![0; 8192]; 3], 512, 1);
-    let (first, last) = (starts[1] - 512, starts[2] - 512);
+    let first = starts[1] - 512;
+    let last = starts[2] - 512;
     for (record, slot, kind, start, sectors, reason) in [
         (0, 1, 0x83, starts[0] / 512 + 1, 1, "overlap"),
         (0, 1, 0x83, 0, 1, "overlap"),

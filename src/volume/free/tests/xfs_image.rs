@@ -86,8 +86,10 @@ impl XfsImage {
         for position in self.head - LOG_SECTORS..self.head {
             (self.bytes).put_be(Self::log_offset(position), 4, position / LOG_SECTORS);
         }
-        let (cycle, sector) = ((self.head - 2) / LOG_SECTORS, (self.head - 2) % LOG_SECTORS);
-        let (header, body) = (Self::log_offset(sector), Self::log_offset(sector + 1));
+        let cycle = (self.head - 2) / LOG_SECTORS;
+        let sector = (self.head - 2) % LOG_SECTORS;
+        let header = Self::log_offset(sector);
+        let body = Self::log_offset(sector + 1);
         self.fields(
             header,
             &[

@@ -50,7 +50,8 @@ impl Tree {
         root: Root,
         mut visit: impl FnMut(&[u8]) -> Checked<()>,
     ) -> Checked<Vec<u32>> {
-        let (sb, name) = (&fs.sb, self.stamp.name);
+        let sb = &fs.sb;
+        let name = self.stamp.name;
         let invalid = || format!("the {name} of allocation group {group} is invalid");
         ensure!((1..=MAX_LEVELS).contains(&root.levels), "{}", invalid());
         let valid = sb.header_blocks()..sb.group_blocks(group);
@@ -104,7 +105,8 @@ impl Tree {
 
     /// A leaf's records or an inner node's pointers; nothing if the count is impossible.
     fn entries<'a>(&self, node: &'a [u8]) -> &'a [u8] {
-        let (body, count) = (node.tail(HEADER_BYTES), index(node.be16(6)));
+        let body = node.tail(HEADER_BYTES);
+        let count = index(node.be16(6));
         if node.be16(4) == 0 {
             return body.field(0, count * self.record_bytes);
         }

@@ -45,7 +45,9 @@ pub(super) fn read_free(fs: &Filesystem, number: u64, free: &mut FreeRanges) -> 
     let sb = &fs.sb;
     let sectors = (fs.window).read(sb.offset_bytes(number, 0), 4 * sb.sector_bytes)?;
     let sector = |nth| sectors.field(nth * index(sb.sector_bytes), index(sb.sector_bytes));
-    let (agf, agi, agfl) = (sector(1), sector(2), sector(3));
+    let agf = sector(1);
+    let agi = sector(2);
+    let agfl = sector(3);
     fs.verify(agf, &AGF, number)?;
     fs.verify(agi, &AGI, number)?;
     fs.verify(agfl, &AGFL, number)?;
@@ -140,7 +142,9 @@ impl<'a> Group<'a> {
     fn check_free_list(&self, agf: &[u8], agfl: &[u8]) -> Checked<()> {
         let slots = agfl.tail(AGFL_HEADER_BYTES);
         let size = slots.len() as u64 / 4;
-        let (first, last, count) = (agf.be32(40), agf.be32(44), agf.be32(48));
+        let first = agf.be32(40);
+        let last = agf.be32(44);
+        let count = agf.be32(48);
         ensure!(
             first < size
                 && last < size

@@ -63,7 +63,8 @@ impl Ring<'_> {
         let cycle = cycle_at(0)?;
         ensure!(cycle != 0, "the log is blank");
         ensure!(cycle < RECORD_MAGIC - 1, "the log's cycle is implausible");
-        let (mut written, mut head) = (0, self.blocks);
+        let mut written = 0;
+        let mut head = self.blocks;
         if cycle_at(self.blocks - 1)? != cycle {
             while head - written > 1 {
                 let middle = written.midpoint(head);
@@ -125,7 +126,8 @@ fn cycle_of(block: &[u8]) -> u64 {
 
 /// `record` runs from the last record header up to the head.
 fn check_unmount(record: &[u8], lsn: u64, sb: &Superblock) -> Checked<()> {
-    let (body_bytes, buffer_bytes) = (record.be32(12), record.be32(320));
+    let body_bytes = record.be32(12);
+    let buffer_bytes = record.be32(320);
     let header_bytes = buffer_bytes.div_ceil(HEADER_SPAN_BYTES).max(1) * BLOCK_BYTES;
     let body = record.field(index(header_bytes), index(body_bytes));
     ensure!(

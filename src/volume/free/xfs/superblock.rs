@@ -66,8 +66,11 @@ impl Superblock {
         );
         check_understood(raw)?;
 
-        let (block_bytes, inode_bytes) = (raw.be32(4), raw.be16(104));
-        let (blocks, blocks_per_group, groups) = (raw.be64(8), raw.be32(84), raw.be32(88));
+        let block_bytes = raw.be32(4);
+        let inode_bytes = raw.be16(104);
+        let blocks = raw.be64(8);
+        let blocks_per_group = raw.be32(84);
+        let groups = raw.be32(88);
         let is_log2 = |at, value: u64| value.is_power_of_two() && raw.byte(at) == log2(value);
         ensure!(
             (1024.max(sector_bytes)..=65536).contains(&block_bytes)
@@ -92,8 +95,10 @@ impl Superblock {
         );
 
         // A block number has the group in its high bits, so it is no plain offset.
-        let (log_start, group_span) = (raw.be64(48), blocks_per_group.next_power_of_two());
-        let (ro, incompat) = (raw.be32(212), raw.be32(216));
+        let log_start = raw.be64(48);
+        let group_span = blocks_per_group.next_power_of_two();
+        let ro = raw.be32(212);
+        let incompat = raw.be32(216);
         let sb = Self {
             block_bytes,
             sector_bytes,

@@ -25,10 +25,12 @@ fn partitioned_disks_survive_zeroing() {
         let mut script = format!("label: {label}\n");
         for part in &PARTS {
             if label == "dos" && part.0 == 5 {
-                let (start, size) = (66 * MIB / sector, 390 * MIB / sector);
+                let start = 66 * MIB / sector;
+                let size = 390 * MIB / sector;
                 script += &format!("p3: start={start}, size={size}, type=5\n");
             }
-            let (start, size) = (bytes(part).0 / sector, bytes(part).1 / sector);
+            let start = bytes(part).0 / sector;
+            let size = bytes(part).1 / sector;
             script += &format!("p{}: start={start}, size={size}\n", part.0);
         }
         let disk = image.attach(&format!("--sector-size {sector}"));
