@@ -67,9 +67,9 @@ fn loopback(criterion: &mut Criterion) {
     const SIZE: u64 = 256 * MIB;
     let mut group = criterion.benchmark_group("loopback");
     group.throughput(Throughput::Bytes(SIZE)).sample_size(10);
-    let folder = tempfile::tempdir().unwrap();
-    let source = folder.path().join("source");
-    let target = folder.path().join("target");
+    let directory = tempfile::tempdir().unwrap();
+    let source = directory.path().join("source");
+    let target = directory.path().join("target");
     sparse_image(&source, SIZE, &[(0, SIZE)]);
     let clear = || drop(fs::remove_file(&target));
     let clone = |()| {

@@ -82,9 +82,14 @@ impl Error {
     }
 
     /// Whether the same command may succeed later with nothing changed.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         use ErrorKind::{Busy, Connection, Interrupted};
         matches!(self.kind, Connection | Busy | Interrupted)
+    }
+
+    /// Another name for [`Self::is_transient`].
+    pub fn is_passing(&self) -> bool {
+        self.is_transient()
     }
 
     /// A failed system call: "cannot `action`: cause; remedy".

@@ -1,4 +1,4 @@
-//! Copies a block device, a disk image or a folder over mutual TLS: fast, checked and resumable.
+//! Copies a block device, a disk image or a directory over mutual TLS: fast, checked and resumable.
 //!
 //! [`copy`] runs both ends in one process. [`Server`] and [`send`] run one end each, and
 //! [`import`] downloads a volume. All of them block, so call them from a thread that may.
@@ -6,8 +6,8 @@
 //! ```
 //! use pvclone::{DigestOptions, ReceiveOptions, SendOptions};
 //!
-//! let folder = tempfile::tempdir()?;
-//! let (source, target) = (folder.path().join("disk.img"), folder.path().join("copy.img"));
+//! let directory = tempfile::tempdir()?;
+//! let (source, target) = (directory.path().join("disk.img"), directory.path().join("copy.img"));
 //! std::fs::write(&source, "a small disk")?;
 //!
 //! let summary = pvclone::copy(&source, &target, &SendOptions::default(), &ReceiveOptions::default())?;
@@ -19,14 +19,17 @@ pub mod cdi;
 mod digest;
 mod error;
 mod ingest;
+mod metrics;
+mod monitor;
 mod net;
 mod options;
 mod quantity;
-mod report;
 mod server;
+mod summary;
 #[cfg(test)]
 mod testing;
 mod text;
+mod threads;
 mod transfer;
 mod volume;
 mod wire;
@@ -35,12 +38,14 @@ pub use crate::{
     digest::Digest,
     error::{Error, ErrorKind, Result},
     ingest::{ImportContent, ImportOptions, import},
+    metrics::MetricsServer,
+    monitor::{Monitor, Phase, Progress},
     net::{address::Address, dial::Destination, identity::Identity, ticket::Ticket},
     options::{
         Checksum, Compression, Direct, MetadataPolicy, ReceiveOptions, SendOptions, SharedOptions,
     },
-    report::{Monitor, Phase, Progress, Summary, metrics::MetricsServer},
     server::{Server, copy},
+    summary::Summary,
     transfer::{
         inspect::{DiskLayout, Inspection, inspect},
         read::{DigestOptions, check, digest},
@@ -54,9 +59,9 @@ pub use crate::{
 pub mod internals {
     pub use crate::{
         digest::leaves,
+        metrics::serve_pages,
         net::{certificate::Authority, listener::everywhere},
         quantity::{parse_claim_size, parse_quantity},
-        report::metrics::serve_pages,
         text::printable,
         volume::{
             drives::{Drive, describe_drive, list_drives, wipe_drive},

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     error::{Error, Result, failure},
-    report::Monitor,
+    monitor::Monitor,
     volume::disk::{Disk, Kernel},
 };
 
@@ -27,7 +27,7 @@ pub struct SharedOptions {
     pub verify: bool,
     /// Leave the target fully allocated.
     pub preallocate: bool,
-    /// When a folder is cloned to a device or file, leave behind all but its `disk.img`.
+    /// When a directory is cloned to a device or file, leave behind all but its `disk.img`.
     pub image_only: bool,
     /// What to do about metadata that the target cannot keep.
     pub metadata: MetadataPolicy,
@@ -69,7 +69,7 @@ pub struct ReceiveOptions {
     pub shared: SharedOptions,
     /// Update a target that already holds something.
     pub overwrite: bool,
-    /// Remove what the target folder has and the source does not.
+    /// Remove what the target directory has and the source does not.
     pub delete: bool,
     /// Zero the part of a larger device that lies beyond the source.
     pub zero_tail: bool,
@@ -84,7 +84,7 @@ pub struct ReceiveOptions {
     pub(crate) claim: Option<Claim>,
     /// The TLS 1.2 cipher suites that uploads may use.
     pub(crate) tls12_suites: Vec<CipherSuite>,
-    /// Behave as CDI's controller expects: a tree goes into the folder that holds the image's
+    /// Behave as CDI's controller expects: a tree goes into the directory that holds the image's
     /// path, and extra entries are kept and logged.
     pub(crate) in_pod: bool,
 }

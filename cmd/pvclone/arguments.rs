@@ -43,7 +43,7 @@ Examples:
 
 Credentials come from IMPORTER_ACCESS_KEY_ID and IMPORTER_SECRET_KEY.";
 
-/// Copies a block device, a disk image or a folder over mutual TLS: fast, checked and resumable.
+/// Copies a block device, a disk image or a directory over mutual TLS: fast, checked and resumable.
 #[derive(Parser)]
 #[command(name = "pvclone", version, after_help = EXAMPLES, args_override_self = true)]
 pub(crate) struct Arguments {
@@ -58,7 +58,7 @@ pub(crate) enum Command {
     /// Clone a volume on this machine
     #[command(after_help = COPY_EXAMPLES)]
     Copy {
-        /// A block device, an image file or a folder
+        /// A block device, an image file or a directory
         source: PathBuf,
         /// The same; a missing one takes the source's kind
         target: PathBuf,
@@ -72,7 +72,7 @@ pub(crate) enum Command {
     /// Receive one volume, and write a ticket for its sender
     #[command(after_help = SERVE_EXAMPLES)]
     Serve {
-        /// A block device, an image file or a folder; a missing one takes the source's kind
+        /// A block device, an image file or a directory; a missing one takes the source's kind
         target: PathBuf,
         /// Where to listen [default: 0.0.0.0:8443, or the port of an earlier ticket]
         #[arg(long, value_name = "ADDR:PORT", value_parser = parse_socket)]
@@ -93,7 +93,7 @@ pub(crate) enum Command {
     /// Send a volume to a server
     #[command(after_help = SEND_EXAMPLES)]
     Send {
-        /// A block device, an image file or a folder
+        /// A block device, an image file or a directory
         source: PathBuf,
         /// The server's address, in place of the ticket's
         #[arg(long, value_name = "URL")]
@@ -110,7 +110,7 @@ pub(crate) enum Command {
     Import {
         /// http://, https:// or s3://BUCKET/KEY
         url: String,
-        /// A block device, an image file or a folder
+        /// A block device, an image file or a directory
         target: PathBuf,
         #[command(flatten)]
         importing: Importing,
@@ -124,7 +124,7 @@ pub(crate) enum Command {
     Ticket(TicketCommand),
     /// Print the digest that a clone of a volume reports, or check one
     Digest {
-        /// A block device, an image file or a folder
+        /// A block device, an image file or a directory
         path: PathBuf,
         /// Fail unless the volume has this digest; only that length of a device is read
         #[arg(long, value_name = "DIGEST")]
@@ -137,7 +137,7 @@ pub(crate) enum Command {
     },
     /// Show what a clone of a volume would move
     Inspect {
-        /// A block device, an image file or a folder
+        /// A block device, an image file or a directory
         path: PathBuf,
         #[command(flatten)]
         reading: Reading,
@@ -205,7 +205,7 @@ pub(crate) enum TicketCommand {
     Export {
         /// Where to write them
         #[arg(default_value = ".")]
-        folder: PathBuf,
+        directory: PathBuf,
         /// The ticket that the server wrote
         #[arg(long, value_name = "FILE", default_value = "pvclone.ticket")]
         ticket: PathBuf,
@@ -221,7 +221,7 @@ pub(crate) struct Importing {
     /// What the download is
     #[arg(long, value_enum, default_value_t, value_name = "KIND", ignore_case = true)]
     pub(crate) content: ImportContent,
-    /// Trust the authorities in this PEM file or folder, beside the system's
+    /// Trust the authorities in this PEM file or directory, beside the system's
     #[arg(long, value_name = "PATH")]
     pub(crate) ca: Option<PathBuf>,
     /// Allow instance metadata and link-local addresses
@@ -301,7 +301,7 @@ pub(crate) struct Shared {
     /// Leave the target fully allocated
     #[arg(long)]
     pub(crate) preallocate: bool,
-    /// From a folder to a device or file, leave behind all but disk.img
+    /// From a directory to a device or file, leave behind all but disk.img
     #[arg(long)]
     pub(crate) image_only: bool,
     /// The checksum under the digest
@@ -350,7 +350,7 @@ pub(crate) struct Receiving {
     /// Update a target that holds something already; only what differs is sent
     #[arg(long)]
     pub(crate) overwrite: bool,
-    /// Remove what the target folder has and the source does not
+    /// Remove what the target directory has and the source does not
     #[arg(long)]
     pub(crate) delete: bool,
     /// Zero the part of a larger device beyond the source, which otherwise keeps what it held
@@ -360,7 +360,7 @@ pub(crate) struct Receiving {
     #[arg(long)]
     pub(crate) target_is_zero: bool,
     /// Where an uploaded or imported image waits to be converted [default: beside the target]
-    #[arg(long, value_name = "FOLDER")]
+    #[arg(long, value_name = "DIRECTORY")]
     pub(crate) scratch: Option<PathBuf>,
     /// Fail as soon as an image proves to need scratch space
     #[arg(long, conflicts_with = "scratch")]

@@ -71,14 +71,14 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
             let url = Ticket::create(ticket, advertise.clone(), target)?.address().to_string();
             output.print(&json!({"url": url}), format_args!("Wrote a ticket for {url}"))
         }
-        Command::Ticket(TicketCommand::Export { folder, ticket }) => {
+        Command::Ticket(TicketCommand::Export { directory, ticket }) => {
             let ticket = Ticket::read(ticket)?;
-            ticket.export(folder)?;
+            ticket.export(directory)?;
             let url = format!("{}/v1beta1/upload", ticket.address());
             let curl = "curl --fail-with-body --cacert ca.crt --cert client.crt --key client.key -X POST -T FILE";
             output.print(
                 &json!({"url": url}),
-                format_args!("In that folder, upload with:\n  {curl} {url}"),
+                format_args!("In that directory, upload with:\n  {curl} {url}"),
             )
         }
         Command::Digest { path, check: Some(expected), reading, .. } => {

@@ -16,10 +16,10 @@ use pvclone::{Error, ErrorKind, Monitor};
 
 use crate::arguments::Arguments;
 
-const LASTING_FAILURE: u8 = 1;
+const PERMANENT_FAILURE: u8 = 1;
 const USAGE_ERROR: u8 = 2;
 /// `EX_TEMPFAIL`: the same command may succeed later.
-const PASSING_FAILURE: u8 = 75;
+const TRANSIENT_FAILURE: u8 = 75;
 
 fn main() -> ExitCode {
     let arguments = Arguments::from_command_line_and_environment();
@@ -40,7 +40,7 @@ fn main() -> ExitCode {
 fn exit_code(error: &Error) -> u8 {
     match error.kind() {
         ErrorKind::Usage => USAGE_ERROR,
-        _ if error.is_passing() => PASSING_FAILURE,
-        _ => LASTING_FAILURE,
+        _ if error.is_transient() => TRANSIENT_FAILURE,
+        _ => PERMANENT_FAILURE,
     }
 }

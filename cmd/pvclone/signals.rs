@@ -16,13 +16,13 @@ pub(crate) fn stop_on_signal(monitor: &Monitor) -> Result<()> {
     let blocked: SigSet = signals | Signal::SIGXFSZ;
     let watch = move || {
         if signals.wait().is_ok() {
-            monitor.stop();
+            monitor.cancel();
             thread::sleep(GRACE);
             tracing::error!(
                 "stopped while waiting for storage; run the same command again to resume"
             );
             #[expect(clippy::exit, reason = "a thread may be stuck in a system call")]
-            std::process::exit(crate::PASSING_FAILURE.into());
+            std::process::exit(crate::TRANSIENT_FAILURE.into());
         }
     };
     let started = blocked

@@ -6,7 +6,7 @@ use pvclone::internals::parse_quantity;
 
 const RATE_HELP: &str = "give a rate such as 500M, 1.5Gi or 100Mbit; K, M and G are decimal, \
                          Ki, Mi and Gi binary, and it is in bytes unless it ends in bit";
-/// Below this, TLS and heartbeats would be most of the traffic.
+/// Below this, TLS and keepalives would be most of the traffic.
 const MIN_RATE: u64 = 1000;
 
 /// Bytes a second, or 0 for no limit.

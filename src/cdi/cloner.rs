@@ -12,6 +12,8 @@ use prometheus::{CounterVec, Opts};
 use super::{termination, variables, wire};
 use crate::{
     error::{ErrorKind, Result, failure},
+    metrics::MetricsServer,
+    monitor::Monitor,
     net::{
         address::{Address, DEFAULT_PORT},
         dial::Destination,
@@ -21,7 +23,7 @@ use crate::{
         tls,
     },
     options::SendOptions,
-    report::{Monitor, Summary, metrics::MetricsServer},
+    summary::Summary,
     transfer::send::send,
 };
 
@@ -109,7 +111,7 @@ fn send_either_way(
             outcome => return outcome,
         }
         match wire::send(source, destination, route, options) {
-            Err(error) if error.is_passing() && retries + 1 < ATTEMPTS_WITH_CDI => {
+            Err(error) if error.is_transient() && retries + 1 < ATTEMPTS_WITH_CDI => {
                 options.shared.monitor.check()?;
                 tracing::warn!("starting over, since CDI's format cannot resume: {error}");
                 options.shared.monitor.pause(Duration::from_secs(1 << retries))?;

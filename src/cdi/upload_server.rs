@@ -14,8 +14,8 @@ use crate::{
     net::{address::DEFAULT_PORT, identity::Identity, listener::everywhere},
     options::{Claim, ReceiveOptions},
     quantity::parse_claim_size,
-    report::Summary,
     server::{Received, Server},
+    summary::Summary,
     text::quoted,
     transfer::receive::check_target,
 };

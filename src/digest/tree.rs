@@ -10,7 +10,7 @@ use crate::{
     options::Checksum,
     text::quoted,
     volume::{
-        mark::IMAGE_NAME,
+        marker::IMAGE_NAME,
         tree::{Entry, Node, TreePath},
     },
 };
@@ -59,7 +59,7 @@ impl TreeFold {
         let hash = |kind: &[u8], detail: &[u8]| Sha256::new_with_prefix(kind).chain_update(detail);
         let numbers = |major: u32, minor: u32| [major.to_be_bytes(), minor.to_be_bytes()].concat();
         let hasher = match &entry.node {
-            Node::Folder if entry.path.is_root() => return Ok(true),
+            Node::Directory if entry.path.is_root() => return Ok(true),
             Node::HardLink { first, last } => {
                 let known =
                     if *last { self.linked.remove(first) } else { self.linked.get(first).copied() };
@@ -73,7 +73,7 @@ impl TreeFold {
                 return Ok(self.record(&entry.path, described));
             }
             Node::File { .. } => hash(b"f", &content.map_or([0; 32], |content| content.hash)),
-            Node::Folder => hash(b"d", b""),
+            Node::Directory => hash(b"d", b""),
             Node::Symlink { target } => hash(b"l", target),
             Node::Fifo => hash(b"p", b""),
             Node::Socket => hash(b"s", b""),

@@ -14,7 +14,7 @@ use liblzma::{bufread::XzDecoder, stream as xz};
 use super::stream::{Stream, fault, peek, wrap};
 use crate::{
     error::{Result, bail, failure},
-    report::Monitor,
+    monitor::Monitor,
 };
 
 const MAX_LAYERS: usize = 3;

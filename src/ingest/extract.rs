@@ -1,4 +1,4 @@
-//! Extracts an archive into a folder, whatever the order of its members.
+//! Extracts an archive into a directory, whatever the order of its members.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -16,13 +16,14 @@ use super::{
 };
 use crate::{
     error::{Error, Result, bail, failure},
+    monitor::Phase,
     options::{Checksum, ReceiveOptions},
-    report::{Phase, Summary},
+    summary::Summary,
     text::quoted,
+    threads::raise_descriptor_limit,
     transfer::{
         read::{ReadSettings, read_own},
         receive::{Target, kept_extras_note, settle_extra},
-        threads::raise_descriptor_limit,
     },
     volume::{
         handle::Storage,
@@ -36,13 +37,13 @@ use crate::{
 
 /// What an entry takes on any filesystem. It bounds the number of members.
 const ENTRY_BYTES: u64 = 128;
-/// For the metadata of folders, which waits until nothing more goes into them.
+/// For the metadata of directories, which waits until nothing more goes into them.
 const MAX_DEFERRED_BYTES: usize = 32 << 20;
 
 struct Extraction<'a> {
     tree: &'a TreeTarget,
     wave: Wave,
-    folders: BTreeMap<Vec<u8>, Entry>,
+    directories: BTreeMap<Vec<u8>, Entry>,
     deferred_bytes: usize,
     root: Option<Metadata>,
     /// Hashes of paths: the archive's symbolic links, the device nodes that could not be made,
@@ -61,10 +62,10 @@ impl Landing<'_> {
         // What is no archive should leave the target unmarked.
         let first = archive.next()?;
         let Target::Tree(mut tree) = plan.open(*ours, options, &storage)? else {
-            bail!(Storage, "the target is no folder, which is a bug");
+            bail!(Storage, "the target is no directory, which is a bug");
         };
         tree.for_archive = true;
-        let folders = Default::default();
+        let directories = Default::default();
         let links = Default::default();
         let unmade = Default::default();
         let named = Default::default();
@@ -73,7 +74,7 @@ impl Landing<'_> {
         let mut extraction = Extraction {
             tree: &tree,
             wave,
-            folders,
+            directories,
             deferred_bytes: 0,
             root: None,
             links,
@@ -83,7 +84,7 @@ impl Landing<'_> {
         };
         extraction.take_all(first, &mut archive, capacity, overflow)?;
         let kept = extraction.settle_extras(options)?;
-        extraction.finish_folders(&TreePath::default())?;
+        extraction.finish_directories(&TreePath::default())?;
         let Extraction { root, mut summary, .. } = extraction;
         options.shared.monitor.enter(Phase::Flushing);
         tree.sync()?;
@@ -129,7 +130,7 @@ impl Extraction<'_> {
                 Some(name) if is_reserved(name) => {
                     bail!(
                         Damaged,
-                        "the archive holds {}, the mark of an unfinished clone; finish that first",
+                        "the archive holds {}, the marker of an unfinished clone; finish that first",
                         quoted(&member.entry.path)
                     )
                 }
@@ -169,7 +170,7 @@ impl Extraction<'_> {
                 self.summary.data_bytes += poured.data_bytes;
                 tree.apply(Inode::Open(&sink.handle.file), path, &entry.metadata)?
             }
-            Node::Folder => return self.defer(entry),
+            Node::Directory => return self.defer(entry),
             Node::HardLink { first, .. } if self.unmade.contains(&first.key()) => {
                 [(Loss::DeviceNode, Errno::EPERM)].into()
             }
@@ -191,7 +192,7 @@ impl Extraction<'_> {
                 &format!("it lies behind the link {}", quoted(link)),
             ));
         }
-        // Even a target that counts as empty holds our mark, and perhaps `lost+found`.
+        // Even a target that counts as empty holds our marker, and perhaps `lost+found`.
         let is_foreign = |first: &TreePath| {
             first.names().next().is_some_and(is_reserved)
                 || !(self.tree.fresh || self.named.contains(&first.key()))
@@ -203,9 +204,9 @@ impl Extraction<'_> {
                 quoted(path)
             ));
         }
-        let is_folder = *node == Node::Folder;
+        let is_directory = *node == Node::Directory;
         if self.wave.is_full()
-            || self.wave.clashes_with(path, is_folder)
+            || self.wave.clashes_with(path, is_directory)
             || first.is_some_and(|first| self.wave.clashes_with(first, false))
         {
             self.wave.write(self.tree, &mut self.summary.not_kept)?;
@@ -220,42 +221,43 @@ impl Extraction<'_> {
         if !self.tree.fresh {
             self.named.extend(path.and_above().map(|path| path.key()));
         }
-        self.folders.remove(path.as_bytes());
+        self.directories.remove(path.as_bytes());
         self.summary.entries += 1;
         Ok(())
     }
 
-    fn defer(&mut self, folder: Entry) -> Result<()> {
-        let made = self.tree.make_folder(&folder.path)?;
+    fn defer(&mut self, directory: Entry) -> Result<()> {
+        let made = self.tree.make_directory(&directory.path)?;
         // Until its own mode is due, it is no more open to others than that allows.
         if let Ok(found) = made.metadata() {
-            let mode = found.mode() & 0o2000 | folder.metadata.mode & 0o077 | 0o700;
+            let mode = found.mode() & 0o2000 | directory.metadata.mode & 0o077 | 0o700;
             made.set_permissions(Permissions::from_mode(mode)).ok();
         }
         if self.deferred_bytes > MAX_DEFERRED_BYTES {
             self.wave.write(self.tree, &mut self.summary.not_kept)?;
-            self.finish_folders(&folder.path)?;
+            self.finish_directories(&directory.path)?;
         }
         let xattr_bytes: usize =
-            folder.metadata.xattrs.iter().map(|(name, value)| name.len() + value.len()).sum();
-        self.deferred_bytes += size_of::<Entry>() + 2 * folder.path.as_bytes().len() + xattr_bytes;
-        self.folders.insert(folder.path.as_bytes().to_vec(), folder);
+            directory.metadata.xattrs.iter().map(|(name, value)| name.len() + value.len()).sum();
+        self.deferred_bytes +=
+            size_of::<Entry>() + 2 * directory.path.as_bytes().len() + xattr_bytes;
+        self.directories.insert(directory.path.as_bytes().to_vec(), directory);
         Ok(())
     }
 
-    /// Gives each folder its metadata, inner ones first, except those that lead to `busy`.
-    fn finish_folders(&mut self, busy: &TreePath) -> Result<()> {
+    /// Gives each directory its metadata, inner ones first, except those that lead to `busy`.
+    fn finish_directories(&mut self, busy: &TreePath) -> Result<()> {
         let open = busy
             .and_above()
-            .filter_map(|path| self.folders.remove_entry(path.as_bytes()))
+            .filter_map(|path| self.directories.remove_entry(path.as_bytes()))
             .collect();
         for Entry { path, metadata, .. } in
-            std::mem::replace(&mut self.folders, open).into_values().rev()
+            std::mem::replace(&mut self.directories, open).into_values().rev()
         {
             self.tree.storage.monitor.check()?;
-            // A later member may have taken the place of a folder above it.
-            if let Ok(folder) = self.tree.root.open_folder(&path) {
-                self.count(&self.tree.apply(Inode::Open(&folder), &path, &metadata)?);
+            // A later member may have taken the place of a directory above it.
+            if let Ok(directory) = self.tree.root.open_directory(&path) {
+                self.count(&self.tree.apply(Inode::Open(&directory), &path, &metadata)?);
             }
         }
         self.deferred_bytes = 0;

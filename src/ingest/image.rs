@@ -6,19 +6,20 @@ use super::{
     Landing, Stream,
     format::Format,
     pour::{Pieces, pour},
-    qemu::Waiting,
+    qemu::ScratchImage,
     tar::{Archive, Member},
 };
 use crate::{
     digest::Digest,
     error::{Result, bail, failure},
-    report::{Phase, Summary},
+    monitor::Phase,
+    summary::Summary,
     text::quoted,
     transfer::{
         read::{ReadSettings, read_own},
         receive::Target,
     },
-    volume::{handle::Storage, mark::IMAGE_NAME, sink::Sink, tree::Node},
+    volume::{handle::Storage, marker::IMAGE_NAME, sink::Sink, tree::Node},
 };
 
 const MIB: u64 = 1 << 20;
@@ -26,7 +27,7 @@ const MIB: u64 = 1 << 20;
 /// What was written to an image.
 struct Filled<'a> {
     /// For `--verify`, since the digest of a conversion comes from the target itself.
-    converted_from: Option<&'a Waiting>,
+    converted_from: Option<&'a ScratchImage>,
     digest: Option<Digest>,
     data_bytes: u64,
     first_page_has_data: bool,
@@ -83,7 +84,7 @@ impl Landing<'_> {
                     _ => bail!(
                         Refused,
                         "the target can take only the archive's {IMAGE_NAME}, so {} would be left behind; \
-                         use a folder as the target, or add --image-only",
+                         use a directory as the target, or add --image-only",
                         quoted(&entry.path)
                     ),
                 }
@@ -93,7 +94,7 @@ impl Landing<'_> {
         let Some((size, runs)) = next_image(&mut archive)? else {
             bail!(
                 Damaged,
-                "no disk image found in tar: it has no file named exactly {IMAGE_NAME}; use a folder as the target"
+                "no disk image found in tar: it has no file named exactly {IMAGE_NAME}; use a directory as the target"
             );
         };
         self.check_fits(size)?;
@@ -114,7 +115,7 @@ impl Landing<'_> {
         checked: &dyn Fn(),
     ) -> Result<Summary> {
         self.check_fits(format.disk_bytes.unwrap_or(0))?;
-        let image = Waiting::store(stream, format, &self)?;
+        let image = ScratchImage::store(stream, format, &self)?;
         let (disk_bytes, data_bytes) = image.check(|size| self.check_fits(size))?;
         let options = self.options;
         let size = disk_bytes.max(least);

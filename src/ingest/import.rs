@@ -15,8 +15,9 @@ use super::{
 };
 use crate::{
     error::{Error, ErrorKind, Result, bail},
+    monitor::Phase,
     options::ReceiveOptions,
-    report::{Phase, Summary},
+    summary::Summary,
     transfer::receive::check_target,
 };
 
@@ -28,7 +29,7 @@ pub struct ImportOptions {
     pub content: ImportContent,
     /// `ALGORITHM:HEX`, over the bytes as downloaded.
     pub expect_checksum: Option<String>,
-    /// A PEM file, or a folder of them, to trust beside the system's roots.
+    /// A PEM file, or a directory of them, to trust beside the system's roots.
     pub ca: Option<PathBuf>,
     /// Allow instance metadata and link-local addresses.
     pub allow_metadata: bool,
@@ -47,7 +48,7 @@ pub enum ImportContent {
     Archive,
 }
 
-/// Downloads an image or an archive from an HTTP(S) or S3 server into a device, a file or a folder.
+/// Downloads an image or an archive from an HTTP(S) or S3 server into a device, a file or a directory.
 ///
 /// Returns once the target is durable, and the checksum, if there is one, matches.
 pub fn import(
@@ -74,7 +75,7 @@ pub fn import(
             }
         };
     check_target(target.as_ref())?;
-    let download = Download::open(&settings, monitor.stop_flag())?;
+    let download = Download::open(&settings, monitor.cancel_flag())?;
     tracing::info!("importing {}", download.name());
     let length = download.length();
     let checked = &|| ();
@@ -105,7 +106,7 @@ impl From<download::Error> for Error {
             Failure::Checksum { .. } => ErrorKind::Mismatch,
             Failure::Tls { .. } => ErrorKind::Identity,
             Failure::Cancelled => ErrorKind::Interrupted,
-            _ if error.is_passing() => ErrorKind::Connection,
+            _ if error.is_transient() => ErrorKind::Connection,
             _ => ErrorKind::Refused,
         };
         Self::new(kind, error.to_string())

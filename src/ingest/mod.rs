@@ -27,8 +27,9 @@ use self::{
 };
 use crate::{
     error::{Error, Result, bail, failure},
+    monitor::{Counter, Phase},
     options::ReceiveOptions,
-    report::{Counter, Phase, Summary},
+    summary::Summary,
     text::quoted,
     transfer::receive::Plan,
     volume::handle::Storage,
@@ -37,7 +38,7 @@ use crate::{
 /// The header by which CDI's cloner marks its stream, and its two values.
 pub(crate) const CLONE_HEADER: &str = "x-cdi-content-type";
 pub(crate) const DEVICE_CLONE: &str = "blockdevice-clone";
-pub(crate) const FOLDER_CLONE: &str = "filesystem-clone";
+pub(crate) const DIRECTORY_CLONE: &str = "filesystem-clone";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Content {
@@ -50,12 +51,12 @@ pub(crate) enum Content {
     /// Every byte of a device, in framed Snappy.
     ClonedDevice,
     /// A tar archive in framed Snappy.
-    ClonedFolder,
+    ClonedDirectory,
 }
 
 impl Content {
     pub(crate) fn is_clone(self) -> bool {
-        matches!(self, Self::ClonedDevice | Self::ClonedFolder)
+        matches!(self, Self::ClonedDevice | Self::ClonedDirectory)
     }
 }
 
@@ -101,7 +102,7 @@ pub(crate) fn land(
     };
     let head = peek(&mut stream)?;
     let is_archive = match content {
-        Content::Archive | Content::ClonedFolder => true,
+        Content::Archive | Content::ClonedDirectory => true,
         Content::Either => tar::looks_like_header(&head),
         Content::Image | Content::ClonedDevice => false,
     };

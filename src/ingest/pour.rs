@@ -9,7 +9,7 @@ use crate::{
     digest::{self, ContentFold},
     error::{Error, Result},
     options::{Checksum, default_streams},
-    transfer::threads::{InTurn, in_parallel},
+    threads::{InOrder, in_parallel},
     volume::{
         buffer,
         disk::Call,
@@ -114,7 +114,7 @@ pub(super) fn pour(pieces: &mut Pieces<'_>, sink: &Sink, checksum: Checksum) -> 
     let reading = Mutex::new((pieces, 0, sink.size));
     let gaps = Gaps::default();
     let content = ContentFold::new(checksum);
-    let poured = InTurn::new(Poured { gaps, content, data_bytes: 0, first_page_has_data: false });
+    let poured = InOrder::new(Poured { gaps, content, data_bytes: 0, first_page_has_data: false });
     in_parallel("writer", threads, |failures| {
         let mut block = buffer::aligned(BLOCK_BYTES)?;
         loop {

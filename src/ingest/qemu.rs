@@ -27,7 +27,7 @@ use crate::{
     error::{Error, Result, bail, failure},
     options::Checksum,
     text::{printable, quoted},
-    transfer::threads::Failures,
+    threads::Failures,
     volume::{
         handle::{Handle, Storage},
         sink::Sink,
@@ -43,7 +43,7 @@ const BASE_TIME: Duration = Duration::from_secs(600);
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 
 /// An image in scratch space.
-pub(super) struct Waiting {
+pub(super) struct ScratchImage {
     sink: Sink,
     format: &'static str,
 }
@@ -56,7 +56,7 @@ struct Extent {
     offset: Option<u64>,
 }
 
-impl Waiting {
+impl ScratchImage {
     pub(super) fn store(
         mut stream: Stream<'_>,
         format: Format,
@@ -65,7 +65,7 @@ impl Waiting {
         if landing.options.no_scratch {
             bail!(
                 NeedsScratch,
-                "a {} image needs scratch space; name a folder with --scratch in place of --no-scratch",
+                "a {} image needs scratch space; name a directory with --scratch in place of --no-scratch",
                 format.name
             );
         }
@@ -75,15 +75,15 @@ impl Waiting {
             .stdout(Stdio::null())
             .status()
             .map_err(missing)?;
-        let folder = scratch_folder(landing);
-        let file = tempfile::tempfile_in(&folder).map_err(|cause| {
+        let directory = scratch_directory(landing);
+        let file = tempfile::tempfile_in(&directory).map_err(|cause| {
             failure!(
                 Storage,
-                "cannot keep the image in {}: {cause}; name another folder with --scratch",
-                quoted(&folder)
+                "cannot keep the image in {}: {cause}; name another directory with --scratch",
+                quoted(&directory)
             )
         })?;
-        let handle = Handle::new(file, folder, &Storage::of(&landing.options.shared))?;
+        let handle = Handle::new(file, directory, &Storage::of(&landing.options.shared))?;
         let mut sink = Sink::file(handle, 0, 0, false)?;
         // Room for the format's own tables, and for snapshots.
         let disk_bytes = format.disk_bytes.unwrap_or(0);
@@ -317,7 +317,7 @@ fn cache(sinks: &[&Sink]) -> &'static str {
     if sinks.iter().all(|sink| sink.handle.is_direct()) { "none" } else { "writeback" }
 }
 
-fn scratch_folder(landing: &Landing<'_>) -> PathBuf {
+fn scratch_directory(landing: &Landing<'_>) -> PathBuf {
     let beside =
         landing.plan.path.ancestors().find(|above| above.is_dir() && !landing.plan.is_device());
     let temporary = || {

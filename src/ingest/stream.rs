@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use crate::{
     error::{Error, Result, failure},
-    report::{Counter, Monitor},
+    monitor::{Counter, Monitor},
     text::printable,
 };
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::pour::Pieces;
 use crate::{
     error::Result,
-    transfer::threads::in_parallel,
+    threads::in_parallel,
     volume::{
         buffer,
         pages::BLOCK_BYTES,
@@ -28,7 +28,7 @@ const FILES_PER_THREAD: usize = 32;
 pub(super) struct Wave {
     buffer: MmapMut,
     files: Vec<(Entry, Piece, Range<usize>)>,
-    /// The keys of their paths and of the folders above them, and whether each is a folder.
+    /// The keys of their paths and of the directories above them, and whether each is a directory.
     paths: HashMap<u64, bool>,
     /// Of paths and xattrs.
     described_bytes: usize,
@@ -45,8 +45,8 @@ impl Wave {
     }
 
     /// Whether making this entry now could give another result than making it after the wave.
-    pub(super) fn clashes_with(&self, path: &TreePath, is_folder: bool) -> bool {
-        self.paths.get(&path.key()).is_some_and(|&folder| !(folder && is_folder))
+    pub(super) fn clashes_with(&self, path: &TreePath, is_directory: bool) -> bool {
+        self.paths.get(&path.key()).is_some_and(|&directory| !(directory && is_directory))
             || path.and_above().any(|above| self.paths.get(&above.key()) == Some(&false))
     }
 

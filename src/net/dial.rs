@@ -18,7 +18,7 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 use super::{
     address::Address,
     identity::{Identity, Renewed},
-    link::{Link, Watch},
+    link::{Link, LinkGroup},
     listener::GREETING_TIMEOUT,
     ticket::{SERVER_NAME, Ticket},
     tls,
@@ -82,19 +82,19 @@ impl Dialer {
         Ok(Self { address, server_name, config: Renewed::new(&identity, tls::client_config)? })
     }
 
-    pub(crate) fn connect(&self, watch: &Arc<Watch>) -> Result<Link> {
-        self.run(|| watch.check(), self.in_time(self.upgrade(watch)))
+    pub(crate) fn connect(&self, group: &Arc<LinkGroup>) -> Result<Link> {
+        self.run(|| group.check(), self.in_time(self.upgrade(group)))
     }
 
     /// Sends one ordinary request, and gives the status and the start of the answer.
-    /// `go_on` can end the wait.
+    /// `check_cancelled` can end the wait.
     pub(crate) fn request<B: RequestBody>(
         &self,
         request: Builder,
         body: B,
-        go_on: impl FnMut() -> Result<()>,
+        check_cancelled: impl FnMut() -> Result<()>,
     ) -> Result<(StatusCode, String)> {
-        self.run(go_on, async {
+        self.run(check_cancelled, async {
             let response = self.exchange(self.in_time(self.open()).await?, request, body).await?;
             Ok((response.status(), reason_in(response).await))
         })
@@ -102,7 +102,7 @@ impl Dialer {
 
     fn run<T>(
         &self,
-        mut go_on: impl FnMut() -> Result<()>,
+        mut check_cancelled: impl FnMut() -> Result<()>,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -110,7 +110,7 @@ impl Dialer {
         let stopped = async {
             loop {
                 time::sleep(Duration::from_millis(50)).await;
-                go_on()?;
+                check_cancelled()?;
             }
         };
         let outcome = runtime.block_on(async {
@@ -162,7 +162,7 @@ impl Dialer {
         .map_err(|cause| self.explain_http(cause))
     }
 
-    async fn upgrade(&self, watch: &Arc<Watch>) -> Result<Link> {
+    async fn upgrade(&self, group: &Arc<LinkGroup>) -> Result<Link> {
         let request =
             Request::get(CLONE_ROUTE).header(CONNECTION, "upgrade").header(UPGRADE, PROTOCOL);
         let response = self.exchange(self.open().await?, request, Empty::new()).await?;
@@ -175,7 +175,7 @@ impl Dialer {
         let parts =
             parts.map_err(|_| self.unreachable(&"the upgrade gave an unexpected stream"))?;
         let (socket, tls) = parts.io.into_inner().into_inner();
-        Link::new(socket, tls.into(), parts.read_buf, watch)
+        Link::new(socket, tls.into(), parts.read_buf, group)
             .map_err(|cause| self.unreachable(&cause))
     }
 
@@ -251,8 +251,9 @@ async fn reason_in(response: Response<Incoming>) -> String {
     printable(String::from_utf8_lossy(&text).trim())
 }
 
-/// Dials again beside calls that go unanswered. One made before a node had the rules for a new
-/// Service stays untranslated, however often the kernel repeats it.
+/// Opens another connection each second, and takes the first that is answered. A connection made
+/// before kube-proxy has the rules for a new Service is never answered: conntrack remembers that
+/// its address was not translated, and treats each repeated SYN the same way.
 async fn first_answer<T: Send + 'static, Call>(mut dial: impl FnMut() -> Call) -> io::Result<T>
 where
     Call: Future<Output = io::Result<T>> + Send + 'static,

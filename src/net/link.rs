@@ -1,4 +1,4 @@
-//! One upgraded connection, used from a blocking thread: frames, heartbeats and bounded waits.
+//! One upgraded connection, used from a blocking thread: frames, keepalives and bounded waits.
 
 use std::{
     fmt,
@@ -18,15 +18,15 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use super::throttle::Throttle;
 use crate::{
     error::{Error, Result, failure},
-    report::{Counter, Monitor},
+    monitor::{Counter, Monitor},
     wire::{
         codec::Codec,
-        frame::{HEADER_BYTES, Header, Kind, PING},
+        frame::{HEADER_BYTES, Header, KEEPALIVE, Kind},
     },
 };
 
 /// Well under the idle timeouts of proxies.
-const HEARTBEAT: Duration = Duration::from_millis(400);
+const KEEPALIVE_EVERY: Duration = Duration::from_millis(400);
 /// How soon a blocked thread notices that it should stop.
 const TICK: Duration = Duration::from_millis(100);
 /// rustls asks the socket for one record at a time; this makes that one call in sixteen.
@@ -37,37 +37,37 @@ const WRITE_SLICE_BYTES: usize = 256 << 10;
 const UNSENT_BYTES: u32 = 128 << 10;
 
 /// What the links of one attempt share.
-pub(crate) struct Watch {
+pub(crate) struct LinkGroup {
     pub(crate) monitor: Monitor,
     /// "sender" or "receiver".
     pub(crate) peer: &'static str,
     pub(crate) silence: Duration,
-    abandoned: AtomicBool,
+    cancelled: AtomicBool,
     /// Time spent waiting for the network to take data, and to bring data.
     pub(crate) blocked_micros: AtomicU64,
     pub(crate) starved_micros: AtomicU64,
 }
 
-impl Watch {
+impl LinkGroup {
     pub(crate) fn new(monitor: &Monitor, peer: &'static str, silence: Duration) -> Arc<Self> {
         Arc::new(Self {
             monitor: monitor.clone(),
             peer,
             silence,
-            abandoned: AtomicBool::new(false),
+            cancelled: AtomicBool::new(false),
             blocked_micros: AtomicU64::new(0),
             starved_micros: AtomicU64::new(0),
         })
     }
 
     /// Makes every wait of the attempt fail.
-    pub(crate) fn abandon(&self) {
-        self.abandoned.store(true, Relaxed);
+    pub(crate) fn cancel(&self) {
+        self.cancelled.store(true, Relaxed);
     }
 
     pub(crate) fn check(&self) -> Result<()> {
         self.monitor.check()?;
-        match self.abandoned.load(Relaxed) {
+        match self.cancelled.load(Relaxed) {
             true => Err(self.lost("it was given up")),
             false => Ok(()),
         }
@@ -84,8 +84,8 @@ pub(crate) struct Link {
     tls: rustls::Connection,
     /// What the HTTP layer had already read.
     early: Bytes,
-    pub(crate) watch: Arc<Watch>,
-    /// Heartbeats do not extend this.
+    pub(crate) group: Arc<LinkGroup>,
+    /// Keepalives do not extend this.
     pub(crate) deadline: Option<Instant>,
     heard: Instant,
     spoke: Instant,
@@ -96,7 +96,7 @@ impl Link {
         socket: tokio::net::TcpStream,
         mut tls: rustls::Connection,
         early: Bytes,
-        watch: &Arc<Watch>,
+        group: &Arc<LinkGroup>,
     ) -> io::Result<Self> {
         let socket = socket.into_std()?;
         socket2::SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_BYTES).ok();
@@ -107,7 +107,7 @@ impl Link {
             socket,
             tls,
             early,
-            watch: Arc::clone(watch),
+            group: Arc::clone(group),
             deadline: None,
             heard: now,
             spoke: now,
@@ -151,7 +151,7 @@ impl Link {
 
     /// Waits for the next frame, and reads its header and message. Its payload must be read next.
     pub(crate) fn receive(&mut self) -> Result<(Header, Vec<u8>)> {
-        while !self.skip_pings()? {
+        while !self.skip_keepalives()? {
             self.wait_to_read()?;
         }
         let mut header = [0; HEADER_BYTES];
@@ -162,14 +162,14 @@ impl Link {
         Ok((header, message))
     }
 
-    /// Whether a frame has begun to arrive within `patience`.
-    pub(crate) fn has_frame(&mut self, patience: Duration) -> Result<bool> {
-        if self.skip_pings()? {
+    /// Whether a frame has begun to arrive within `timeout`.
+    pub(crate) fn has_frame(&mut self, timeout: Duration) -> Result<bool> {
+        if self.skip_keepalives()? {
             return Ok(true);
         }
-        self.beat()?;
-        self.wait(PollFlags::POLLIN, patience)?;
-        self.skip_pings()
+        self.send_keepalive()?;
+        self.wait(PollFlags::POLLIN, timeout)?;
+        self.skip_keepalives()
     }
 
     pub(crate) fn read_exact(&mut self, mut into: &mut [u8]) -> Result<()> {
@@ -186,33 +186,34 @@ impl Link {
         Ok(())
     }
 
-    /// Sends a heartbeat if one is due. Never blocks. Only between the frames that we send.
-    pub(crate) fn beat(&mut self) -> Result<()> {
-        if self.spoke.elapsed() >= HEARTBEAT.min(self.watch.silence / 4) && !self.tls.wants_write()
+    /// Sends a keepalive if one is due. Never blocks. Only between the frames that we send.
+    pub(crate) fn send_keepalive(&mut self) -> Result<()> {
+        if self.spoke.elapsed() >= KEEPALIVE_EVERY.min(self.group.silence / 4)
+            && !self.tls.wants_write()
         {
-            self.tls.writer().write_all(&[PING]).map_err(|cause| self.watch.lost(cause))?;
+            self.tls.writer().write_all(&[KEEPALIVE]).map_err(|cause| self.group.lost(cause))?;
         }
         self.try_flush().map(drop)
     }
 
-    /// Discards heartbeats, and says whether a frame is next. Only between the frames that we read.
-    pub(crate) fn skip_pings(&mut self) -> Result<bool> {
+    /// Discards keepalives, and says whether a frame is next. Only between the frames that we read.
+    pub(crate) fn skip_keepalives(&mut self) -> Result<bool> {
         loop {
             let available = self.available()?;
-            let pings = available.iter().take_while(|&&byte| byte == PING).count();
-            if pings == 0 {
+            let keepalives = available.iter().take_while(|&&byte| byte == KEEPALIVE).count();
+            if keepalives == 0 {
                 return Ok(!available.is_empty());
             }
-            self.consume(pings);
+            self.consume(keepalives);
             // A flood of them must not outlast a deadline or a stop.
             self.check_wanted()?;
         }
     }
 
     /// Keeps an idle link alive, and fails if it is dead. Only between frames, both ways.
-    pub(crate) fn tend(&mut self) -> Result<()> {
-        self.beat()?;
-        if self.skip_pings()? { Ok(()) } else { self.check_waiting() }
+    pub(crate) fn keep_alive(&mut self) -> Result<()> {
+        self.send_keepalive()?;
+        if self.skip_keepalives()? { Ok(()) } else { self.check_waiting() }
     }
 
     /// Waits briefly for the peer to close first, so that no reset overtakes our last words.
@@ -246,22 +247,23 @@ impl Link {
             let start = Instant::now();
             let pause = throttle.book(bytes);
             while let Some(left) = pause.checked_sub(start.elapsed()) {
-                self.watch.check()?;
+                self.group.check()?;
                 std::thread::sleep(left.min(TICK));
             }
-            self.watch.blocked_micros.fetch_add(micros(pause), Relaxed);
+            self.group.blocked_micros.fetch_add(micros(pause), Relaxed);
         }
         // With no buffer limit, rustls takes all that it is given.
         let taken =
-            self.tls.writer().write_vectored(slice).map_err(|cause| self.watch.lost(cause))?;
+            self.tls.writer().write_vectored(slice).map_err(|cause| self.group.lost(cause))?;
         if taken != bytes {
-            return Err(self.watch.lost("TLS took only part of a frame"));
+            return Err(self.group.lost("TLS took only part of a frame"));
         }
         while !self.try_flush()? {
-            // The peer's heartbeats tell a slow target from a dead one.
-            let listen = if self.skip_pings()? { PollFlags::empty() } else { PollFlags::POLLIN };
+            // The peer's keepalives tell a slow target from a dead one.
+            let listen =
+                if self.skip_keepalives()? { PollFlags::empty() } else { PollFlags::POLLIN };
             let waited = self.wait(PollFlags::POLLOUT | listen, TICK)?;
-            self.watch.blocked_micros.fetch_add(micros(waited), Relaxed);
+            self.group.blocked_micros.fetch_add(micros(waited), Relaxed);
         }
         Ok(())
     }
@@ -269,9 +271,9 @@ impl Link {
     fn try_flush(&mut self) -> Result<bool> {
         while self.tls.wants_write() {
             match self.tls.write_tls(self.socket.get_mut()) {
-                Ok(written) => self.watch.monitor.add(Counter::Wire, written as u64),
+                Ok(written) => self.group.monitor.add(Counter::Wire, written as u64),
                 Err(cause) if cause.kind() == WouldBlock => return Ok(false),
-                Err(cause) => return Err(self.watch.lost(cause)),
+                Err(cause) => return Err(self.group.lost(cause)),
             }
             self.spoke = Instant::now();
         }
@@ -285,17 +287,17 @@ impl Link {
         }
         while self.tls.wants_read() {
             match self.tls.read_tls(&mut self.socket) {
-                Ok(0) => return Err(self.watch.lost("it closed the connection")),
-                Ok(read) => self.watch.monitor.add(Counter::Wire, read as u64),
+                Ok(0) => return Err(self.group.lost("it closed the connection")),
+                Ok(read) => self.group.monitor.add(Counter::Wire, read as u64),
                 Err(cause) if cause.kind() == WouldBlock => return Ok(&[]),
-                Err(cause) => return Err(self.watch.lost(cause)),
+                Err(cause) => return Err(self.group.lost(cause)),
             }
             self.heard = Instant::now();
-            self.tls.process_new_packets().map_err(|cause| self.watch.lost(cause))?;
+            self.tls.process_new_packets().map_err(|cause| self.group.lost(cause))?;
         }
         match self.tls.reader().into_first_chunk() {
-            Ok([]) => Err(self.watch.lost("it closed the connection")),
-            outcome => outcome.map_err(|cause| self.watch.lost(cause)),
+            Ok([]) => Err(self.group.lost("it closed the connection")),
+            outcome => outcome.map_err(|cause| self.group.lost(cause)),
         }
     }
 
@@ -307,37 +309,37 @@ impl Link {
     }
 
     fn wait_to_read(&mut self) -> Result<()> {
-        self.beat()?;
+        self.send_keepalive()?;
         let waited = self.wait(PollFlags::POLLIN, TICK)?;
-        self.watch.starved_micros.fetch_add(micros(waited), Relaxed);
+        self.group.starved_micros.fetch_add(micros(waited), Relaxed);
         Ok(())
     }
 
-    fn wait(&mut self, events: PollFlags, patience: Duration) -> Result<Duration> {
+    fn wait(&mut self, events: PollFlags, timeout: Duration) -> Result<Duration> {
         self.check_waiting()?;
         let start = Instant::now();
         let mut socket = [PollFd::new(self.socket.get_ref().as_fd(), events)];
         // A failed poll is an early return; the next read or write reports any real trouble.
-        poll(&mut socket, PollTimeout::try_from(patience).unwrap_or(PollTimeout::ZERO)).ok();
+        poll(&mut socket, PollTimeout::try_from(timeout).unwrap_or(PollTimeout::ZERO)).ok();
         Ok(start.elapsed())
     }
 
     /// Silence counts only once the socket has been found empty.
     fn check_waiting(&self) -> Result<()> {
         self.check_wanted()?;
-        if self.heard.elapsed() > self.watch.silence {
+        if self.heard.elapsed() > self.group.silence {
             return Err(self
-                .watch
-                .lost(format_args!("it was silent for {:?}", self.watch.silence)));
+                .group
+                .lost(format_args!("it was silent for {:?}", self.group.silence)));
         }
         Ok(())
     }
 
     fn check_wanted(&self) -> Result<()> {
-        self.watch.check()?;
+        self.group.check()?;
         match self.deadline {
             Some(deadline) if Instant::now() > deadline => {
-                Err(self.watch.lost("it did not answer in time"))
+                Err(self.group.lost("it did not answer in time"))
             }
             _ => Ok(()),
         }

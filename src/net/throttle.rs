@@ -9,7 +9,7 @@ const BURST: Duration = Duration::from_millis(50);
 
 pub(crate) struct Throttle {
     bytes_per_second: f64,
-    /// Small enough that every stream sends several times a second, which is its heartbeat.
+    /// Small enough that every stream sends several times a second, which is its keepalive.
     pub(crate) slice_bytes: usize,
     paid_until: Mutex<Instant>,
 }

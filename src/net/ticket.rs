@@ -83,21 +83,21 @@ impl Ticket {
         ticket.write(path.as_ref()).map(|()| ticket)
     }
 
-    /// Writes the sender's identity into `folder`, for a program such as curl: `ca.crt`,
+    /// Writes the sender's identity into `directory`, for a program such as curl: `ca.crt`,
     /// `client.crt` and `client.key`. Only the owner may read them. A file with other content is
     /// never replaced.
-    pub fn export(&self, folder: impl AsRef<Path>) -> Result<()> {
+    pub fn export(&self, directory: impl AsRef<Path>) -> Result<()> {
         let Fields { ca, client_cert, client_key, .. } = &self.fields;
         let files = [("ca.crt", ca), ("client.crt", client_cert), ("client.key", client_key)]
-            .map(|(name, text)| (folder.as_ref().join(name), text.as_bytes()));
+            .map(|(name, text)| (directory.as_ref().join(name), text.as_bytes()));
         for (path, text) in &files {
             if path.symlink_metadata().is_ok() && !read_small(path).is_ok_and(|held| held == *text)
             {
-                bail!(Refused, "{} exists; remove it, or name another folder", quoted(path));
+                bail!(Refused, "{} exists; remove it, or name another directory", quoted(path));
             }
         }
         files.iter().try_for_each(|(path, text)| {
-            let written = fs::create_dir_all(&folder).and_then(|()| write_private(path, text));
+            let written = fs::create_dir_all(&directory).and_then(|()| write_private(path, text));
             written.map_err(|cause| Error::storage(format_args!("write {}", quoted(path)), cause))
         })
     }

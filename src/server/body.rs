@@ -13,13 +13,13 @@ use tokio::{sync::mpsc, time::timeout};
 
 use crate::{
     error::{Result, bail},
-    net::link::Watch,
+    net::link::LinkGroup,
 };
 
 /// Each has at most 64 KiB.
 const QUEUED_FRAMES: usize = 128;
 const TICK: Duration = Duration::from_millis(100);
-/// HTTP has no heartbeat, and CDI's cloner may search a large file for holes before it sends more.
+/// HTTP has no keepalive, and CDI's cloner may search a large file for holes before it sends more.
 const MAX_STALL: Duration = Duration::from_secs(600);
 /// Closing on unread data sends a reset, which could overtake the answer that says why.
 const DRAIN_FOR_CLIENT: Duration = Duration::from_secs(30);
@@ -33,7 +33,7 @@ pub(super) enum Event {
 
 pub(super) struct Body<'a> {
     events: mpsc::Receiver<Event>,
-    watch: &'a Watch,
+    group: &'a LinkGroup,
     /// Set while someone else waits for the target.
     wanted: &'a AtomicBool,
     data: Bytes,
@@ -65,37 +65,34 @@ pub(super) fn discard(body: Incoming) {
     }
 }
 
-async fn drain(mut body: Incoming, patience: Duration) {
-    timeout(patience, async { while let Some(Ok(_)) = body.frame().await {} }).await.ok();
+async fn drain(mut body: Incoming, limit: Duration) {
+    timeout(limit, async { while let Some(Ok(_)) = body.frame().await {} }).await.ok();
 }
 
 impl<'a> Body<'a> {
     pub(super) fn new(
         events: mpsc::Receiver<Event>,
-        watch: &'a Watch,
+        group: &'a LinkGroup,
         wanted: &'a AtomicBool,
     ) -> Self {
-        Self { events, watch, wanted, data: Bytes::new(), ended: false }
+        Self { events, group, wanted, data: Bytes::new(), ended: false }
     }
 
     fn wait(&mut self) -> Result<()> {
         let start = Instant::now();
         while self.data.is_empty() && !self.ended {
-            self.watch.check()?;
+            self.group.check()?;
             match self.events.blocking_recv() {
                 Some(Event::Data(data)) => self.data = data,
                 Some(Event::End) => self.ended = true,
                 Some(Event::Idle) => {
-                    let patience = if self.wanted.swap(false, Relaxed) {
-                        self.watch.silence
+                    let timeout = if self.wanted.swap(false, Relaxed) {
+                        self.group.silence
                     } else {
                         MAX_STALL
                     };
-                    if start.elapsed() > patience {
-                        bail!(
-                            Connection,
-                            "the client sent nothing for {patience:?}; send it again"
-                        );
+                    if start.elapsed() > timeout {
+                        bail!(Connection, "the client sent nothing for {timeout:?}; send it again");
                     }
                 }
                 None => bail!(Connection, "the upload broke off before its end; send it again"),

@@ -5,9 +5,10 @@ use std::{net::Ipv4Addr, path::Path};
 use super::Server;
 use crate::{
     error::{Error, Result},
+    monitor::Monitor,
     net::dial::Destination,
     options::{ReceiveOptions, SendOptions},
-    report::{Monitor, Summary},
+    summary::Summary,
     transfer::send::send,
 };
 
@@ -26,7 +27,7 @@ pub fn copy(
     let (server, ticket) =
         Server::private(target.as_ref(), (Ipv4Addr::LOCALHOST, 0).into(), &receiving)?;
     let outcome = send(source, &Destination::from_ticket(&ticket, None), sending);
-    monitor.stop();
+    monitor.cancel();
     drop(server);
     outcome.map_err(|error| match error.to_string().strip_prefix("the receiver says: ") {
         Some(reason) => Error::new(error.kind(), reason),

@@ -18,6 +18,7 @@ pub use self::copy::copy;
 use self::{routes::Routes, upload::Uploads};
 use crate::{
     error::{Result, bail},
+    monitor::Phase,
     net::{
         address::{Address, DEFAULT_PORT},
         identity::{Identity, Renewed},
@@ -26,14 +27,14 @@ use crate::{
         tls,
     },
     options::ReceiveOptions,
-    report::{Phase, Summary},
+    summary::Summary,
     text::quoted,
+    threads::raise_descriptor_limit,
     transfer::{
         control::new_token,
         receive::{Receiver, check_target},
-        threads::raise_descriptor_limit,
     },
-    volume::place::resolve,
+    volume::identity::resolve,
 };
 
 /// How long a result is repeated to a sender that has not confirmed it.

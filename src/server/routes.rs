@@ -123,7 +123,7 @@ async fn hand_over(
     let upgraded = hyper::upgrade::on(request).await.ok()?;
     let parts = upgraded.downcast::<TokioIo<TlsStream<TcpStream>>>().ok()?;
     let (socket, tls) = parts.io.into_inner().into_inner();
-    let link = Link::new(socket, tls.into(), parts.read_buf, &receiver.watch()).ok()?;
+    let link = Link::new(socket, tls.into(), parts.read_buf, &receiver.group()).ok()?;
     let greet = move || {
         receiver.greet(link);
         drop(permit);

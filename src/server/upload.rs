@@ -22,9 +22,12 @@ use super::{
 };
 use crate::{
     error::{Error, ErrorKind, Result, bail},
-    ingest::{self, Arrival, CLONE_HEADER, Content, DEVICE_CLONE, FOLDER_CLONE, Stream, multipart},
+    ingest::{
+        self, Arrival, CLONE_HEADER, Content, DEVICE_CLONE, DIRECTORY_CLONE, Stream, multipart,
+    },
     net::listener::{Peer, Reply, text},
-    transfer::{receive::Receiver, threads::cannot_spawn},
+    threads::cannot_spawn,
+    transfer::receive::Receiver,
 };
 
 /// How long the last answer may take to leave before the server exits.
@@ -51,7 +54,7 @@ impl Route {
     fn content(self, headers: &HeaderMap) -> Result<Content> {
         let content = match headers.get(CLONE_HEADER) {
             Some(kind) if kind == DEVICE_CLONE => Content::ClonedDevice,
-            Some(kind) if kind == FOLDER_CLONE => Content::ClonedFolder,
+            Some(kind) if kind == DIRECTORY_CLONE => Content::ClonedDirectory,
             _ => return Ok(if self.is_archive { Content::Archive } else { Content::Image }),
         };
         if self.is_async {
@@ -128,14 +131,14 @@ impl Uploads {
         let answer = Mutex::new(Some(answer));
         let say = |response| answer.lock().take().map(|answer| answer.send(response));
         let checked = || drop(route.is_async.then(|| say(text(StatusCode::OK, ""))));
-        let lent = receiver.lend(|watch, ours| {
+        let lent = receiver.lend(|group, ours| {
             let content = route.content(&headers)?;
             let is_clone = content.is_clone();
             tracing::info!(
                 "receiving {}",
                 if is_clone { "a clone in CDI's format" } else { "an upload" }
             );
-            let mut stream: Stream<'_> = Box::new(Body::new(events, watch, &receiver.gate.wanted));
+            let mut stream: Stream<'_> = Box::new(Body::new(events, group, &receiver.gate.wanted));
             if route.is_form {
                 let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
                 stream = Box::new(multipart::file_part(stream, kind.unwrap_or_default())?);

@@ -6,10 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::threads::Failures;
 use crate::{
     error::{Error, ErrorKind, Result, bail, failure},
     net::link::Link,
+    threads::Failures,
     wire::{
         control::{Control, Token},
         frame::Kind,
@@ -17,21 +17,21 @@ use crate::{
 };
 
 impl Link {
-    pub(super) fn say(&mut self, message: &Control) -> Result<()> {
+    pub(super) fn send_control(&mut self, message: &Control) -> Result<()> {
         self.send_message(Kind::Control, &message.encode()?)
     }
 
     /// The next message that this version knows. The peer's failure becomes an error.
-    pub(super) fn hear(&mut self) -> Result<Control> {
+    pub(super) fn receive_control(&mut self) -> Result<Control> {
         loop {
-            if let Some(message) = self.hear_within(Duration::from_millis(100))? {
+            if let Some(message) = self.receive_control_within(Duration::from_millis(100))? {
                 return Ok(message);
             }
         }
     }
 
-    pub(super) fn hear_within(&mut self, patience: Duration) -> Result<Option<Control>> {
-        if !self.has_frame(patience)? {
+    pub(super) fn receive_control_within(&mut self, timeout: Duration) -> Result<Option<Control>> {
+        if !self.has_frame(timeout)? {
             return Ok(None);
         }
         let (header, message) = self.receive()?;
@@ -39,27 +39,27 @@ impl Link {
             bail!(
                 Protocol,
                 "the {} sent data on its control connection; upgrade it",
-                self.watch.peer
+                self.group.peer
             );
         }
         match Control::decode(&message)? {
-            Control::Unknown => self.watch.check().map(|()| None),
+            Control::Unknown => self.group.check().map(|()| None),
             failed @ Control::Fail { .. } => Err(self.unexpected(failed)),
             message => Ok(Some(message)),
         }
     }
 
     pub(super) fn unexpected(&self, message: Control) -> Error {
-        message.into_error(self.watch.peer)
+        message.into_error(self.group.peer)
     }
 
     /// A lost connection is often the echo of the peer's own failure, so its reason gets a moment
     /// to arrive.
     pub(super) fn explain(&mut self, error: Error) -> Error {
         let start = Instant::now();
-        let patience = (self.watch.silence / 30).min(Duration::from_secs(1));
-        while error.kind() == ErrorKind::Connection && start.elapsed() < patience {
-            match self.hear_within(patience / 10) {
+        let timeout = (self.group.silence / 30).min(Duration::from_secs(1));
+        while error.kind() == ErrorKind::Connection && start.elapsed() < timeout {
+            match self.receive_control_within(timeout / 10) {
                 Err(reason) if reason.kind() != ErrorKind::Connection => return reason,
                 Err(_) => break,
                 Ok(_) => {}
@@ -70,14 +70,14 @@ impl Link {
 
     /// Tells the peer why this end gives up, if it can still be told.
     pub(super) fn give_up(&mut self, error: &Error) {
-        if self.say(&Control::fail(error)).is_ok() {
+        if self.send_control(&Control::fail(error)).is_ok() {
             self.linger();
         }
     }
 
-    /// Runs slow work on another thread, and sends heartbeats meanwhile. If the connection is
+    /// Runs slow work on another thread, and sends keepalives meanwhile. If the connection is
     /// lost the work still ends, so that its result can serve the next attempt.
-    pub(super) fn while_beating<T: Send>(
+    pub(super) fn with_keepalive<T: Send>(
         &mut self,
         work: impl FnOnce() -> Result<T> + Send,
     ) -> Result<T> {
@@ -87,7 +87,7 @@ impl Link {
             failures.spawn(scope, "work", move || work().map(|value| drop(done.send(value))));
             loop {
                 match result.recv_timeout(Duration::from_millis(100)) {
-                    Err(RecvTimeoutError::Timeout) => drop(self.tend()),
+                    Err(RecvTimeoutError::Timeout) => drop(self.keep_alive()),
                     outcome => return outcome,
                 }
             }

@@ -3,8 +3,8 @@
 use crate::{
     digest::{ContentFold, Digest, Leaf, TreeFold},
     error::Result,
+    monitor::{Counter, Monitor},
     options::Checksum,
-    report::{Counter, Monitor},
     volume::tree::Node,
     wire::job::Item,
 };

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::read::{DigestOptions, Source, scan};
 use crate::{
     error::Result,
-    volume::{free::Region, mark::IMAGE_NAME},
+    volume::{free::Region, marker::IMAGE_NAME},
     wire::job::Item,
 };
 
@@ -29,9 +29,9 @@ pub struct Inspection {
     pub zero_bytes: u64,
     /// How much of the zeros lies in holes, which are not even read.
     pub hole_bytes: u64,
-    /// The entries of a folder; 0 otherwise.
+    /// The entries of a directory; 0 otherwise.
     pub entries: u64,
-    /// The device or image itself, or a folder's `disk.img`.
+    /// The device or image itself, or a directory's `disk.img`.
     #[serde(flatten)]
     pub disk: Option<DiskLayout>,
 }
@@ -54,7 +54,7 @@ pub struct DiskLayout {
     pub map: String,
 }
 
-/// Reads a device, an image file or a folder once, and describes it.
+/// Reads a device, an image file or a directory once, and describes it.
 pub fn inspect(path: impl AsRef<Path>, options: &DigestOptions) -> Result<Inspection> {
     let source = Source::open(path.as_ref(), options.live, &options.storage(), |_| Ok(()))?;
     let survey = source.image.as_ref().map(|image| image.survey()).transpose()?;

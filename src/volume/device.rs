@@ -11,7 +11,7 @@ use std::{
 
 use nix::{errno::Errno, libc, unistd};
 
-use super::{pages::BLOCK_BYTES, place::Place, sys};
+use super::{identity::VolumeIdentity, pages::BLOCK_BYTES, sys};
 use crate::{
     error::{Error, Result, bail, errno, failure},
     text::quoted,
@@ -72,7 +72,7 @@ impl Device {
 
 /// Applies to image files too, which a loop device can mount.
 pub(super) fn refuse_mounted_target(path: &Path) -> Result<()> {
-    if let Some((point, _)) = Place::of(path).mounted_at() {
+    if let Some((point, _)) = VolumeIdentity::of(path).mounted_at() {
         let name = quoted(path);
         let point = quoted(point);
         bail!(Refused, "the target {name} is mounted at {point}; unmount it first");

@@ -12,23 +12,23 @@ use super::{
     device::Device,
     device_target::{is_zero, looks_blank},
     handle::{Handle, Storage},
+    identity::{VolumeIdentity, sysfs_directory},
     pages::BLOCK_BYTES,
-    place::{Place, sysfs_folder},
     signature,
     sink::Sink,
     sys,
 };
 use crate::{
     error::{Error, Result, bail},
+    monitor::Monitor,
     options::SharedOptions,
-    report::Monitor,
     text::{printable, quoted},
 };
 
 /// Where drivers show a disk's own number, the most dependable first.
 const IDENTITY_FILES: [&str; 5] = ["wwid", "device/wwid", "dm/uuid", "serial", "device/serial"];
 /// Names that outlast a reboot, the most dependable first.
-const LINK_FOLDERS: [&str; 2] = ["/dev/disk/by-id", "/dev/disk/by-path"];
+const LINK_DIRECTORIES: [&str; 2] = ["/dev/disk/by-id", "/dev/disk/by-path"];
 
 /// One disk.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -57,7 +57,7 @@ pub fn list_drives() -> Result<Vec<Drive>> {
 pub fn describe_drive(path: &Path) -> Result<Drive> {
     let number = device_number(path)?;
     let device = Device::open_to_read(path)?;
-    let in_use = match Place::of(path).mounted_at() {
+    let in_use = match VolumeIdentity::of(path).mounted_at() {
         Some((point, _)) => Some(format!("mounted at {}", quoted(point))),
         None => device.is_claimed_elsewhere(path).then(|| "held by the kernel or a program".into()),
     };
@@ -106,9 +106,9 @@ pub fn wipe_drive(path: &Path, expected: &str, size: u64, monitor: &Monitor) -> 
 fn whole_disks(sys_block: &Path) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(sys_block).map_err(|cause| unusable(sys_block, cause))?;
     // NVMe multipath lists each path too, hidden and without a node.
-    let is_disk = |folder: &Path| {
-        attribute(folder, "size").is_some_and(|sectors| sectors != "0")
-            && attribute(folder, "hidden").is_none_or(|hidden| hidden == "0")
+    let is_disk = |directory: &Path| {
+        attribute(directory, "size").is_some_and(|sectors| sectors != "0")
+            && attribute(directory, "hidden").is_none_or(|hidden| hidden == "0")
     };
     let disks = entries.flatten().filter(|entry| is_disk(&entry.path()));
     let node = |name: &str| Path::new("/dev").join(name.replace('!', "/"));
@@ -118,24 +118,24 @@ fn whole_disks(sys_block: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn identity(device: &Device, number: u64) -> Option<String> {
-    let folder = sysfs_folder(number);
-    if let Some(file) = attribute(&folder, "loop/backing_file") {
+    let directory = sysfs_directory(number);
+    if let Some(file) = attribute(&directory, "loop/backing_file") {
         // The rest of the path depends on the reader's mounts.
         let [filesystem, inode, _] = sys::loop_backing(&device.file).ok()?;
         return Some(format!("loop.{filesystem}.{inode}.{}", file.rsplit('/').next()?));
     }
-    IDENTITY_FILES.iter().find_map(|name| attribute(&folder, name))
+    IDENTITY_FILES.iter().find_map(|name| attribute(&directory, name))
 }
 
-fn attribute(folder: &Path, name: &str) -> Option<String> {
-    let text = fs::read_to_string(folder.join(name)).ok()?;
+fn attribute(directory: &Path, name: &str) -> Option<String> {
+    let text = fs::read_to_string(directory.join(name)).ok()?;
     let words: Vec<_> = text.split_whitespace().collect();
     (!words.is_empty()).then(|| printable(&words.join("_")))
 }
 
 fn stable_name(number: u64) -> Option<PathBuf> {
-    LINK_FOLDERS.iter().find_map(|folder| {
-        let links = fs::read_dir(folder).ok()?.flatten().map(|link| link.path());
+    LINK_DIRECTORIES.iter().find_map(|directory| {
+        let links = fs::read_dir(directory).ok()?.flatten().map(|link| link.path());
         links.filter(|link| device_number(link).is_ok_and(|found| found == number)).min()
     })
 }

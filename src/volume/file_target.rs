@@ -15,7 +15,7 @@ use super::{
     device,
     disk::Call,
     handle::{Handle, Storage},
-    mark,
+    marker,
     sink::Sink,
 };
 use crate::{
@@ -44,9 +44,12 @@ impl FilePlan {
         let name = quoted(path);
         if let Ok(found) = path.symlink_metadata() {
             if found.is_dir() {
-                bail!(Refused, "the target {name} is a folder where the image belongs; remove it");
+                bail!(
+                    Refused,
+                    "the target {name} is a directory where the image belongs; remove it"
+                );
             }
-            if !overwrite && !mark::has_xattr_mark(path) {
+            if !overwrite && !marker::has_xattr_marker(path) {
                 bail!(Refused, "the target {name} exists; add --overwrite to update it in place");
             }
             device::refuse_mounted_target(path)?;
@@ -59,10 +62,10 @@ impl FilePlan {
 
     /// Leaves a finished image alone until the new one takes its name, if one can.
     pub(crate) fn spare_old_image(&mut self) {
-        let folder = folder_of(&self.path);
+        let directory = directory_of(&self.path);
         let device = |path: &Path| path.metadata().ok().map(|found| found.dev());
-        if device(folder) == device(&self.path)
-            && rustix::fs::access(folder, Access::WRITE_OK).is_ok()
+        if device(directory) == device(&self.path)
+            && rustix::fs::access(directory, Access::WRITE_OK).is_ok()
         {
             self.base.take_if(|base| *base == self.path);
         }
@@ -87,10 +90,10 @@ impl FilePlan {
         let handle = Handle::new(file, path.clone(), storage)?;
         let old_size =
             handle.file.metadata().map_err(|cause| handle.error("measure", cause))?.len();
-        // The mark must be durable before the content changes, and so must what counts as copied.
+        // The marker must be durable before the content changes, and so must what counts as copied.
         handle.sync()?;
         handle.drop_cache(0..0);
-        sync_folder(folder_of(&path), storage)?;
+        sync_directory(directory_of(&path), storage)?;
         let sink = Arc::new(Sink::file(handle, old_size, size, preallocate)?);
         Ok(FileTarget { sink, has_base: old_size > 0, working_path, path })
     }
@@ -111,7 +114,7 @@ impl FileTarget {
         }
     }
 
-    /// Takes the mark off a synced image.
+    /// Takes the marker off a synced image.
     pub(crate) fn publish(&self) -> Result<()> {
         let handle = &self.sink.handle;
         let fail = |cause: io::Error| handle.error("finish", cause);
@@ -121,14 +124,15 @@ impl FileTarget {
             let name = quoted(&self.working_path);
             bail!(Storage, "{name} was replaced during the clone; stop what did it, and run again");
         }
-        if mark::has_xattr_mark(&self.working_path) {
-            rustix::fs::fremovexattr(&handle.file, mark::XATTR_MARK).map_err(|e| fail(e.into()))?;
+        if marker::has_xattr_marker(&self.working_path) {
+            rustix::fs::fremovexattr(&handle.file, marker::XATTR_MARKER)
+                .map_err(|e| fail(e.into()))?;
             handle.sync()?;
         }
         if self.working_path != self.path {
             fs::rename(&self.working_path, &self.path).map_err(fail)?;
         }
-        sync_folder(folder_of(&self.path), &handle.storage)
+        sync_directory(directory_of(&self.path), &handle.storage)
     }
 }
 
@@ -139,14 +143,14 @@ pub(crate) fn room_bytes(path: &Path) -> Result<u64> {
 
 fn room_beside(path: &Path, base: Option<&Path>) -> Result<u64> {
     let held = base.and_then(|base| base.metadata().ok());
-    let free = free_bytes(base.unwrap_or(folder_of(path)))?;
+    let free = free_bytes(base.unwrap_or(directory_of(path)))?;
     Ok(free.saturating_add(held.map_or(0, |held| held.blocks() * 512)))
 }
 
 /// Writing in place through a link would change a file that is not the target.
 fn base_of(path: &Path) -> Option<PathBuf> {
     let own = |path: &PathBuf| path.symlink_metadata().is_ok_and(|f| f.is_file() && f.nlink() == 1);
-    [mark::partial_path(path), path.to_owned()].into_iter().find(own)
+    [marker::partial_path(path), path.to_owned()].into_iter().find(own)
 }
 
 /// Makes a volume durable that another process wrote, its name included.
@@ -158,10 +162,10 @@ pub(crate) fn sync_filesystem(path: &Path, storage: &Storage) -> Result<()> {
     synced.map(drop).map_err(|cause| Error::storage(format_args!("sync {}", quoted(path)), cause))
 }
 
-/// Makes the names in a folder durable.
-pub(super) fn sync_folder(path: &Path, storage: &Storage) -> Result<()> {
-    match File::open(path).and_then(|folder| storage.disk.perform(&folder, Call::Sync)) {
-        // Some network filesystems cannot sync a folder, and a drop box cannot be opened.
+/// Makes the names in a directory durable.
+pub(super) fn sync_directory(path: &Path, storage: &Storage) -> Result<()> {
+    match File::open(path).and_then(|directory| storage.disk.perform(&directory, Call::Sync)) {
+        // Some network filesystems cannot sync a directory, and a drop box cannot be opened.
         Err(cause) if !matches!(errno(&cause), Errno::EINVAL | Errno::EACCES) => {
             Err(Error::storage(format_args!("sync {}", quoted(path)), cause))
         }
@@ -169,7 +173,7 @@ pub(super) fn sync_folder(path: &Path, storage: &Storage) -> Result<()> {
     }
 }
 
-pub(super) fn folder_of(path: &Path) -> &Path {
+pub(super) fn directory_of(path: &Path) -> &Path {
     path.parent().unwrap_or(Path::new("/"))
 }
 
@@ -197,12 +201,12 @@ fn free_bytes(path: &Path) -> Result<u64> {
 
 fn adopt(base: &Path, path: &Path) -> Result<(File, PathBuf)> {
     let file = open(base).map_err(|cause| unwritable(base, cause))?;
-    mark::lock(&file, path)?;
-    let partial = mark::partial_path(path);
+    marker::lock(&file, path)?;
+    let partial = marker::partial_path(path);
     if base == partial || fs::rename(base, &partial).is_ok() {
         return Ok((file, partial));
     }
-    // A bind-mounted file, or one in someone else's folder, keeps its name.
+    // A bind-mounted file, or one in someone else's directory, keeps its name.
     mark_in_place(&file, path);
     Ok((file, path.to_owned()))
 }
@@ -211,7 +215,7 @@ fn create(path: &Path, mode: u32) -> Result<(File, PathBuf)> {
     let new = |path: &Path| {
         OpenOptions::new().read(true).write(true).create_new(true).mode(mode).open(path)
     };
-    let partial = mark::partial_path(path);
+    let partial = marker::partial_path(path);
     if partial.symlink_metadata().is_ok_and(|found| !found.is_file() || found.nlink() > 1) {
         fs::remove_file(&partial).map_err(|cause| unwritable(&partial, cause))?;
     }
@@ -222,12 +226,13 @@ fn create(path: &Path, mode: u32) -> Result<(File, PathBuf)> {
         outcome => (outcome, partial),
     };
     let file = file.map_err(|cause| unwritable(path, cause))?;
-    mark::lock(&file, path)?;
+    marker::lock(&file, path)?;
     Ok((file, working_path))
 }
 
 fn mark_in_place(file: &File, path: &Path) {
-    if let Err(cause) = rustix::fs::fsetxattr(file, mark::XATTR_MARK, b"1", XattrFlags::empty()) {
+    if let Err(cause) = rustix::fs::fsetxattr(file, marker::XATTR_MARKER, b"1", XattrFlags::empty())
+    {
         let name = quoted(path);
         tracing::warn!("{name} cannot be marked as unfinished ({cause}); trust it only on success");
     }

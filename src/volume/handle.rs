@@ -23,8 +23,8 @@ use super::{
 };
 use crate::{
     error::{Error, Result, errno, failure},
+    monitor::Monitor,
     options::{Direct, SharedOptions},
-    report::Monitor,
     text::quoted,
 };
 

@@ -15,7 +15,7 @@ use rustix::fs::makedev;
 #[derive(Debug, PartialEq)]
 pub(super) struct Mount {
     pub(super) device: u64,
-    /// The folder of the filesystem that is shown, which a bind mount changes.
+    /// The directory of the filesystem that is shown, which a bind mount changes.
     pub(super) root: PathBuf,
     pub(super) point: PathBuf,
     source: PathBuf,

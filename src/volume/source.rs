@@ -9,7 +9,7 @@ use super::{
     extents::{Extents, FreeRanges},
     free::{self, ReadAt, Survey},
     handle::{Handle, Storage},
-    place::Place,
+    identity::VolumeIdentity,
     tree::{Time, modified, size_of},
 };
 use crate::{
@@ -37,7 +37,7 @@ impl Content {
         let name = quoted(path);
         let fail = |cause: io::Error| Error::storage(format_args!("read the source {name}"), cause);
         let stat = rustix::fs::stat(path).map_err(|cause| fail(cause.into()))?;
-        let mounted = if live { None } else { Place::of(path).mounted_at() };
+        let mounted = if live { None } else { VolumeIdentity::of(path).mounted_at() };
         if let Some((point, true)) = &mounted {
             let point = quoted(point);
             bail!(
@@ -73,7 +73,7 @@ impl Content {
             }
             _ => bail!(
                 Refused,
-                "{name} is not a block device, a file or a folder; name one of those"
+                "{name} is not a block device, a file or a directory; name one of those"
             ),
         }
     }

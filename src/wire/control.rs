@@ -6,9 +6,9 @@ use crate::{
     digest::Digest,
     error::{Error, ErrorKind, Result, failure},
     options::Checksum,
-    report::Summary,
+    summary::Summary,
     text::printable,
-    volume::place::Place,
+    volume::identity::VolumeIdentity,
 };
 
 /// A random number that names a session or an attempt, as hex.
@@ -40,7 +40,7 @@ pub(crate) enum Control {
     Seal(Seal),
     /// The digests match and the data is durable.
     Sealed,
-    /// The source did not change, so the mark may come off.
+    /// The source did not change, so the marker may come off.
     Commit,
     /// `source` differs from the summary's digest if the target could not keep device nodes.
     Done {
@@ -62,10 +62,11 @@ pub(crate) enum Control {
 pub(crate) struct Offer {
     /// The same for every attempt of one sender.
     pub(crate) session: Token,
-    pub(crate) place: Place,
-    /// Present if the source is a folder.
-    pub(crate) folder: Option<FolderOffer>,
-    /// Present if the source is an image, or a folder with `disk.img`.
+    pub(crate) place: VolumeIdentity,
+    /// Present if the source is a directory.
+    #[serde(rename = "folder")]
+    pub(crate) directory: Option<DirectoryOffer>,
+    /// Present if the source is an image, or a directory with `disk.img`.
     pub(crate) image: Option<ImageOffer>,
     pub(crate) checksum: Checksum,
     pub(crate) verify: bool,
@@ -77,7 +78,7 @@ pub(crate) struct Offer {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct FolderOffer {
+pub(crate) struct DirectoryOffer {
     /// A name other than `disk.img`, quoted, if there is any.
     pub(crate) other_name: Option<String>,
 }
@@ -179,7 +180,7 @@ mod tests {
     fn messages_and_fields_from_a_newer_peer_are_passed_over() {
         assert!(matches!(Control::decode(br#"{"type":"later","x":1}"#), Ok(Control::Unknown)));
         let fail = Control::decode(br#"{"type":"fail","kind":"later","message":"m","x":1}"#);
-        assert!(!fail.unwrap().into_error("sender").is_passing());
+        assert!(!fail.unwrap().into_error("sender").is_transient());
     }
 
     #[test]

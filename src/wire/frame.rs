@@ -6,8 +6,8 @@ use crate::{
     volume::pages::BLOCK_BYTES,
 };
 
-/// A heartbeat: one byte, anywhere between frames.
-pub(crate) const PING: u8 = 0;
+/// A keepalive: one byte, anywhere between frames.
+pub(crate) const KEEPALIVE: u8 = 0;
 pub(crate) const HEADER_BYTES: usize = 10;
 /// Room for a full job in which every entry has the most xattrs.
 const MAX_MESSAGE_BYTES: usize = 9 << 20;

@@ -104,7 +104,7 @@ fn framed(here: &Scratch, kind: &str) -> String {
 }
 
 #[test]
-fn our_cloner_sends_every_byte_of_a_device_and_starts_over_after_a_passing_failure() {
+fn our_cloner_sends_every_byte_of_a_device_and_starts_over_after_a_transient_failure() {
     let here = pods::with_certificates();
     here.image("source", 20 * MIB + 512, &[(4 * KIB, 3 * MIB), (9 * MIB + 1, 5)]);
     let (cloner, kinds) = clone_to_stand_in(&here, "VOLUME_MODE=block", &["503", "200"]);
@@ -226,9 +226,12 @@ fn an_empty_cut_or_corrupt_clone_and_a_wrong_disk_are_failures() {
 }
 
 #[test]
-#[ignore = "needs root, and CDI_BIN naming a folder with CDI's cdi-cloner and cdi-uploadserver"]
+#[ignore = "needs root, and CDI_BIN naming a directory with CDI's cdi-cloner and cdi-uploadserver"]
 fn upstream_binaries_clone_with_ours_in_both_directions() {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/upstream/run");
-    let folder = std::env::var("CDI_BIN").unwrap();
-    assert_eq!(pvclone_rig::sh(&format!("{script} {BINARY} {folder}")).matches("ok: ").count(), 18);
+    let directory = std::env::var("CDI_BIN").unwrap();
+    assert_eq!(
+        pvclone_rig::sh(&format!("{script} {BINARY} {directory}")).matches("ok: ").count(),
+        18
+    );
 }

@@ -55,16 +55,16 @@ fn all_four_pairings_give_one_digest_and_stay_thin_unless_preallocated() {
         let here = Scratch::new();
         let data = [(0, MIB), (100 * MIB, 3 * MIB)];
         let _source = here.device("device", 256 * MIB, &data, "--read-only");
-        here.image("folder/disk.img", 256 * MIB, &data);
+        here.image("directory/disk.img", 256 * MIB, &data);
         let digest = &here.json("digest device")["digest"];
-        for source in ["device", "folder"] {
+        for source in ["device", "directory"] {
             let _target = here.device("block", 256 * MIB, &[], "");
             here.sh("rm -rf files; mkdir files");
             for (target, file) in [("block", "block.backing"), ("files", "files/disk.img")] {
                 let summary = here.json(&format!("copy {source} {target} {option}"));
                 assert!(summary["digest"] == *digest && number(&summary, "wire_bytes") < 5 * MIB);
                 assert!(space.contains(&allocated(here.path(file))), "{source} {target} {option}");
-                here.assert_same("folder/disk.img", file);
+                here.assert_same("directory/disk.img", file);
             }
             here.sh("rm block.backing");
         }

@@ -59,7 +59,7 @@ fn the_pods_user_keeps_what_it_can_and_counts_the_rest() {
         let strict = here.run_unprivileged("copy source target --metadata strict");
         strict.fails(1, &["cannot keep", "--metadata best-effort"]);
         let summary = here.run_unprivileged("copy source target --verify --json").json();
-        // The root folder is among them.
+        // The root directory is among them.
         assert_eq!(
             summary["not_kept"],
             json!({"device_node": 1, "mode": 2, "owner": 2, "time": 1}),

@@ -1,4 +1,4 @@
-//! Runs the binary in a folder of its own, and judges what it says.
+//! Runs the binary in a directory of its own, and judges what it says.
 
 use std::{
     fs::{self, File, Permissions},
@@ -32,9 +32,9 @@ pub struct Scratch(TempDir);
 
 impl Scratch {
     pub fn new() -> Self {
-        let folder = TempDir::new().unwrap();
-        fs::set_permissions(folder.path(), Permissions::from_mode(0o777)).unwrap();
-        Self(folder)
+        let directory = TempDir::new().unwrap();
+        fs::set_permissions(directory.path(), Permissions::from_mode(0o777)).unwrap();
+        Self(directory)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

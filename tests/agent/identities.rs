@@ -128,7 +128,7 @@ fn rsa_and_sec1_keys_work_and_only_healthz_needs_no_certificate() {
 }
 
 #[test]
-fn a_server_that_is_gone_or_never_answers_is_a_passing_failure_that_names_it() {
+fn a_server_that_is_gone_or_never_answers_is_a_transient_failure_that_names_it() {
     let here = with_source();
     let mute = TcpListener::bind("127.0.0.1:0").unwrap();
     let gone = here.serve("target").address();

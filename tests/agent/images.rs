@@ -1,4 +1,4 @@
-//! Image files, and the folders that stand for them.
+//! Image files, and the directories that stand for them.
 
 use pvclone_rig::{KIB, MIB, allocated};
 
@@ -57,7 +57,7 @@ fn holes_and_zeros_neither_cross_the_wire_nor_take_space() {
 }
 
 #[test]
-fn an_image_has_one_digest_as_a_file_and_inside_a_folder() {
+fn an_image_has_one_digest_as_a_file_and_inside_a_directory() {
     let here = Scratch::new();
     here.image("volume/disk.img", 32 * MIB, &[(MIB, MIB)]);
     let digest = &here.json("digest volume")["digest"];
@@ -77,7 +77,7 @@ fn an_image_has_one_digest_as_a_file_and_inside_a_folder() {
 }
 
 #[test]
-fn a_folder_gives_an_image_only_by_its_exact_name() {
+fn a_directory_gives_an_image_only_by_its_exact_name() {
     let here = Scratch::new();
     here.image("volume/disk.img.bak", MIB, &[(0, MIB)]);
     here.sh("echo old > copy");

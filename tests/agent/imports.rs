@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use crate::harness::Scratch;
 
-/// Serves the scratch folder's files, and gives the URL of its root.
+/// Serves the scratch directory's files, and gives the URL of its root.
 fn web_server(here: &Scratch) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let root = here.path("");
@@ -69,7 +69,7 @@ fn an_archive_is_recognised_and_extracted_unless_it_is_called_an_image() {
     builder.append_dir_all(".", here.path("source")).and_then(|()| builder.finish()).unwrap();
     let import = format!("import {}/archive", web_server(&here));
     assert_eq!(
-        here.json(&format!("{import} folder"))["digest"],
+        here.json(&format!("{import} directory"))["digest"],
         here.json("digest source")["digest"]
     );
     here.json(&format!("IMPORTER_CONTENTTYPE=kubevirt {import} image"));
@@ -90,7 +90,7 @@ fn a_failed_download_names_the_url_without_its_secrets() {
 
 #[test]
 #[ignore = "needs root, qemu-img and GNU tar"]
-fn an_unprivileged_import_converts_an_image_and_fills_read_only_folders() {
+fn an_unprivileged_import_converts_an_image_and_fills_read_only_directories() {
     let here = Scratch::new();
     here.image("disk", 8 * MIB, &[(MIB, MIB)]);
     random_tree(here.path("source"), 400, &mut fastrand::Rng::with_seed(2));
@@ -106,8 +106,8 @@ fn an_unprivileged_import_converts_an_image_and_fills_read_only_folders() {
     here.run_unprivileged(&format!("import {url}/disk.qcow2 image")).succeeds();
     here.assert_same("disk", "image");
     for options in ["", "--overwrite"] {
-        here.run_unprivileged(&format!("import {url}/archive folder {options}")).succeeds();
-        here.assert_same_tree("source", "folder");
+        here.run_unprivileged(&format!("import {url}/archive directory {options}")).succeeds();
+        here.assert_same_tree("source", "directory");
     }
 }
 

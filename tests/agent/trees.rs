@@ -1,4 +1,4 @@
-//! Folders as sources and targets.
+//! Directories as sources and targets.
 
 use std::fs::File;
 
@@ -44,11 +44,11 @@ fn paths_longer_than_path_max_are_cloned() {
     let name = "n".repeat(250);
     here.sh("mkdir source");
     let descend = |root: &str, create: bool| {
-        let deepest = (0..40).fold(File::open(here.path(root)).unwrap(), |folder, _| {
+        let deepest = (0..40).fold(File::open(here.path(root)).unwrap(), |directory, _| {
             if create {
-                mkdirat(&folder, &name, Mode::RWXU).unwrap();
+                mkdirat(&directory, &name, Mode::RWXU).unwrap();
             }
-            openat(&folder, &name, OFlags::DIRECTORY, Mode::empty()).unwrap().into()
+            openat(&directory, &name, OFlags::DIRECTORY, Mode::empty()).unwrap().into()
         });
         let flags = if create { OFlags::CREATE | OFlags::RDWR } else { OFlags::RDONLY };
         File::from(openat(&deepest, "file", flags, Mode::RWXU).unwrap())
@@ -75,7 +75,7 @@ fn only_the_top_lost_and_found_is_skipped() {
 }
 
 #[test]
-fn an_unreadable_file_or_folder_fails_the_clone_and_is_named() {
+fn an_unreadable_file_or_directory_fails_the_clone_and_is_named() {
     for make in ["echo secret >", "mkdir"] {
         let here = Scratch::new();
         here.sh(&format!(
@@ -90,7 +90,7 @@ fn an_unreadable_file_or_folder_fails_the_clone_and_is_named() {
 }
 
 #[test]
-fn read_only_files_and_folders_are_updated_without_privileges() {
+fn read_only_files_and_directories_are_updated_without_privileges() {
     let here = Scratch::new();
     here.sh("mkdir -p source/a/gone; echo 1 > source/a/file; touch source/a/gone/x; chmod -R a=rX source");
     here.run_unprivileged("copy source target").succeeds();
@@ -134,11 +134,11 @@ fn a_source_and_target_inside_each_other_are_refused() {
 #[test]
 fn links_in_the_target_never_lead_a_write_or_a_removal_outside() {
     let here = Scratch::new();
-    here.sh("mkdir -p source/folder outside target; for f in hard soft folder/file; do echo new > source/$f; done");
+    here.sh("mkdir -p source/directory outside target; for f in hard soft directory/file; do echo new > source/$f; done");
     here.sh(
         "echo mine > outside/file; ln outside/file target/hard; ln -s ../outside/file target/soft",
     );
-    here.sh("ln -s ../outside target/folder; ln -s ../outside target/extra");
+    here.sh("ln -s ../outside target/directory; ln -s ../outside target/extra");
     let before = describe_tree(here.path("outside"));
     here.json("copy source target --overwrite --delete");
     assert_eq!(describe_tree(here.path("outside")), before);

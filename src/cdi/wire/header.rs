@@ -26,7 +26,7 @@ impl Member {
             Node::File { .. } => (b'0', b""),
             Node::HardLink { first, .. } => (b'1', first.as_bytes()),
             Node::Symlink { target } => (b'2', target),
-            Node::Folder => (b'5', b""),
+            Node::Directory => (b'5', b""),
             _ => (b'6', b""),
         };
         let name = [self.path.as_bytes(), if kind == b'5' { b"/" } else { b"" }].concat();
@@ -73,7 +73,7 @@ impl Member {
             }
             (seconds, nanoseconds) => Some(format!("mtime={seconds}.{nanoseconds:09}")),
         };
-        // GNU tar, which fills a folder, passes over this. Go's reader, which fills a device,
+        // GNU tar, which fills a directory, passes over this. Go's reader, which fills a device,
         // refuses it: the clone then fails, where it would have written the wrong file.
         let trap = self.is_decoy.then(|| "uname=\0".to_owned());
         // Each record starts with its own length, which here has two digits.

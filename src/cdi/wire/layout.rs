@@ -9,7 +9,7 @@ use crate::{
     error::Result,
     transfer::read::{ReadSettings, Source, Step},
     volume::{
-        mark::IMAGE_NAME,
+        marker::IMAGE_NAME,
         source::Content,
         tree::{Metadata, Node, Root, TreePath, unless_vanished},
     },
@@ -31,7 +31,7 @@ pub(super) struct Layout<'a> {
     source: &'a Source,
     settings: ReadSettings,
     preallocate: bool,
-    /// A walk gives a folder after its contents, and an archive before. Those above this are written.
+    /// A walk gives a directory after its contents, and an archive before. Those above this are written.
     previous: TreePath,
     large: Option<Large>,
     segments: Vec<Segment>,
@@ -81,7 +81,7 @@ impl<'a> Layout<'a> {
                     self.advance(piece.range().end, Segment::Content);
                 }
                 Step::Entry { found, node, inline, .. } => {
-                    self.enter(&found.path, *node == Node::Folder)?;
+                    self.enter(&found.path, *node == Node::Directory)?;
                     let member =
                         self.member(&found.path, node.clone(), Metadata::from_stat(&found.stat));
                     match (node, found.kind()) {
@@ -90,7 +90,7 @@ impl<'a> Layout<'a> {
                             _,
                             FileType::CharacterDevice | FileType::BlockDevice | FileType::Socket,
                         )
-                        | (Node::Folder, _) => {}
+                        | (Node::Directory, _) => {}
                         (Node::File { .. }, _) if *inline => {
                             self.segments.push(Segment::Small(member))
                         }
@@ -125,23 +125,24 @@ impl<'a> Layout<'a> {
         }
     }
 
-    /// Writes the folders on the way to `path` that are not written yet.
-    fn enter(&mut self, path: &TreePath, is_folder: bool) -> Result<()> {
-        let is_written = |folder: &TreePath| {
+    /// Writes the directories on the way to `path` that are not written yet.
+    fn enter(&mut self, path: &TreePath, is_directory: bool) -> Result<()> {
+        let is_written = |directory: &TreePath| {
             self.previous
                 .as_bytes()
-                .strip_prefix(folder.as_bytes())
+                .strip_prefix(directory.as_bytes())
                 .is_some_and(|rest| rest.starts_with(b"/"))
         };
         let new: Vec<_> = path
             .and_above()
-            .skip((!is_folder).into())
-            .take_while(|folder| !is_written(folder))
+            .skip((!is_directory).into())
+            .take_while(|directory| !is_written(directory))
             .collect();
-        for (folder, root) in new.iter().rev().zip(self.source.root.iter().cycle()) {
-            if let Some(metadata) = folder_metadata(root, folder, self.settings.live)? {
-                self.segments
-                    .push(Segment::Bytes(self.member(folder, Node::Folder, metadata).header(&[])));
+        for (directory, root) in new.iter().rev().zip(self.source.root.iter().cycle()) {
+            if let Some(metadata) = directory_metadata(root, directory, self.settings.live)? {
+                self.segments.push(Segment::Bytes(
+                    self.member(directory, Node::Directory, metadata).header(&[]),
+                ));
             }
         }
         self.previous = path.clone();
@@ -193,8 +194,8 @@ pub(super) fn padding(runs: &[Range<u64>]) -> u64 {
     stored.next_multiple_of(512) - stored
 }
 
-fn folder_metadata(root: &Root, path: &TreePath, live: bool) -> Result<Option<Metadata>> {
-    let stat = unless_vanished(root, root.open_folder(path).and_then(fstat), path, live)?;
+fn directory_metadata(root: &Root, path: &TreePath, live: bool) -> Result<Option<Metadata>> {
+    let stat = unless_vanished(root, root.open_directory(path).and_then(fstat), path, live)?;
     Ok(stat.as_ref().map(Metadata::from_stat))
 }
 

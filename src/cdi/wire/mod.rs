@@ -25,21 +25,22 @@ use self::{
 };
 use crate::{
     error::{Result, bail},
-    ingest::{DEVICE_CLONE, FOLDER_CLONE},
+    ingest::{DEVICE_CLONE, DIRECTORY_CLONE},
+    monitor::{Counter, Phase},
     net::dial::Destination,
     options::{MetadataPolicy, SendOptions, default_streams},
-    report::{Counter, Phase, Summary},
+    summary::Summary,
     text::quoted,
+    threads::{Failures, InOrder, in_parallel},
     transfer::{
         fold::Fold,
-        read::{Census, Loader, ReadSettings, Reading, Source},
+        read::{Loader, ReadSettings, Reading, Source, TreeFingerprint},
         send::open_source,
-        threads::{Failures, InTurn, in_parallel},
     },
     volume::{
         buffer::Workspace,
         handle::Handle,
-        mark::IMAGE_NAME,
+        marker::IMAGE_NAME,
         tree::{Entry, Inode, Loss, Losses, Metadata, Node, TreePath, count_losses, kind_of},
     },
     wire::job::Item,
@@ -69,7 +70,7 @@ pub(super) fn send(
     if let (Some(_), Some(name)) = (&source.image, TreePath::new(IMAGE_NAME)) {
         source.left_out.insert(name);
     }
-    let kind = if source.root.is_some() { FOLDER_CLONE } else { DEVICE_CLONE };
+    let kind = if source.root.is_some() { DIRECTORY_CLONE } else { DEVICE_CLONE };
     let sender =
         Sender { source, options, not_kept: Mutex::default(), image_sent: AtomicBool::new(false) };
     let (post, outlet) = Post::new(destination, options)?;
@@ -117,10 +118,10 @@ pub(super) fn send(
 impl Sender<'_> {
     /// Only for progress.
     fn measure(&self, answered: &AtomicBool) -> Result<()> {
-        let go_on =
+        let check_cancelled =
             || if answered.load(Relaxed) { bail!(Interrupted, "no longer needed") } else { Ok(()) };
         let total = match &self.source.root {
-            Some(root) => Census::take(root, go_on)?.mapped_bytes,
+            Some(root) => TreeFingerprint::take(root, check_cancelled)?.mapped_bytes,
             None => self.source.image()?.extents(self.options.ignore_holes).mapped_bytes()?,
         };
         self.options.shared.monitor.set(Counter::Total, total);
@@ -157,7 +158,7 @@ impl Sender<'_> {
             live: *live,
         };
         let reading = Reading::new(&self.source, settings)?;
-        let turns = InTurn::new(());
+        let turns = InOrder::new(());
         let layout = Mutex::new(Layout::new(&self.source, settings, shared.preallocate)?);
         in_parallel("sender", streams.unwrap_or_else(default_streams), |failures| {
             let mut loader = Loader::new(&self.source, settings);

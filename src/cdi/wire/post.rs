@@ -17,17 +17,17 @@ use super::frames::Frames;
 use crate::{
     error::{Error, Result, bail, failure},
     ingest::CLONE_HEADER,
+    monitor::{Counter, Monitor},
     net::{
         dial::{Destination, Dialer},
         throttle::Throttle,
     },
     options::SendOptions,
-    report::{Counter, Monitor},
 };
 
 /// Each is at most a block.
 const QUEUED: usize = 4;
-/// The format has no heartbeat, and the server is silent while it fills holes or syncs.
+/// The format has no keepalive, and the server is silent while it fills holes or syncs.
 const MAX_STALL: Duration = Duration::from_secs(3600);
 
 pub(super) struct Post {

@@ -26,8 +26,8 @@ impl Error {
     }
 
     /// Whether the same import, started afresh, may succeed.
-    pub(crate) fn is_passing(&self) -> bool {
-        self.failure.is_passing()
+    pub(crate) fn is_transient(&self) -> bool {
+        self.failure.is_transient()
     }
 
     pub(super) fn new(subject: impl Into<String>, failure: Failure) -> Self {
@@ -107,7 +107,7 @@ pub(crate) enum Failure {
 }
 
 impl Failure {
-    pub(super) fn is_passing(&self) -> bool {
+    pub(super) fn is_transient(&self) -> bool {
         self.is_worth_retrying()
             || matches!(self, Self::Changed(_) | Self::Cancelled | Self::Local(_))
     }
@@ -132,7 +132,7 @@ impl Failure {
             Self::Tls { .. } => {
                 "check the host name and port, or supply the CA that signed the certificate"
             }
-            Self::Proxy { .. } | Self::Status { .. } if self.is_passing() => "try again later",
+            Self::Proxy { .. } | Self::Status { .. } if self.is_transient() => "try again later",
             Self::Proxy { .. } => "check the proxy's credentials and rules, or set no_proxy",
             Self::Status { status, code, credentials_withheld, .. } => {
                 match (status.as_u16(), *code) {

@@ -8,7 +8,7 @@ use super::Error;
 
 const MAX_ENTRIES: usize = 1024;
 
-/// The regular files at `path` or up to `depth` folders below it, in order of name. Names that
+/// The regular files at `path` or up to `depth` directories below it, in order of name. Names that
 /// start with a dot are left out: the kubelet keeps a second copy of each file under them.
 pub(super) fn files(path: &Path, depth: u8) -> Result<Vec<PathBuf>, Error> {
     let mut found = Vec::new();

@@ -17,9 +17,9 @@ pub(crate) struct Settings {
     pub(crate) credentials: Option<Credentials>,
     /// One `Name: value` each. Not sent to S3.
     pub(crate) headers: Vec<Secret>,
-    /// Holds files, directly or one folder down, of one header each. It need not exist.
+    /// Holds files, directly or one directory down, of one header each. It need not exist.
     pub(crate) secret_header_dir: Option<PathBuf>,
-    /// PEM files, or folders of them, trusted beside the system's roots.
+    /// PEM files, or directories of them, trusted beside the system's roots.
     pub(crate) ca_paths: Vec<PathBuf>,
     /// Accept any certificate.
     pub(crate) insecure_tls: bool,

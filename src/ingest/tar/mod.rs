@@ -144,7 +144,7 @@ impl<'a> Archive<'a> {
         let mut runs = Vec::new();
         let node = match header.entry_type().as_byte() {
             b'0' | b'D' if name.ends_with(b"/") => {
-                self.begin_content(stored).map(|()| Node::Folder)?
+                self.begin_content(stored).map(|()| Node::Directory)?
             }
             b'0' | b'7' | b'S' => {
                 let size;
@@ -155,7 +155,7 @@ impl<'a> Archive<'a> {
             b'2' if !link.is_empty() && !link.contains(&0) => Node::Symlink { target: link.into() },
             b'3' => Node::CharDevice { major, minor },
             b'4' => Node::BlockDevice { major, minor },
-            b'5' => Node::Folder,
+            b'5' => Node::Directory,
             b'6' => Node::Fifo,
             _ => return Err(malformed(&format!("{} is of an unknown type", shown(&name)))),
         };
@@ -173,7 +173,7 @@ impl<'a> Archive<'a> {
             xattrs: extensions.xattrs,
         };
         let path = inside(&name)?;
-        if path.is_root() && node != Node::Folder {
+        if path.is_root() && node != Node::Directory {
             return Err(malformed("a member has no name"));
         }
         Ok(Member {
@@ -250,7 +250,7 @@ fn inside(name: &[u8]) -> Result<TreePath> {
         return Err(leaves_target(&shown(name), "its path leads outside"));
     }
     if names.len() > MAX_DEPTH {
-        return Err(malformed(&format!("{} lies over {MAX_DEPTH} folders deep", shown(name))));
+        return Err(malformed(&format!("{} lies over {MAX_DEPTH} directories deep", shown(name))));
     }
     TreePath::new(names.join(&b'/'))
         .ok_or_else(|| malformed(&format!("{} is not a usable path", shown(name))))

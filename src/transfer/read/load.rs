@@ -107,19 +107,19 @@ impl<'a> Loader<'a> {
         if matches!(entry.node, Node::HardLink { .. }) {
             return Ok(Some(Item::Entry { entry, content: None }));
         }
-        let parent = self.cursor.enter(&found.path.split().0, |path| root.open_folder(path));
+        let parent = self.cursor.enter(&found.path.split().0, |path| root.open_directory(path));
         let opened = parent.and_then(|parent| open(root, parent, found));
         let Some(file) = unless_vanished(root, opened, &found.path, self.settings.live)? else {
-            // Other jobs depend on a folder, on a file sent in parts, and on a first name.
-            let needed =
-                entry.linked || (!inline && matches!(entry.node, Node::Folder | Node::File { .. }));
+            // Other jobs depend on a directory, on a file sent in parts, and on a first name.
+            let needed = entry.linked
+                || (!inline && matches!(entry.node, Node::Directory | Node::File { .. }));
             if inline {
                 entry.node = Node::File { size: 0 };
             }
             return Ok(needed.then(|| Item::Entry { entry, content: inline.then(Piece::default) }));
         };
         let inode = match entry.node {
-            Node::File { .. } | Node::Folder => Inode::Open(&file),
+            Node::File { .. } | Node::Directory => Inode::Open(&file),
             _ => Inode::Special(&file),
         };
         entry.metadata.xattrs = inode.read_xattrs(|| root.locate(&found.path))?;

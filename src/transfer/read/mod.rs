@@ -14,5 +14,5 @@ pub(crate) use {
     reading::Reading,
     scan::{read_like, read_own, scan},
     source::Source,
-    tree_plan::Census,
+    tree_plan::TreeFingerprint,
 };

@@ -16,7 +16,7 @@ use crate::{
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct ReadSettings {
-    /// Read a folder whole, and not just its image.
+    /// Read a directory whole, and not just its image.
     pub(crate) as_tree: bool,
     pub(crate) checksum: Checksum,
     pub(crate) ignore_holes: bool,

@@ -6,7 +6,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use parking_lot::{Condvar, Mutex};
 
 use super::{
-    Census, Source,
+    Source, TreeFingerprint,
     load::Loaded,
     plan::{Plan, ReadSettings, Step},
 };
@@ -57,11 +57,11 @@ impl Reading {
         Ok(Self { settings, plan: Mutex::new(plan), window, moved: Condvar::new() })
     }
 
-    /// The next job, once the window has room; None after the last. `go_on` can end the wait.
-    pub(crate) fn take(&self, go_on: impl Fn() -> Result<()>) -> Result<Option<Task>> {
+    /// The next job, once the window has room; None after the last. `check_cancelled` can end the wait.
+    pub(crate) fn take(&self, check_cancelled: impl Fn() -> Result<()>) -> Result<Option<Task>> {
         let mut plan = self.plan.lock();
         let mut window = self.window.lock();
-        go_on()?;
+        check_cancelled()?;
         let repeated = window.taken < window.jobs.len();
         if !repeated {
             if window.ended {
@@ -69,7 +69,7 @@ impl Reading {
             }
             while window.jobs.len() as u64 >= WINDOW_JOBS {
                 self.moved.wait_for(&mut window, Duration::from_millis(50));
-                go_on()?;
+                check_cancelled()?;
             }
             // Planning may wait for the disk, and must not hold up those who finish a job.
             drop(window);
@@ -156,7 +156,7 @@ impl Reading {
         match (&*self.plan.lock(), &source.root) {
             _ if self.settings.live => Ok(()),
             (Plan::Tree(tree), Some(root)) => {
-                Census::take(root, || source.storage.monitor.check())?
+                TreeFingerprint::take(root, || source.storage.monitor.check())?
                     .check_same_as(&tree.census, root)
             }
             _ => source.image()?.check_still_named(),

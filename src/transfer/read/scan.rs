@@ -6,14 +6,12 @@ use super::{Loader, ReadSettings, Reading, Source};
 use crate::{
     digest::Digest,
     error::{Result, bail},
+    monitor::Monitor,
     options::{Checksum, Direct, Environment, default_streams},
-    report::Monitor,
     text::quoted,
-    transfer::{
-        fold::Fold,
-        threads::{in_parallel, raise_descriptor_limit},
-    },
-    volume::{buffer::Workspace, handle::Storage, mark, tree::TreePath},
+    threads::{in_parallel, raise_descriptor_limit},
+    transfer::fold::Fold,
+    volume::{buffer::Workspace, handle::Storage, marker, tree::TreePath},
     wire::job::Job,
 };
 
@@ -48,9 +46,9 @@ impl DigestOptions {
     }
 }
 
-/// The digest of a device, an image file or a folder: the one that a clone of it reports.
+/// The digest of a device, an image file or a directory: the one that a clone of it reports.
 pub fn digest(path: impl AsRef<Path>, options: &DigestOptions) -> Result<Digest> {
-    mark::refuse_unfinished(path.as_ref())?;
+    marker::refuse_unfinished(path.as_ref())?;
     let source = Source::open(path.as_ref(), options.live, &options.storage(), |_| Ok(()))?;
     Ok(scan(&source, options.settings(), |_| {})?.digests().0)
 }
@@ -58,7 +56,7 @@ pub fn digest(path: impl AsRef<Path>, options: &DigestOptions) -> Result<Digest>
 /// Fails unless a volume has the given digest. Of a device or file, only that length is read.
 pub fn check(path: impl AsRef<Path>, expected: &Digest, options: &DigestOptions) -> Result<()> {
     let path = path.as_ref();
-    mark::refuse_unfinished(path)?;
+    marker::refuse_unfinished(path)?;
     let found = read_like(path, expected, &options.storage(), options.settings(), HashSet::new())?
         .digests()
         .0;
@@ -84,7 +82,7 @@ pub(crate) fn read_like(
     read_own(path, length, storage, ReadSettings { checksum: like.checksum, ..settings }, left_out)
 }
 
-/// Reads a volume whatever its marks, and an image only up to `length`.
+/// Reads a volume whatever its markers, and an image only up to `length`.
 pub(crate) fn read_own(
     path: &Path,
     length: Option<u64>,
@@ -109,10 +107,10 @@ pub(crate) fn scan(
     raise_descriptor_limit();
     let reading = Reading::new(source, settings)?;
     in_parallel("reader", default_streams(), |failures| {
-        let go_on = || source.storage.monitor.check().and_then(|()| failures.check());
+        let check_cancelled = || source.storage.monitor.check().and_then(|()| failures.check());
         let mut loader = Loader::new(source, settings);
         let mut workspace = Workspace::new()?;
-        while let Some(task) = reading.take(go_on)? {
+        while let Some(task) = reading.take(check_cancelled)? {
             let loaded = loader.load(task.sequence, &task.steps, workspace.split().0)?;
             observe(&loaded.job);
             reading.record(loaded);

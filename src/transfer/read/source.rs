@@ -17,7 +17,7 @@ use crate::{
     text::quoted,
     volume::{
         handle::{Handle, Storage},
-        mark::IMAGE_NAME,
+        marker::IMAGE_NAME,
         source::Content,
         tree::{Root, TreePath},
     },
@@ -26,11 +26,11 @@ use crate::{
 pub(crate) struct Source {
     pub(crate) path: PathBuf,
     pub(crate) storage: Arc<Storage>,
-    /// Present for a folder.
+    /// Present for a directory.
     pub(crate) root: Option<Arc<Root>>,
-    /// The device or file itself, or a folder's `disk.img`.
+    /// The device or file itself, or a directory's `disk.img`.
     pub(crate) image: Option<Arc<Content>>,
-    /// Entries of a folder that do not count, with all that is in them.
+    /// Entries of a directory that do not count, with all that is in them.
     pub(crate) left_out: HashSet<TreePath>,
 }
 
@@ -59,7 +59,7 @@ impl Source {
         self.image.as_ref().ok_or_else(|| {
             failure!(
                 Refused,
-                "the folder {} has no {IMAGE_NAME}; clone it to a folder",
+                "the directory {} has no {IMAGE_NAME}; clone it to a directory",
                 quoted(&self.path)
             )
         })
@@ -86,7 +86,8 @@ fn image_in(root: &Root, storage: &Arc<Storage>) -> Result<Option<Content>> {
         return Ok(None);
     }
     let fail = |cause| crate::Error::storage(format_args!("read {}", quoted(&path)), cause);
-    let file = root.open_in(&root.folder, IMAGE_NAME.as_bytes(), OFlags::NONBLOCK).map_err(fail)?;
+    let file =
+        root.open_in(&root.directory, IMAGE_NAME.as_bytes(), OFlags::NONBLOCK).map_err(fail)?;
     let stat = super::load::settle(&file).map_err(fail)?;
     Ok(Some(Content::of_file(Handle::new(file, path, storage)?, &stat)))
 }

@@ -17,7 +17,7 @@ use crate::{
     text::quoted,
     volume::{
         handle::{Handle, Storage},
-        mark::IMAGE_NAME,
+        marker::IMAGE_NAME,
         pages::BLOCK_BYTES,
         piece::Piece,
         source::{Content, changed},
@@ -43,7 +43,7 @@ pub(super) struct TreePlan {
     /// A large file's remaining parts, which go before `next_entry`.
     parts: Option<Parts>,
     next_entry: Option<Step>,
-    pub(super) census: Census,
+    pub(super) census: TreeFingerprint,
 }
 
 impl TreePlan {
@@ -58,7 +58,7 @@ impl TreePlan {
             links: HashMap::new(),
             parts: None,
             next_entry: None,
-            census: Census::default(),
+            census: TreeFingerprint::default(),
         })
     }
 
@@ -147,7 +147,7 @@ impl TreePlan {
                     target.map(|target| Node::Symlink { target: target.into_bytes().into() })
                 );
             }
-            FileType::Directory => Node::Folder,
+            FileType::Directory => Node::Directory,
             FileType::Fifo => Node::Fifo,
             FileType::Socket => Node::Socket,
             FileType::CharacterDevice => Node::CharDevice { major, minor },
@@ -188,7 +188,7 @@ impl TreePlan {
 
 /// What a walk saw, in enough detail to tell whether any data changed before another walk.
 #[derive(Clone, Default)]
-pub(crate) struct Census {
+pub(crate) struct TreeFingerprint {
     fingerprint: XxHash3_128,
     /// The bytes that files have allocated, with hard links counted once.
     pub(crate) mapped_bytes: u64,
@@ -196,13 +196,13 @@ pub(crate) struct Census {
     newest: Option<(Time, TreePath)>,
 }
 
-impl Census {
-    /// Walks a tree without opening any file. `go_on` can end it early.
-    pub(crate) fn take(root: &Arc<Root>, go_on: impl Fn() -> Result<()>) -> Result<Self> {
+impl TreeFingerprint {
+    /// Walks a tree without opening any file. `check_cancelled` can end it early.
+    pub(crate) fn take(root: &Arc<Root>, check_cancelled: impl Fn() -> Result<()>) -> Result<Self> {
         let mut census = Self::default();
         let mut walk = Walk::new(root, TreePath::default(), true)?;
         while let Some(found) = walk.next()? {
-            go_on()?;
+            check_cancelled()?;
             census.count(&found);
         }
         Ok(census)
@@ -234,7 +234,7 @@ impl Census {
             };
             self.mapped_bytes += mapped / links(stat).max(1);
         }
-        // A new file and its folder get the same time, and the file is the better name.
+        // A new file and its directory get the same time, and the file is the better name.
         if self.newest.as_ref().is_none_or(|(newest, _)| time > *newest) {
             self.newest = Some((time, found.path.clone()));
         }

@@ -20,17 +20,17 @@ use super::{
 };
 use crate::{
     error::{Error, Result, bail, failure},
+    monitor::{Counter, Phase},
     net::{
-        link::{Link, Watch},
+        link::{Link, LinkGroup},
         listener::GREETING_TIMEOUT,
     },
     options::{MAX_STREAMS, ReceiveOptions},
-    report::{Counter, Phase},
+    threads::Failures,
     transfer::{
         compare::PageHasher,
+        connections::{CONTROL_TICK, DataConnections},
         control::new_token,
-        lines::{CONTROL_TICK, Lines},
-        threads::Failures,
     },
     wire::{
         PROTOCOL,
@@ -76,9 +76,9 @@ impl Receiver {
         Self { target, options: options.clone(), log, gate, memory, finished, confirmed, closed }
     }
 
-    pub(crate) fn watch(&self) -> Arc<Watch> {
+    pub(crate) fn group(&self) -> Arc<LinkGroup> {
         let shared = &self.options.shared;
-        Watch::new(&shared.monitor, "sender", shared.environment.silence)
+        LinkGroup::new(&shared.monitor, "sender", shared.environment.silence)
     }
 
     /// Lets go of the target. The gate must be free.
@@ -90,13 +90,13 @@ impl Receiver {
     /// Nothing may use it after a success. None if that has been.
     pub(crate) fn lend<T>(
         &self,
-        write: impl FnOnce(&Watch, &mut bool) -> Result<T>,
+        write: impl FnOnce(&LinkGroup, &mut bool) -> Result<T>,
     ) -> Result<Option<T>> {
         let session = new_token()?;
-        let watch = self.watch();
+        let group = self.group();
         let start = Instant::now();
         let _pass = loop {
-            match self.gate.try_enter(&session, &watch) {
+            match self.gate.try_enter(&session, &group) {
                 Err(_) if start.elapsed() < HANDOVER => thread::sleep(CONTROL_TICK),
                 entered => break entered?,
             }
@@ -107,7 +107,7 @@ impl Receiver {
         let memory = &mut *self.memory.lock();
         let monitor = &self.options.shared.monitor;
         memory.session = None;
-        let written = write(&watch, &mut memory.has_written).inspect_err(|_| {
+        let written = write(&group, &mut memory.has_written).inspect_err(|_| {
             monitor.add(Counter::Failures, 1);
             monitor.enter(Phase::Waiting);
         })?;
@@ -117,7 +117,7 @@ impl Receiver {
 
     pub(crate) fn greet(&self, mut link: Link) {
         link.deadline = Some(Instant::now() + GREETING_TIMEOUT);
-        let first = link.hear();
+        let first = link.receive_control();
         link.deadline = None;
         let outcome = match first {
             Ok(Control::Join { attempt }) => return self.gate.join(&attempt, link),
@@ -155,7 +155,7 @@ impl Receiver {
         let monitor = &self.options.shared.monitor;
         let finished = outcome.inspect_err(|error| {
             monitor.enter(Phase::Waiting);
-            if !error.is_passing() {
+            if !error.is_transient() {
                 memory.session = None;
                 memory.failure = Some((offer.session.clone(), error.clone()));
             }
@@ -165,8 +165,8 @@ impl Receiver {
         self.finished.lock().get_or_insert_with(|| (finished.clone(), Instant::now()));
         monitor.enter(Phase::Done);
         let Finished { source, is_tree, summary } = finished;
-        control.say(&Control::Done { source, is_tree, summary: Box::new(summary) })?;
-        match control.hear()? {
+        control.send_control(&Control::Done { source, is_tree, summary: Box::new(summary) })?;
+        match control.receive_control()? {
             Control::Confirm => self.confirmed.store(true, Relaxed),
             other => return Err(control.unexpected(other)),
         }
@@ -190,7 +190,7 @@ impl Receiver {
             None => {
                 let options = session::agree(&self.options, offer);
                 if let Some(finished) = control
-                    .while_beating(|| session::find_finished(&self.target, offer, &options))?
+                    .with_keepalive(|| session::find_finished(&self.target, offer, &options))?
                 {
                     return Ok(finished);
                 }
@@ -203,7 +203,7 @@ impl Receiver {
         memory.has_written = true;
         let session = &*memory.session.insert(session);
         session.ledger.rewind();
-        control.say(&Control::Accept(Accept {
+        control.send_control(&Control::Accept(Accept {
             attempt: pass.attempt.clone(),
             resume_at,
             is_tree: session.target.image().is_none(),
@@ -213,20 +213,20 @@ impl Receiver {
         }))?;
         monitor.enter(Phase::Copying);
         // The sender hangs these up first, so that it never takes our close for a failure.
-        let lines = Lines::new(MAX_STREAMS);
-        self.stream(control, session, pass, &lines)?;
+        let connections = DataConnections::new(MAX_STREAMS);
+        self.stream(control, session, pass, &connections)?;
         let seal = loop {
-            match control.hear()? {
+            match control.receive_control()? {
                 Control::Seal(seal) => break seal,
                 Control::Total { .. } => {}
                 other => return Err(control.unexpected(other)),
             }
         };
         monitor.set(Counter::Total, monitor.get(Counter::Done));
-        control.while_beating(|| session.seal(&seal))?;
-        control.say(&Control::Sealed)?;
-        match control.hear()? {
-            Control::Commit => control.while_beating(|| session.publish(seal)),
+        control.with_keepalive(|| session.seal(&seal))?;
+        control.send_control(&Control::Sealed)?;
+        match control.receive_control()? {
+            Control::Commit => control.with_keepalive(|| session.publish(seal)),
             other => Err(control.unexpected(other)),
         }
     }
@@ -238,10 +238,10 @@ impl Receiver {
         options: ReceiveOptions,
         ours: bool,
     ) -> Result<Session> {
-        let plan = control.while_beating(|| Plan::new(&self.target, offer, &options))?;
+        let plan = control.with_keepalive(|| Plan::new(&self.target, offer, &options))?;
         plan.check_room(offer, options.shared.preallocate, || {
-            control.say(&Control::Measure)?;
-            match control.hear()? {
+            control.send_control(&Control::Measure)?;
+            match control.receive_control()? {
                 Control::Measured { bytes } => Ok(bytes),
                 other => Err(control.unexpected(other)),
             }
@@ -249,7 +249,7 @@ impl Receiver {
         for counter in [Counter::Total, Counter::Done, Counter::Data] {
             options.shared.monitor.set(counter, 0);
         }
-        control.while_beating(|| Session::open(plan, offer, options, ours))
+        control.with_keepalive(|| Session::open(plan, offer, options, ours))
     }
 
     /// Runs a stream for each connection that joins, until every job is written and acknowledged.
@@ -258,32 +258,35 @@ impl Receiver {
         control: &mut Link,
         session: &Session,
         pass: &Pass<'_>,
-        lines: &Lines,
+        connections: &DataConnections,
     ) -> Result<()> {
         let failures = Failures::default();
-        let watch = self.watch();
+        let group = self.group();
         let hasher = PageHasher::new(&pass.attempt);
         let acknowledge = |control: &mut Link, next: u64| {
-            control.say(&Control::Ack { next, starved_micros: watch.starved_micros.load(Relaxed) })
+            control.send_control(&Control::Ack {
+                next,
+                starved_micros: group.starved_micros.load(Relaxed),
+            })
         };
         let outcome = thread::scope(|scope| {
-            let mut unused = lines.all.iter();
+            let mut unused = connections.all.iter();
             let mut acknowledged = (session.ledger.next(), Instant::now());
             let mut follow = || {
                 while !session.ledger.is_complete() {
                     failures.check()?;
                     // A stream finds out for itself that its connection is dead.
-                    lines.tend().ok();
+                    connections.keep_alive().ok();
                     for mut link in pass.joins.try_iter() {
-                        let line = unused.next().ok_or_else(|| {
+                        let connection = unused.next().ok_or_else(|| {
                             failure!(
                                 Protocol,
                                 "the sender opened over {MAX_STREAMS} streams; lower --streams"
                             )
                         })?;
-                        link.watch = Arc::clone(&watch);
-                        line.open(link);
-                        let stream = Stream::new(session, line, &watch, &hasher);
+                        link.group = Arc::clone(&group);
+                        connection.open(link);
+                        let stream = Stream::new(session, connection, &group, &hasher);
                         failures.spawn(scope, "receiver", || stream.run());
                     }
                     let next = session.ledger.next();
@@ -295,8 +298,8 @@ impl Receiver {
                     if !control.has_frame(CONTROL_TICK)? || session.ledger.is_complete() {
                         continue;
                     }
-                    match control.hear_within(Duration::ZERO)? {
-                        Some(Control::Total { bytes }) => watch.monitor.set(Counter::Total, bytes),
+                    match control.receive_control_within(Duration::ZERO)? {
+                        Some(Control::Total { bytes }) => group.monitor.set(Counter::Total, bytes),
                         Some(other) => return Err(control.unexpected(other)),
                         None => {}
                     }
@@ -305,11 +308,11 @@ impl Receiver {
             };
             let outcome = follow();
             if outcome.is_err() {
-                watch.abandon();
+                group.cancel();
             }
             // A stream may wait long for storage, and the sender must not take that for our death.
             while failures.any_running() {
-                control.beat().ok();
+                control.send_keepalive().ok();
                 thread::sleep(Duration::from_millis(1));
             }
             outcome

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use crate::{
     error::{Result, bail},
-    net::link::{Link, Watch},
+    net::link::{Link, LinkGroup},
     options::MAX_STREAMS,
     transfer::control::new_token,
     wire::control::Token,
@@ -29,7 +29,7 @@ pub(crate) struct Gate {
 struct Holder {
     session: Token,
     attempt: Token,
-    control: Arc<Watch>,
+    control: Arc<LinkGroup>,
     joins: mpsc::SyncSender<Link>,
 }
 
@@ -44,30 +44,34 @@ impl Gate {
     /// A sender that comes back has lost its earlier connection, whether or not we have noticed.
     pub(super) fn enter(&self, session: &str, control: &mut Link) -> Result<Pass<'_>> {
         loop {
-            if let Some(pass) = self.try_enter(session, &control.watch)? {
+            if let Some(pass) = self.try_enter(session, &control.group)? {
                 return Ok(pass);
             }
-            if let Some(early) = control.hear_within(Duration::from_millis(10))? {
+            if let Some(early) = control.receive_control_within(Duration::from_millis(10))? {
                 return Err(control.unexpected(early));
             }
         }
     }
 
     /// None while an earlier attempt of the same session is still leaving.
-    pub(super) fn try_enter(&self, session: &str, watch: &Arc<Watch>) -> Result<Option<Pass<'_>>> {
+    pub(super) fn try_enter(
+        &self,
+        session: &str,
+        group: &Arc<LinkGroup>,
+    ) -> Result<Option<Pass<'_>>> {
         let mut holder = self.holder.lock();
         if let Some(earlier) = &*holder {
             if earlier.session != session {
                 self.wanted.store(true, Relaxed);
                 bail!(Busy, "another sender is cloning to this target; wait for it, or stop it");
             }
-            earlier.control.abandon();
+            earlier.control.cancel();
             return Ok(None);
         }
         let attempt = new_token()?;
         let (sender, joins) = mpsc::sync_channel(MAX_STREAMS);
         let session = session.to_owned();
-        let control = Arc::clone(watch);
+        let control = Arc::clone(group);
         *holder = Some(Holder { session, attempt: attempt.clone(), control, joins: sender });
         Ok(Some(Pass { gate: self, attempt, joins }))
     }
@@ -85,7 +89,7 @@ impl Gate {
     }
 
     pub(crate) fn evict(&self) {
-        self.holder.lock().iter().for_each(|holder| holder.control.abandon());
+        self.holder.lock().iter().for_each(|holder| holder.control.cancel());
     }
 }
 

@@ -19,8 +19,8 @@ use super::{
 use crate::{
     digest::Leaf,
     error::{Error, Result, failure},
+    monitor::Monitor,
     options::ReceiveOptions,
-    report::Monitor,
     transfer::fold::Fold,
     volume::{
         gaps::Gaps,
@@ -147,17 +147,17 @@ impl Ledger {
         Ok(sequence < queue.repeated_before)
     }
 
-    /// Takes a written job, and commits all that are due. `go_on` can end a wait for room.
+    /// Takes a written job, and commits all that are due. `check_cancelled` can end a wait for room.
     pub(super) fn enter(
         &self,
         target: &Target,
         written: Written,
-        go_on: impl Fn() -> Result<()>,
+        check_cancelled: impl Fn() -> Result<()>,
     ) -> Result<()> {
         let mut queue = self.queue.lock();
         while queue.waiting_bytes > MAX_WAITING_BYTES && written.job.sequence != self.next() {
             self.moved.wait_for(&mut queue, Duration::from_millis(50));
-            go_on()?;
+            check_cancelled()?;
         }
         queue.waiting_bytes += written.message_bytes;
         queue.jobs.insert(written.job.sequence, Some(written));

@@ -17,12 +17,12 @@ use crate::{
         device_target::DeviceTarget,
         file_target::{FilePlan, filesystem_bytes, room_bytes},
         handle::Storage,
-        image_folder::ImageFolder,
-        mark::IMAGE_NAME,
-        place::{Place, resolve},
+        identity::{VolumeIdentity, resolve},
+        image_directory::ImageDirectory,
+        marker::IMAGE_NAME,
         tree::{self, Root, TreeTarget},
     },
-    wire::control::{FolderOffer, ImageOffer, Offer},
+    wire::control::{DirectoryOffer, ImageOffer, Offer},
 };
 
 pub(crate) struct Plan {
@@ -34,7 +34,7 @@ pub(crate) struct Plan {
 
 enum Kind {
     Device(ImageOffer),
-    File(ImageOffer, FilePlan, Option<ImageFolder>),
+    File(ImageOffer, FilePlan, Option<ImageDirectory>),
     /// With the mode for a root that is missing.
     Tree(u32),
 }
@@ -44,7 +44,7 @@ enum Kind {
 pub(super) enum Shape {
     Device,
     File,
-    Folder,
+    Directory,
     Missing,
 }
 
@@ -53,11 +53,11 @@ impl Shape {
         let name = quoted(path);
         match fs::metadata(path).map(|found| found.file_type()) {
             Ok(kind) if kind.is_block_device() => Ok(Self::Device),
-            Ok(kind) if kind.is_dir() => Ok(Self::Folder),
+            Ok(kind) if kind.is_dir() => Ok(Self::Directory),
             Ok(kind) if kind.is_file() => Ok(Self::File),
             Ok(_) => bail!(
                 Refused,
-                "the target {name} is not a block device, a file or a folder; name one of those"
+                "the target {name} is not a block device, a file or a directory; name one of those"
             ),
             Err(cause) if cause.kind() != NotFound => {
                 Err(Error::storage(format_args!("use the target {name}"), cause))
@@ -91,17 +91,17 @@ pub(super) fn locate(
 ) -> Result<(PathBuf, Shape)> {
     let mut path = resolve(target);
     // CDI names the image and means the volume that holds it.
-    let names_image = path.ends_with(IMAGE_NAME) || offer.folder.is_some();
+    let names_image = path.ends_with(IMAGE_NAME) || offer.directory.is_some();
     if options.in_pod && names_image && matches!(Shape::of(&path)?, Shape::File | Shape::Missing) {
         path.pop();
     }
     let shape = Shape::of(&path)?;
-    // An image may go into the folder that holds it under another name, or onto its filesystem.
-    let written = match shape == Shape::Folder && offer.folder.is_none() && !options.delete {
+    // An image may go into the directory that holds it under another name, or onto its filesystem.
+    let written = match shape == Shape::Directory && offer.directory.is_none() && !options.delete {
         true => path.join(IMAGE_NAME),
         false => path.clone(),
     };
-    if Place::of(&written).overlaps(&offer.place) {
+    if VolumeIdentity::of(&written).overlaps(&offer.place) {
         bail!(
             Refused,
             "the target {} is the source itself, holds it or lies inside it; choose another target",
@@ -115,10 +115,11 @@ impl Plan {
     pub(super) fn new(target: &Path, offer: &Offer, options: &ReceiveOptions) -> Result<Self> {
         let (path, shape) = locate(target, offer, options)?;
         let name = quoted(&path);
-        if let (Shape::Folder | Shape::Missing, Some(folder)) = (shape, &offer.folder) {
-            let is_empty = folder.other_name.is_none() && offer.image.is_none();
+        if let (Shape::Directory | Shape::Missing, Some(directory)) = (shape, &offer.directory) {
+            let is_empty = directory.other_name.is_none() && offer.image.is_none();
             let holds_entries = || tree::other_than(&*Root::target(&path)?, &[]);
-            if options.delete && is_empty && shape == Shape::Folder && holds_entries()?.is_some() {
+            if options.delete && is_empty && shape == Shape::Directory && holds_entries()?.is_some()
+            {
                 bail!(
                     Refused,
                     "the source is empty, so --delete would empty {name}; check that the source is mounted"
@@ -132,29 +133,32 @@ impl Plan {
         else {
             bail!(
                 Refused,
-                "the source folder has no {IMAGE_NAME} to write to {name}; clone it to a folder"
+                "the source directory has no {IMAGE_NAME} to write to {name}; clone it to a directory"
             );
         };
-        let other = offer.folder.as_ref().and_then(|folder| folder.other_name.as_ref());
+        let other = offer.directory.as_ref().and_then(|directory| directory.other_name.as_ref());
         if let Some(other) = other.filter(|_| !options.shared.image_only) {
             bail!(
                 Refused,
                 "{name} can take only the source's {IMAGE_NAME}, so {other} would be left behind; \
-                 clone to a folder, or add --image-only"
+                 clone to a directory, or add --image-only"
             );
         }
         if shape == Shape::Device {
             return Ok(Self { path, kind: Kind::Device(image), room_bytes: None });
         }
-        let folder =
-            (shape == Shape::Folder).then(|| ImageFolder::open(&path, options)).transpose()?;
-        let (file_path, overwrite, will_shrink) = match &folder {
-            Some(folder) => (folder.image_path(), folder.may_update, folder.will_shrink()?),
+        let directory = (shape == Shape::Directory)
+            .then(|| ImageDirectory::open(&path, options))
+            .transpose()?;
+        let (file_path, overwrite, will_shrink) = match &directory {
+            Some(directory) => {
+                (directory.image_path(), directory.may_update, directory.will_shrink()?)
+            }
             None => (path.clone(), options.overwrite, false),
         };
         let file = FilePlan::new(&file_path, overwrite)?;
         let room_bytes = (!will_shrink).then(|| room_bytes(&file_path)).transpose()?;
-        Ok(Self { path, kind: Kind::File(image, file, folder), room_bytes })
+        Ok(Self { path, kind: Kind::File(image, file, directory), room_bytes })
     }
 
     /// `measure` asks the sender to read its image, so it is called only when space is short.
@@ -195,12 +199,12 @@ impl Plan {
             Kind::Device(image) => {
                 Target::Device(DeviceTarget::open(&path, image.size, ours, options, storage)?)
             }
-            Kind::File(image, file, folder) => {
-                folder.iter().try_for_each(|folder| folder.remove_extras(storage))?;
+            Kind::File(image, file, directory) => {
+                directory.iter().try_for_each(|directory| directory.remove_extras(storage))?;
                 let mode = image.mode & 0o666 | 0o600;
                 Target::File(
                     file.open(image.size, mode, options.shared.preallocate, storage)?,
-                    folder,
+                    directory,
                 )
             }
             Kind::Tree(mode) => {
@@ -216,14 +220,14 @@ impl Plan {
     }
 
     /// For an upload or an import, of which only the kind is known. An archive goes into a
-    /// folder, or else gives its image.
+    /// directory, or else gives its image.
     pub(crate) fn for_stream(
         target: &Path,
         is_archive: bool,
         options: &ReceiveOptions,
     ) -> Result<Self> {
         let offer = Offer {
-            folder: is_archive.then(|| FolderOffer { other_name: Some(String::new()) }),
+            directory: is_archive.then(|| DirectoryOffer { other_name: Some(String::new()) }),
             image: Some(ImageOffer { mode: 0o660, ..ImageOffer::default() }),
             ..Offer::default()
         };

@@ -13,13 +13,14 @@ use super::{
 use crate::{
     digest::Digest,
     error::{Result, bail},
+    monitor::Phase,
     options::{MetadataPolicy, ReceiveOptions},
-    report::{Phase, Summary},
+    summary::Summary,
     transfer::{
         fold::Fold,
         read::{ReadSettings, read_like},
     },
-    volume::{file_target::sync_filesystem, handle::Storage, mark},
+    volume::{file_target::sync_filesystem, handle::Storage, marker},
     wire::control::{Offer, Seal, Token},
 };
 
@@ -149,7 +150,7 @@ pub(super) fn find_finished(
     let began = Instant::now();
     let storage = Storage::of(&options.shared);
     let (path, shape) = plan::locate(target, offer, options)?;
-    if shape == Shape::Missing || mark::refuse_unfinished(&path).is_err() {
+    if shape == Shape::Missing || marker::refuse_unfinished(&path).is_err() {
         return Ok(None);
     }
     sync_filesystem(&path, &storage)?;
@@ -163,7 +164,7 @@ pub(super) fn find_finished(
         notes: [seal.notes.clone(), vec![note]].concat(),
         ..summarise(&fold, options, began)
     };
-    let is_tree = shape == Shape::Folder && offer.folder.is_some();
+    let is_tree = shape == Shape::Directory && offer.directory.is_some();
     Ok((summary.digest == Some(seal.digest)).then_some(Finished {
         source: seal.digest,
         is_tree,

@@ -13,8 +13,8 @@ use super::{
 use crate::{
     digest::{self, LEAF_BYTES},
     error::{Result, bail},
-    net::link::{Link, Watch, micros},
-    transfer::{compare::PageHasher, lines::Line},
+    net::link::{Link, LinkGroup, micros},
+    transfer::{compare::PageHasher, connections::DataConnection},
     volume::{
         buffer::Workspace,
         pages::Pages,
@@ -31,8 +31,8 @@ use crate::{
 
 pub(super) struct Stream<'a> {
     session: &'a Session,
-    line: &'a Line,
-    watch: &'a Watch,
+    connection: &'a DataConnection,
+    group: &'a LinkGroup,
     hasher: &'a PageHasher,
     cursor: Cursor,
     unpacker: Unpacker,
@@ -49,14 +49,14 @@ struct Placement {
 impl<'a> Stream<'a> {
     pub(super) fn new(
         session: &'a Session,
-        line: &'a Line,
-        watch: &'a Watch,
+        connection: &'a DataConnection,
+        group: &'a LinkGroup,
         hasher: &'a PageHasher,
     ) -> Self {
         let cursor = Default::default();
         let unpacker = Default::default();
         let cached = Default::default();
-        Self { session, line, watch, hasher, cursor, unpacker, cached }
+        Self { session, connection, group, hasher, cursor, unpacker, cached }
     }
 
     pub(super) fn run(mut self) -> Result<()> {
@@ -64,7 +64,7 @@ impl<'a> Stream<'a> {
         let mut serve = || {
             while self.await_job()? {
                 let written = self.take_job(&mut workspace)?;
-                self.session.ledger.enter(&self.session.target, written, || self.watch.check())?;
+                self.session.ledger.enter(&self.session.target, written, || self.group.check())?;
             }
             Ok(())
         };
@@ -74,11 +74,11 @@ impl<'a> Stream<'a> {
 
     /// False once the volume is complete, after which the sender hangs up.
     fn await_job(&self) -> Result<bool> {
-        let mut link = self.line.hold()?;
+        let mut link = self.connection.hold()?;
         loop {
             let start = Instant::now();
             let arrived = link.has_frame(Duration::from_millis(100));
-            self.watch.starved_micros.fetch_add(micros(start.elapsed()), Relaxed);
+            self.group.starved_micros.fetch_add(micros(start.elapsed()), Relaxed);
             match arrived {
                 Ok(true) => return Ok(true),
                 _ if self.session.ledger.is_complete() => return Ok(false),
@@ -89,9 +89,9 @@ impl<'a> Stream<'a> {
     }
 
     fn take_job(&mut self, workspace: &mut Workspace) -> Result<Written> {
-        let line = self.line;
+        let connection = self.connection;
         let (block, scratch) = workspace.split();
-        let mut link = line.hold()?;
+        let mut link = connection.hold()?;
         let (header, message) = link.receive()?;
         if !matches!(header.kind, Kind::Job | Kind::Probe) {
             return Err(out_of_order());
@@ -131,7 +131,7 @@ impl<'a> Stream<'a> {
                     (Arc::clone(image.ok_or_else(out_of_order)?), piece)
                 }
                 (Item::Entry { entry, .. }, _)
-                    if entry.path.is_root() && entry.node != Node::Folder =>
+                    if entry.path.is_root() && entry.node != Node::Directory =>
                 {
                     return Err(out_of_order());
                 }
@@ -168,7 +168,7 @@ impl<'a> Stream<'a> {
             answer.push(self.hasher.describe(piece, held & piece.data, slot));
             found.push(held);
         }
-        let mut link = self.line.hold()?;
+        let mut link = self.connection.hold()?;
         link.send_message(Kind::Hashes, &job::encode(&answer)?)?;
         let (header, message) = link.receive()?;
         if header.kind != Kind::Patch {
@@ -271,7 +271,7 @@ impl<'a> Stream<'a> {
                 }
                 losses
             }
-            (None, Node::File { .. } | Node::Folder | Node::HardLink { .. }) => {
+            (None, Node::File { .. } | Node::Directory | Node::HardLink { .. }) => {
                 return Ok(Losses::new());
             }
             (None, _) => tree.make_special(&mut self.cursor, entry)?,

@@ -11,7 +11,7 @@ use crate::{
         device_target::DeviceTarget,
         file_target::FileTarget,
         handle::Storage,
-        image_folder::ImageFolder,
+        image_directory::ImageDirectory,
         pages::PAGE_BYTES,
         sink::Sink,
         tree::{Losses, Metadata, TreePath, TreeTarget},
@@ -21,7 +21,7 @@ use crate::{
 
 pub(crate) enum Target {
     Device(DeviceTarget),
-    File(FileTarget, Option<ImageFolder>),
+    File(FileTarget, Option<ImageDirectory>),
     Tree(TreeTarget),
 }
 
@@ -115,13 +115,15 @@ impl Target {
         Ok(())
     }
 
-    /// Takes the mark off. Gives what a tree's root could not keep of `root`.
+    /// Takes the marker off. Gives what a tree's root could not keep of `root`.
     pub(crate) fn publish(&self, root: Option<&Metadata>) -> Result<Losses> {
         match self {
             Self::Device(_) => Ok(Losses::new()),
-            Self::File(file, folder) => {
+            Self::File(file, directory) => {
                 file.publish()?;
-                folder.iter().try_for_each(|folder| folder.publish(&file.sink.handle.storage))?;
+                directory
+                    .iter()
+                    .try_for_each(|directory| directory.publish(&file.sink.handle.storage))?;
                 Ok(Losses::new())
             }
             Self::Tree(tree) => tree.publish(root),

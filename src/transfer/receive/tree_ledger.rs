@@ -1,4 +1,4 @@
-//! What a tree needs done in the order of its walk: finishing large files and folders, making
+//! What a tree needs done in the order of its walk: finishing large files and directories, making
 //! hard links, and finding extra entries.
 
 use std::{
@@ -90,7 +90,7 @@ pub(super) struct TreeLedger {
     cached: VecDeque<Arc<Sink>>,
     kept: HashSet<TreePath>,
     pub(super) kept_count: usize,
-    /// Applied last, since taking the mark off changes the root.
+    /// Applied last, since taking the marker off changes the root.
     pub(super) root: Metadata,
 }
 
@@ -130,8 +130,8 @@ impl TreeLedger {
         kept: bool,
     ) -> Result<Losses> {
         let path = &entry.path;
-        let is_folder = entry.node == Node::Folder;
-        if !self.order.admits(path, is_folder) {
+        let is_directory = entry.node == Node::Directory;
+        if !self.order.admits(path, is_directory) {
             return Err(out_of_order());
         }
         let mut losses = Losses::new();
@@ -150,19 +150,21 @@ impl TreeLedger {
             (_, Some(_)) => return Err(out_of_order()),
             (Node::HardLink { first, .. }, None) if kept => tree.make_link(first, path)?,
             (Node::HardLink { .. }, None) => {
-                tree.make_folder(&path.split().0)?;
+                tree.make_directory(&path.split().0)?;
                 tree.clear(path)?;
                 losses.insert(Loss::DeviceNode, Errno::EPERM);
             }
             _ => {}
         }
-        let folder = is_folder.then(|| tree.make_folder(path)).transpose()?;
+        let directory = is_directory.then(|| tree.make_directory(path)).transpose()?;
         if !tree.fresh {
-            self.settle_extras(tree, path, is_folder)?;
+            self.settle_extras(tree, path, is_directory)?;
         }
-        match folder {
+        match directory {
             Some(_) if path.is_root() => self.root = entry.metadata.clone(),
-            Some(folder) => losses = tree.apply(Inode::Open(&folder), path, &entry.metadata)?,
+            Some(directory) => {
+                losses = tree.apply(Inode::Open(&directory), path, &entry.metadata)?
+            }
             None => {}
         }
         Ok(losses)
@@ -176,8 +178,13 @@ impl TreeLedger {
         oldest.iter().try_for_each(|sink| sink.handle.evict(0..sink.size))
     }
 
-    fn settle_extras(&mut self, tree: &TreeTarget, path: &TreePath, is_folder: bool) -> Result<()> {
-        self.extras.pass(&tree.root, path, is_folder, |extra| {
+    fn settle_extras(
+        &mut self,
+        tree: &TreeTarget,
+        path: &TreePath,
+        is_directory: bool,
+    ) -> Result<()> {
+        self.extras.pass(&tree.root, path, is_directory, |extra| {
             if settle_extra(tree, extra, self.keep_extras, self.kept_count)? {
                 self.kept_count += 1;
                 if self.kept.len() < MAX_KEPT_EXTRAS {

@@ -9,20 +9,21 @@ use std::{
     time::Instant,
 };
 
-use super::{Sender, effort::Waits, stream::Stream};
+use super::{Sender, compression::Waits, stream::Stream};
 use crate::{
     digest::Digest,
     error::{Result, bail},
-    net::link::{Link, Watch},
+    monitor::{Counter, Phase},
+    net::link::{Link, LinkGroup},
     options::Checksum,
-    report::{Counter, Phase, Summary},
+    summary::Summary,
     text::quoted,
+    threads::Failures,
     transfer::{
         compare::{PageHasher, Sampler},
+        connections::{CONTROL_TICK, DataConnections},
         fold::Fold,
-        lines::{CONTROL_TICK, Lines},
-        read::{Census, ReadSettings, Reading, scan},
-        threads::Failures,
+        read::{ReadSettings, Reading, TreeFingerprint, scan},
     },
     wire::{
         PROTOCOL,
@@ -32,7 +33,7 @@ use crate::{
 
 impl Sender<'_> {
     pub(super) fn attempt(&mut self) -> Result<Summary> {
-        let mut control = self.dialer.connect(&self.watch())?;
+        let mut control = self.dialer.connect(&self.group())?;
         if self.reading.is_none() && self.options.in_pod {
             tracing::info!("the server speaks pvclone's own protocol, {PROTOCOL}");
         }
@@ -43,20 +44,20 @@ impl Sender<'_> {
         outcome
     }
 
-    fn watch(&self) -> Arc<Watch> {
+    fn group(&self) -> Arc<LinkGroup> {
         let shared = &self.options.shared;
-        Watch::new(&shared.monitor, "receiver", shared.environment.silence)
+        LinkGroup::new(&shared.monitor, "receiver", shared.environment.silence)
     }
 
     fn converse(&mut self, control: &mut Link) -> Result<Summary> {
         let monitor = &self.options.shared.monitor;
         monitor.enter(Phase::Preparing);
-        control.say(&Control::Offer(Box::new(self.offer.clone())))?;
+        control.send_control(&Control::Offer(Box::new(self.offer.clone())))?;
         let accept = loop {
-            match control.hear()? {
+            match control.receive_control()? {
                 Control::Measure => {
-                    let bytes = control.while_beating(|| self.measure())?;
-                    control.say(&Control::Measured { bytes })?;
+                    let bytes = control.with_keepalive(|| self.measure())?;
+                    control.send_control(&Control::Measured { bytes })?;
                 }
                 Control::Accept(accept) => break accept,
                 done => return self.confirm(control, done),
@@ -68,8 +69,8 @@ impl Sender<'_> {
             .and_then(|()| self.seal(control, &accept, &reading));
         self.reading = Some(reading);
         self.offer.committing = Some(outcome?);
-        control.say(&Control::Commit)?;
-        let done = control.hear()?;
+        control.send_control(&Control::Commit)?;
+        let done = control.receive_control()?;
         self.confirm(control, done)
     }
 
@@ -107,22 +108,22 @@ impl Sender<'_> {
     /// Returns once the receiver has acknowledged every job.
     fn stream(&self, control: &mut Link, accept: &Accept, reading: &Reading) -> Result<()> {
         self.options.shared.monitor.enter(Phase::Copying);
-        let lines = Lines::new(self.streams);
+        let connections = DataConnections::new(self.streams);
         let failures = Failures::default();
-        let watch = self.watch();
+        let group = self.group();
         let hasher = PageHasher::new(&accept.attempt);
         let sampler = Sampler::new(accept.compare);
         let stream = Stream {
             sender: self,
             reading,
             attempt: &accept.attempt,
-            watch: &watch,
+            group: &group,
             hasher,
             sampler,
         };
         let outcome = thread::scope(|scope| {
-            for line in &lines.all {
-                failures.spawn(scope, "sender", || stream.run(line));
+            for connection in &connections.all {
+                failures.spawn(scope, "sender", || stream.run(connection));
             }
             if let Some(root) = self
                 .source
@@ -132,15 +133,16 @@ impl Sender<'_> {
             {
                 // Only for progress: the main walk reports whatever is wrong with the tree.
                 failures.spawn(scope, "census", || {
-                    Census::take(root, || watch.check())
+                    TreeFingerprint::take(root, || group.check())
                         .map(|census| self.tree_bytes.set(census.mapped_bytes))
                         .ok();
                     Ok(())
                 });
             }
-            let outcome = self
-                .follow(control, reading, &watch, || failures.check().and_then(|()| lines.tend()));
-            watch.abandon();
+            let outcome = self.follow(control, reading, &group, || {
+                failures.check().and_then(|()| connections.keep_alive())
+            });
+            group.cancel();
             outcome
         });
         outcome.map_err(|error| failures.best_of(error))
@@ -151,29 +153,29 @@ impl Sender<'_> {
         &self,
         control: &mut Link,
         reading: &Reading,
-        streams: &Watch,
-        go_on: impl Fn() -> Result<()>,
+        streams: &LinkGroup,
+        check_cancelled: impl Fn() -> Result<()>,
     ) -> Result<()> {
         let monitor = &self.options.shared.monitor;
         let mut waits = Waits { at: Instant::now(), blocked_micros: 0, starved_micros: 0 };
         let mut announced = None;
         while !reading.is_settled() {
-            go_on()?;
+            check_cancelled()?;
             let total = match reading.settings.as_tree {
                 true => self.tree_bytes.get().copied(),
                 false => self.offer.image.as_ref().map(|image| image.mapped_bytes),
             };
             if let Some(bytes) = total.filter(|_| total != announced) {
                 monitor.set(Counter::Total, bytes);
-                control.say(&Control::Total { bytes })?;
+                control.send_control(&Control::Total { bytes })?;
                 announced = total;
             }
-            match control.hear_within(CONTROL_TICK * 4)? {
+            match control.receive_control_within(CONTROL_TICK * 4)? {
                 Some(Control::Ack { next, starved_micros }) => {
                     reading.settle(Some(next))?;
                     reading.with_fold(|fold| fold.show(monitor));
                     let blocked_micros = streams.blocked_micros.load(Relaxed);
-                    self.effort.adjust(
+                    self.compression.adjust(
                         &mut waits,
                         Waits { at: Instant::now(), blocked_micros, starved_micros },
                         self.streams,
@@ -199,15 +201,15 @@ impl Sender<'_> {
             free_bytes: self.source.free_bytes(),
             notes: self.notes.clone(),
         };
-        control.say(&Control::Seal(seal.clone()))?;
-        control.while_beating(|| {
+        control.send_control(&Control::Seal(seal.clone()))?;
+        control.with_keepalive(|| {
             if accept.verify && !self.options.live {
                 self.verify(reading.settings, digest)?;
             }
             reading.check_unchanged(&self.source)
         })?;
         loop {
-            match control.hear()? {
+            match control.receive_control()? {
                 Control::Sealed => return Ok(seal),
                 Control::Ack { .. } => {}
                 other => return Err(control.unexpected(other)),
@@ -242,7 +244,7 @@ impl Sender<'_> {
             .offer
             .committing
             .as_ref()
-            .map_or_else(|| control.while_beating(read), |seal| Ok(seal.digest))?;
+            .map_or_else(|| control.with_keepalive(read), |seal| Ok(seal.digest))?;
         if ours != source {
             bail!(
                 Mismatch,
@@ -252,7 +254,7 @@ impl Sender<'_> {
             );
         }
         // The copy is good whether or not this arrives.
-        if control.say(&Control::Confirm).is_ok() {
+        if control.send_control(&Control::Confirm).is_ok() {
             control.linger();
         }
         Ok(*summary)

@@ -1,38 +1,39 @@
-//! The sender: offers a source, streams it, and tries again after passing failures.
+//! The sender: offers a source, streams it, and tries again after transient failures.
 
 mod attempt;
-mod effort;
+mod compression;
 mod retry;
 mod stream;
 
 use std::{path::Path, sync::OnceLock, time::Instant};
 
-use self::{effort::Effort, retry::Retry};
+use self::{compression::AdaptiveCompression, retry::Retry};
 use super::{
     control::new_token,
     read::{Reading, Source},
-    threads::raise_descriptor_limit,
 };
 use crate::{
     error::{Result, bail},
+    monitor::{Counter, Phase},
     net::{
         dial::{Destination, Dialer},
         throttle::Throttle,
     },
     options::{MAX_STREAMS, MetadataPolicy, SendOptions, default_streams},
-    report::{Counter, Phase, Summary},
+    summary::Summary,
     text::quoted,
+    threads::raise_descriptor_limit,
     volume::{
         handle::Storage,
-        mark::{self, IMAGE_NAME},
-        place::Place,
+        identity::VolumeIdentity,
+        marker::{self, IMAGE_NAME},
         source::Content,
         tree,
     },
-    wire::control::{FolderOffer, ImageOffer, Offer},
+    wire::control::{DirectoryOffer, ImageOffer, Offer},
 };
 
-/// Clones a device, an image file or a folder to a server. The source is only read.
+/// Clones a device, an image file or a directory to a server. The source is only read.
 ///
 /// Returns once the copy is durable and its digest matches.
 pub fn send(
@@ -81,7 +82,7 @@ struct Sender<'a> {
     /// The bytes that a tree has allocated, once they are counted.
     tree_bytes: OnceLock<u64>,
     throttle: Option<Throttle>,
-    effort: Effort,
+    compression: AdaptiveCompression,
 }
 
 impl<'a> Sender<'a> {
@@ -106,14 +107,14 @@ impl<'a> Sender<'a> {
             reading: None,
             tree_bytes: OnceLock::new(),
             throttle: options.bandwidth_limit.map(|limit| Throttle::new(limit, streams)),
-            effort: Effort::new(options.compression),
+            compression: AdaptiveCompression::new(options.compression),
         })
     }
 }
 
 /// Gives the source, and what the user should know about it.
 pub(crate) fn open_source(path: &Path, options: &SendOptions) -> Result<(Source, Vec<String>)> {
-    mark::refuse_unfinished(path)?;
+    marker::refuse_unfinished(path)?;
     let mut notes = Vec::new();
     let source = Source::open(path, options.live, &Storage::of(&options.shared), |image| {
         if options.skip_free {
@@ -142,9 +143,9 @@ fn leave_out_free_blocks(image: &mut Content) -> Result<Vec<String>> {
 }
 
 fn offer(source: &Source, options: &SendOptions) -> Result<Offer> {
-    let folder = source.root.as_ref().map(|root| -> Result<_> {
+    let directory = source.root.as_ref().map(|root| -> Result<_> {
         let except: &[&[u8]] = if source.image.is_some() { &[IMAGE_NAME.as_bytes()] } else { &[] };
-        Ok(FolderOffer { other_name: tree::other_than(root, except)?.map(quoted) })
+        Ok(DirectoryOffer { other_name: tree::other_than(root, except)?.map(quoted) })
     });
     let image = source.image.as_ref().map(|image| -> Result<_> {
         Ok(ImageOffer {
@@ -157,8 +158,8 @@ fn offer(source: &Source, options: &SendOptions) -> Result<Offer> {
     let shared = &options.shared;
     Ok(Offer {
         session: new_token()?,
-        place: Place::of(&source.path),
-        folder: folder.transpose()?,
+        place: VolumeIdentity::of(&source.path),
+        directory: directory.transpose()?,
         image: image.transpose()?,
         checksum: shared.checksum,
         verify: shared.verify,

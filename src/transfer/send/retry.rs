@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use crate::error::Error;
 
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(300);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// A server that has never accepted us is more likely a wrong address than a restart.
-const FIRST_PATIENCE: Duration = Duration::from_secs(10);
+const FIRST_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// Both pods start at once, and the first should not sleep through the other's start.
 const LONGEST_FIRST_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Retry {
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
     /// Time lost since the clone last got further than ever.
     lost: Duration,
     pause: Duration,
@@ -22,9 +22,9 @@ pub(super) struct Retry {
 }
 
 impl Retry {
-    pub(super) fn new(patience: Option<Duration>) -> Self {
+    pub(super) fn new(timeout: Option<Duration>) -> Self {
         Self {
-            patience,
+            timeout,
             lost: Duration::ZERO,
             pause: FIRST_PAUSE,
             last_reached: None,
@@ -48,12 +48,12 @@ impl Retry {
             self.lost += took;
         }
         self.last_reached = reached;
-        let default = if reached.is_some() { DEFAULT_PATIENCE } else { FIRST_PATIENCE };
-        let pause = self.pause.min(self.patience.unwrap_or(default).saturating_sub(self.lost));
+        let default = if reached.is_some() { DEFAULT_TIMEOUT } else { FIRST_TIMEOUT };
+        let pause = self.pause.min(self.timeout.unwrap_or(default).saturating_sub(self.lost));
         self.lost += pause;
         let longest = if reached.is_some() { LONGEST_PAUSE } else { LONGEST_FIRST_PAUSE };
         self.pause = (self.pause * 2).min(longest);
-        (error.is_passing() && !pause.is_zero()).then_some(pause)
+        (error.is_transient() && !pause.is_zero()).then_some(pause)
     }
 }
 
@@ -62,23 +62,23 @@ mod tests {
     use super::*;
     use crate::error::failure;
 
-    fn waited(patience: Option<Duration>, reached: impl Fn(u64) -> Option<u64>) -> Duration {
-        let mut retry = Retry::new(patience);
+    fn waited(timeout: Option<Duration>, reached: impl Fn(u64) -> Option<u64>) -> Duration {
+        let mut retry = Retry::new(timeout);
         let lost = failure!(Connection, "lost");
         (0..10_000).map_while(|attempt| retry.after(&lost, reached(attempt), Duration::ZERO)).sum()
     }
 
     #[test]
     fn patience_runs_out_unless_the_clone_gets_further() {
-        assert_eq!(waited(None, |_| None), FIRST_PATIENCE);
-        assert_eq!(waited(None, |_| Some(7)), DEFAULT_PATIENCE);
-        assert_eq!(waited(None, |attempt| Some(7 - attempt % 2)), DEFAULT_PATIENCE);
+        assert_eq!(waited(None, |_| None), FIRST_TIMEOUT);
+        assert_eq!(waited(None, |_| Some(7)), DEFAULT_TIMEOUT);
+        assert_eq!(waited(None, |attempt| Some(7 - attempt % 2)), DEFAULT_TIMEOUT);
         assert_eq!(waited(None, Some), FIRST_PAUSE * 10_000);
         assert_eq!(waited(Some(Duration::ZERO), Some), Duration::ZERO);
     }
 
     #[test]
-    fn a_lasting_failure_is_not_retried() {
+    fn a_permanent_failure_is_not_retried() {
         assert_eq!(
             Retry::new(None).after(&failure!(Storage, "full"), Some(1), Duration::ZERO),
             None

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::Sender;
 use crate::{
     error::{Result, bail},
-    net::link::Watch,
+    net::link::LinkGroup,
     options::Compression,
     transfer::{
         compare::{PageHasher, Sampler},
-        lines::Line,
+        connections::DataConnection,
         read::{Loader, Reading},
     },
     volume::{buffer::Workspace, pages::Pages},
@@ -26,22 +26,22 @@ pub(super) struct Stream<'a> {
     pub(super) sender: &'a Sender<'a>,
     pub(super) reading: &'a Reading,
     pub(super) attempt: &'a str,
-    pub(super) watch: &'a Arc<Watch>,
+    pub(super) group: &'a Arc<LinkGroup>,
     pub(super) hasher: PageHasher,
     pub(super) sampler: Sampler,
 }
 
 impl Stream<'_> {
-    pub(super) fn run(&self, line: &Line) -> Result<()> {
+    pub(super) fn run(&self, connection: &DataConnection) -> Result<()> {
         let mut loader = Loader::new(&self.sender.source, self.reading.settings);
         let mut workspace = Workspace::new()?;
         let mut packer = Packer::default();
-        while let Some(task) = self.reading.take(|| self.watch.check())? {
+        while let Some(task) = self.reading.take(|| self.group.check())? {
             // Connecting only with a job in hand means that no stream joins after the end.
-            if !line.is_open() {
-                let mut link = self.sender.dialer.connect(self.watch)?;
-                link.say(&Control::Join { attempt: self.attempt.to_owned() })?;
-                line.open(link);
+            if !connection.is_open() {
+                let mut link = self.sender.dialer.connect(self.group)?;
+                link.send_control(&Control::Join { attempt: self.attempt.to_owned() })?;
+                connection.open(link);
             }
             let (block, scratch) = workspace.split();
             let loaded = loader.load(task.sequence, &task.steps, block)?;
@@ -51,29 +51,41 @@ impl Stream<'_> {
             if pages.iter().any(|pages| !pages.is_empty())
                 && (task.repeated || self.sampler.should_probe())
             {
-                pages = self.probe(line, &loaded.job, &message, block)?;
+                pages = self.probe(connection, &loaded.job, &message, block)?;
                 kind = Kind::Patch;
                 message = job::encode(&pages)?;
             }
             let parts: Vec<&[u8]> =
                 loaded.job.runs(&pages).into_iter().map(|run| &block[run]).collect();
             self.reading.record(loaded);
-            let packed = match self.sender.effort.choose() {
+            let packed = match self.sender.compression.choose() {
                 Compression::Off => None,
                 setting => packer.pack(setting, gather(&parts, scratch)),
             };
             let (codec, payload) =
                 packed.map_or((Codec::Raw, parts), |(codec, packed)| (codec, vec![packed]));
-            line.hold()?.send(kind, &message, codec, &payload, self.sender.throttle.as_ref())?;
+            connection.hold()?.send(
+                kind,
+                &message,
+                codec,
+                &payload,
+                self.sender.throttle.as_ref(),
+            )?;
         }
         Ok(())
     }
 
     /// The pages of each piece that the target lacks.
-    fn probe(&self, line: &Line, job: &Job, message: &[u8], block: &[u8]) -> Result<Vec<Pages>> {
+    fn probe(
+        &self,
+        connection: &DataConnection,
+        job: &Job,
+        message: &[u8],
+        block: &[u8],
+    ) -> Result<Vec<Pages>> {
         let throttle = self.sender.throttle.as_ref();
         let (header, answer) = {
-            let mut link = line.hold()?;
+            let mut link = connection.hold()?;
             link.send(Kind::Probe, message, Codec::Raw, &[], throttle)?;
             link.receive()?
         };

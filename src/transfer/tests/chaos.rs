@@ -21,7 +21,7 @@ const SILENCE: Duration = Duration::from_millis(400);
 #[derive(Clone, Copy, PartialEq)]
 enum Shape {
     File,
-    ImageInFolder,
+    ImageInDirectory,
     Tree,
     Device,
 }
@@ -35,7 +35,7 @@ struct Tally {
 
 #[test]
 fn no_fault_makes_a_wrong_copy_pass_or_keeps_a_clone_from_resuming() {
-    run(0..240, &[Shape::File, Shape::ImageInFolder, Shape::Tree, Shape::Tree]);
+    run(0..240, &[Shape::File, Shape::ImageInDirectory, Shape::Tree, Shape::Tree]);
 }
 
 #[test]
@@ -87,7 +87,7 @@ impl Run {
         match shape {
             Shape::File if older => random_image(&case.target, random.u64(..6 * MIB), &mut random),
             Shape::Tree if older => random_tree(&case.target, 25, &mut random),
-            Shape::ImageInFolder => fs::create_dir(&case.target).unwrap(),
+            Shape::ImageInDirectory => fs::create_dir(&case.target).unwrap(),
             Shape::Device => {
                 let data = if older { &[(0, 6 * MIB)][..] } else { &[] };
                 sparse_image(&case.target, 6 * MIB, data);
@@ -123,7 +123,7 @@ impl Run {
         let Case { source, target, .. } = &self.case;
         match self.shape {
             Shape::File => assert_same(source, target),
-            Shape::ImageInFolder => assert_same(source, target.join("disk.img")),
+            Shape::ImageInDirectory => assert_same(source, target.join("disk.img")),
             Shape::Tree => assert_same_tree(source, target),
             Shape::Device => {
                 assert!(fs::read(target).unwrap().starts_with(&fs::read(source).unwrap()))
@@ -144,7 +144,7 @@ impl Run {
         self.disk.plan((random.u8(..3) > 0).then(|| Fault {
             at_call,
             errno,
-            lasting: random.bool(),
+            permanent: random.bool(),
         }));
         let good_reads = if random.u8(..8) == 0 { random.u64(..10) } else { u64::MAX };
         refuse(&mut case.sending.shared, good_reads, Errno::EIO, |call| {
@@ -177,7 +177,7 @@ impl Run {
         if self.shape == Shape::Device {
             case.receiving.overwrite = true;
         } else if unmarked.is_some() && unmarked != before && !is_empty {
-            assert_eq!(unmarked, digest(&case.source), "an unfinished copy has no mark");
+            assert_eq!(unmarked, digest(&case.source), "an unfinished copy has no marker");
             // Only the answer was lost.
             case.receiving.overwrite = true;
             case.receiving.delete = true;

@@ -12,7 +12,7 @@ use crate::volume::buffer;
 fn onto_device(byte: u8, data: &[(u64, u64)]) -> (Device, Case) {
     let mut case = Case::new();
     sparse_image(&case.source, 8 * MIB, data);
-    let backing = case.folder.path().join("backing");
+    let backing = case.directory.path().join("backing");
     fs::write(&backing, vec![byte; 8 << 20]).unwrap();
     let device = Device::attach(backing, "");
     case.target = device.path().into();
@@ -93,7 +93,7 @@ fn target_is_zero_skips_zeroing_but_never_what_an_earlier_attempt_wrote() {
 fn verify_catches_another_writer_on_a_source_device() {
     let (device, mut case) = onto_device(0xaa, &[]);
     case.source = device.path().into();
-    case.target = case.folder.path().join("copy");
+    case.target = case.directory.path().join("copy");
     let source = case.source.clone();
     hook(&mut case.receiving.shared, move |file, call| {
         if matches!(call, Call::Write(_, 0)) {

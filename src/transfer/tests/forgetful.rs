@@ -21,7 +21,7 @@ pub(super) struct Fault {
     pub(super) at_call: u64,
     pub(super) errno: Errno,
     /// Every later call fails too.
-    pub(super) lasting: bool,
+    pub(super) permanent: bool,
 }
 
 pub(super) struct Forgetful(Mutex<State>);
@@ -57,7 +57,7 @@ impl Disk for Forgetful {
         let state = &mut *self.0.lock();
         state.calls += 1;
         let due = |fault: &Fault| {
-            fault.at_call == state.calls || (fault.lasting && fault.at_call < state.calls)
+            fault.at_call == state.calls || (fault.permanent && fault.at_call < state.calls)
         };
         if let Some(fault) = state.fault.filter(due) {
             // Linux drops the pages that it failed to write, and reports that once.

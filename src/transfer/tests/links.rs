@@ -29,7 +29,7 @@ fn a_cut_or_silent_link_goes_on_from_what_was_acknowledged() {
 }
 
 #[test]
-fn a_dead_link_is_given_up_as_a_passing_failure() {
+fn a_dead_link_is_given_up_as_a_transient_failure() {
     let mut case = Case::dense(8 * MIB);
     case.sending.retry_for = Some(Duration::from_millis(300));
     let (server, ticket) = case.serve();
@@ -42,7 +42,7 @@ fn a_dead_link_is_given_up_as_a_passing_failure() {
 }
 
 #[test]
-fn heartbeats_outlast_a_proxy_while_either_disk_stalls() {
+fn keepalives_outlast_a_proxy_while_either_disk_stalls() {
     let mut case = Case::new();
     fs::create_dir(&case.source).unwrap();
     (0..200).for_each(|name| fs::write(case.source.join(name.to_string()), "data").unwrap());
@@ -70,7 +70,7 @@ fn heartbeats_outlast_a_proxy_while_either_disk_stalls() {
 fn a_lost_final_answer_is_repeated_even_by_a_restarted_server() {
     for restart in [false, true] {
         let case = Case::dense(4 * MIB);
-        let ticket_path = case.folder.path().join("ticket");
+        let ticket_path = case.directory.path().join("ticket");
         let serve = || {
             let listen = Some((Ipv4Addr::LOCALHOST, 0).into());
             Server::with_ticket(&case.target, listen, None, &ticket_path, &case.receiving).unwrap()
@@ -136,15 +136,15 @@ fn a_reconnection_uses_renewed_certificates_or_names_the_expired_one() {
     for renew in [true, false] {
         let mut case = Case::dense(8 * MIB);
         case.sending.streams = Some(1);
-        let folder = case.folder.path().to_owned();
-        let authority = Authority::new(folder.join("ca.crt"));
+        let directory = case.directory.path().to_owned();
+        let authority = Authority::new(directory.join("ca.crt"));
         let identity = |end: &str| {
-            let stem = folder.join(end);
+            let stem = directory.join(end);
             authority.issue(&stem, end, -10..4);
             Identity::from_files(
                 stem.with_extension("crt"),
                 stem.with_extension("key"),
-                folder.join("ca.crt"),
+                directory.join("ca.crt"),
             )
         };
         let ours = identity("mover");
@@ -159,7 +159,7 @@ fn a_reconnection_uses_renewed_certificates_or_names_the_expired_one() {
                 thread::sleep(Duration::from_secs(6));
                 // Issued by a clock that is two minutes ahead of ours.
                 for end in &["server", "mover"][..if renew { 2 } else { 1 }] {
-                    authority.issue(folder.join(end), end, 120..600);
+                    authority.issue(directory.join(end), end, 120..600);
                 }
             }
             verdict

@@ -35,17 +35,17 @@ struct Case {
     target: PathBuf,
     sending: SendOptions,
     receiving: ReceiveOptions,
-    folder: TempDir,
+    directory: TempDir,
 }
 
 impl Case {
     fn new() -> Self {
-        let folder = TempDir::new().unwrap();
-        let source = folder.path().join("source");
-        let target = folder.path().join("target");
+        let directory = TempDir::new().unwrap();
+        let source = directory.path().join("source");
+        let target = directory.path().join("target");
         let sending = Default::default();
         let receiving = Default::default();
-        Self { source, target, sending, receiving, folder }
+        Self { source, target, sending, receiving, directory }
     }
 
     fn dense(size: u64) -> Self {

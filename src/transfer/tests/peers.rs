@@ -9,7 +9,7 @@ use crate::{
     Checksum, DigestOptions, Monitor,
     net::{
         dial::Dialer,
-        link::{Link, Watch},
+        link::{Link, LinkGroup},
     },
     testing::mutations,
     transfer::control::new_token,
@@ -19,7 +19,7 @@ use crate::{
     },
     wire::{
         codec::Codec,
-        control::{Control, FolderOffer, ImageOffer, Offer, Seal},
+        control::{Control, DirectoryOffer, ImageOffer, Offer, Seal},
         frame::Kind,
         job::{self, Item, Job},
     },
@@ -33,8 +33,8 @@ struct Puppet {
 
 impl Puppet {
     fn connect(ticket: &Ticket) -> Link {
-        let watch = Watch::new(&Monitor::default(), "receiver", Duration::from_secs(30));
-        Dialer::new(&Destination::from_ticket(ticket, None)).unwrap().connect(&watch).unwrap()
+        let group = LinkGroup::new(&Monitor::default(), "receiver", Duration::from_secs(30));
+        Dialer::new(&Destination::from_ticket(ticket, None)).unwrap().connect(&group).unwrap()
     }
 
     /// Offers an image of `size` bytes, or else a tree.
@@ -42,7 +42,7 @@ impl Puppet {
         let offer = Offer {
             session: new_token().unwrap(),
             place: Default::default(),
-            folder: size.is_none().then(|| FolderOffer { other_name: Some("a".into()) }),
+            directory: size.is_none().then(|| DirectoryOffer { other_name: Some("a".into()) }),
             image: size.map(|size| ImageOffer {
                 size,
                 mapped_bytes: 0,
@@ -58,14 +58,14 @@ impl Puppet {
         };
         loop {
             let mut control = Self::connect(ticket);
-            control.say(&Control::Offer(Box::new(offer.clone()))).unwrap();
-            let accept = match control.hear() {
+            control.send_control(&Control::Offer(Box::new(offer.clone()))).unwrap();
+            let accept = match control.receive_control() {
                 Ok(Control::Accept(accept)) => accept,
                 Err(error) if error.kind() == ErrorKind::Busy => continue,
                 other => panic!("{other:?}"),
             };
             let mut data = Self::connect(ticket);
-            data.say(&Control::Join { attempt: accept.attempt }).unwrap();
+            data.send_control(&Control::Join { attempt: accept.attempt }).unwrap();
             return Self { control, data };
         }
     }
@@ -77,7 +77,9 @@ impl Puppet {
     }
 
     fn acknowledged(&mut self, jobs: u64) -> Result<()> {
-        while !matches!(self.control.hear()?, Control::Ack { next, .. } if next >= jobs) {}
+        while !matches!(self.control.receive_control()?, Control::Ack { next, .. } if next >= jobs)
+        {
+        }
         Ok(())
     }
 }
@@ -128,7 +130,7 @@ fn data_that_differs_from_the_senders_digest_is_never_published() {
     let source_io = Default::default();
     let notes = Default::default();
     let seal = Seal { digest, source_io, consistent: true, free_bytes: 0, notes };
-    puppet.control.say(&Control::Seal(seal)).unwrap();
+    puppet.control.send_control(&Control::Seal(seal)).unwrap();
     assert_eq!(puppet.acknowledged(u64::MAX).unwrap_err().kind(), ErrorKind::Mismatch);
     assert!(!case.target.exists());
 }
@@ -138,7 +140,7 @@ fn no_entry_leads_the_receiver_outside_its_target() {
     let mut case = Case::new();
     case.receiving.overwrite = true;
     case.receiving.delete = true;
-    let outside = case.folder.path().join("outside");
+    let outside = case.directory.path().join("outside");
     fs::create_dir(&outside).unwrap();
     fs::write(outside.join("kept"), "not ours").unwrap();
     let before = describe_tree(&outside);
@@ -148,8 +150,8 @@ fn no_entry_leads_the_receiver_outside_its_target() {
     let hard = Node::HardLink { first: TreePath::new("in/kept").unwrap(), last: true };
     let mut messages = vec![
         encoded(vec![entry("a", link.clone()), entry("a/kept", file.clone())], false),
-        encoded(vec![entry("a", link), entry("a", Node::Folder)], false),
-        encoded(vec![entry("in/kept", file.clone()), entry("in", Node::Folder)], false),
+        encoded(vec![entry("a", link), entry("a", Node::Directory)], false),
+        encoded(vec![entry("in/kept", file.clone()), entry("in", Node::Directory)], false),
         encoded(vec![entry("z", hard)], false),
     ];
     let valid = encoded(vec![entry("xx/outside/kept", file)], false);
@@ -165,7 +167,7 @@ fn no_entry_leads_the_receiver_outside_its_target() {
         symlink(&outside, case.target.join("in")).unwrap();
         Puppet::start(&ticket, None).job(&message, &[]).ok();
         assert_eq!(describe_tree(&outside), before, "{message:?}");
-        assert_eq!(fs::read_dir(case.folder.path()).unwrap().count(), 2);
+        assert_eq!(fs::read_dir(case.directory.path()).unwrap().count(), 2);
     }
 }
 

@@ -53,7 +53,7 @@ fn a_failed_read_write_or_sync_fails_the_clone_and_names_the_file() {
 }
 
 #[test]
-fn a_full_target_is_a_lasting_failure_that_a_later_run_resumes() {
+fn a_full_target_is_a_permanent_failure_that_a_later_run_resumes() {
     let mut case = Case::dense(32 * MIB);
     refuse(&mut case.receiving.shared, 31, Errno::ENOSPC, is_write);
     let (server, ticket) = case.serve();

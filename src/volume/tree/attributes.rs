@@ -67,7 +67,7 @@ pub(crate) fn count_losses(counts: &mut BTreeMap<String, u64>, losses: &Losses) 
 /// An inode, held by a descriptor so that it cannot be swapped for a link.
 #[derive(Clone, Copy)]
 pub(crate) enum Inode<'a> {
-    /// An open file or folder.
+    /// An open file or directory.
     Open(&'a File),
     /// An `O_PATH` descriptor of a FIFO, socket or device, which most calls reach through /proc.
     Special(&'a File),

@@ -26,7 +26,7 @@ pub(crate) enum Node {
         size: u64,
     },
     /// Comes after everything in it.
-    Folder,
+    Directory,
     Symlink {
         target: ByteBuf,
     },

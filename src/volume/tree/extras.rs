@@ -3,15 +3,15 @@
 use super::{Root, TreePath, listing::Listing};
 use crate::error::Result;
 
-/// One listing for each folder on the way to the last entry.
+/// One listing for each directory on the way to the last entry.
 pub(crate) struct Extras {
-    folder: TreePath,
+    directory: TreePath,
     levels: Vec<Listing>,
 }
 
 impl Default for Extras {
     fn default() -> Self {
-        Self { folder: TreePath::default(), levels: vec![Listing::default()] }
+        Self { directory: TreePath::default(), levels: vec![Listing::default()] }
     }
 }
 
@@ -22,41 +22,41 @@ impl Extras {
         &mut self,
         root: &Root,
         path: &TreePath,
-        is_folder: bool,
+        is_directory: bool,
         mut extra: impl FnMut(&TreePath) -> Result<()>,
     ) -> Result<()> {
         let mut names = path.names().skip(self.levels.len().saturating_sub(1)).peekable();
         while let Some(name) = names.next() {
             self.advance(root, Some(name), &mut extra)?;
-            if is_folder || names.peek().is_some() {
-                self.folder = self.folder.join(name).unwrap_or_default();
+            if is_directory || names.peek().is_some() {
+                self.directory = self.directory.join(name).unwrap_or_default();
                 self.levels.push(Listing::default());
             }
         }
-        if is_folder {
+        if is_directory {
             self.advance(root, None, &mut extra)?;
             self.levels.pop();
-            self.folder = self.folder.split().0;
+            self.directory = self.directory.split().0;
         }
         Ok(())
     }
 
-    /// Consumes the current folder's names up to and including `until`, or all of them.
+    /// Consumes the current directory's names up to and including `until`, or all of them.
     fn advance(
         &mut self,
         root: &Root,
         until: Option<&[u8]>,
         extra: &mut impl FnMut(&TreePath) -> Result<()>,
     ) -> Result<()> {
-        let (Some(listing), folder) = (self.levels.last_mut(), &self.folder) else {
+        let (Some(listing), directory) = (self.levels.last_mut(), &self.directory) else {
             return Ok(());
         };
-        let fail = |cause| root.error("list", folder, cause);
+        let fail = |cause| root.error("list", directory, cause);
         let due = |name: &[u8]| until.is_none_or(|until| name <= until);
-        while listing.peek(root, folder).map_err(fail)?.is_some_and(due) {
-            let name = listing.next(root, folder).map_err(fail)?.unwrap_or_default();
+        while listing.peek(root, directory).map_err(fail)?.is_some_and(due) {
+            let name = listing.next(root, directory).map_err(fail)?.unwrap_or_default();
             if until != Some(&name) {
-                extra(&folder.join(&name).ok_or_else(|| fail(rustix::io::Errno::NAMETOOLONG))?)?;
+                extra(&directory.join(&name).ok_or_else(|| fail(rustix::io::Errno::NAMETOOLONG))?)?;
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The mark in an unfinished folder. It lists what the clone created, so that a resume can tell
+//! The marker in an unfinished directory. It lists what the clone created, so that a resume can tell
 //! its own leftovers from someone else's files.
 
 use std::{
@@ -16,7 +16,7 @@ use crate::{
     text::quoted,
     volume::{
         disk::{Call, Disk},
-        mark::FOLDER_MARK,
+        marker::DIRECTORY_MARKER,
         pages::within_block,
     },
 };
@@ -37,17 +37,21 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    /// Opens or creates the mark, durably.
+    /// Opens or creates the marker, durably.
     pub(super) fn open(root: &Root, disk: &dyn Disk) -> Result<Self> {
-        let name = quoted(root.path.join(FOLDER_MARK));
+        let name = quoted(root.path.join(DIRECTORY_MARKER));
         let fail = |cause: std::io::Error| Error::storage(format_args!("write {name}"), cause);
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::APPEND | OFlags::NOFOLLOW;
-        let opened =
-            openat(&root.folder, FOLDER_MARK, flags | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR);
+        let opened = openat(
+            &root.directory,
+            DIRECTORY_MARKER,
+            flags | OFlags::CLOEXEC,
+            Mode::RUSR | Mode::WUSR,
+        );
         let mut file = File::from(opened.map_err(|cause| fail(cause.into()))?);
         let found = file.metadata().map_err(fail)?;
         if !found.is_file() || found.nlink() > 1 {
-            bail!(Refused, "{name} is not a mark that pvclone made; remove it");
+            bail!(Refused, "{name} is not a marker that pvclone made; remove it");
         }
         let mut header = [0; HEADER.len()];
         let known = file.read_exact(&mut header).is_ok() && header == *HEADER;
@@ -77,7 +81,7 @@ impl Journal {
     }
 
     pub(super) fn remove(&self, root: &Root) -> Result<()> {
-        unlinkat(&root.folder, FOLDER_MARK, AtFlags::empty())
+        unlinkat(&root.directory, DIRECTORY_MARKER, AtFlags::empty())
             .map_err(|cause| self.error("remove", cause.into()))
     }
 

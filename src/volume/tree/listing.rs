@@ -1,4 +1,4 @@
-//! Lists a folder of any size in byte order, in bounded memory.
+//! Lists a directory of any size in byte order, in bounded memory.
 
 use std::{collections::BinaryHeap, fs::File, mem::MaybeUninit};
 
@@ -8,9 +8,9 @@ use rustix::{
 };
 
 use super::{Root, TreePath};
-use crate::volume::mark::FOLDER_MARK;
+use crate::volume::marker::DIRECTORY_MARKER;
 
-/// A folder with more names is read again for each further lot.
+/// A directory with more names is read again for each further lot.
 const LOT_NAMES: usize = if cfg!(test) { 7 } else { 100_000 };
 
 #[derive(Default)]
@@ -23,22 +23,22 @@ pub(super) struct Listing {
 }
 
 impl Listing {
-    pub(super) fn peek(&mut self, root: &Root, folder: &TreePath) -> Result<Option<&[u8]>> {
+    pub(super) fn peek(&mut self, root: &Root, directory: &TreePath) -> Result<Option<&[u8]>> {
         if self.lot.is_empty() && !self.complete {
-            self.read_lot(&open_quietly(root, folder)?, folder.is_root())?;
+            self.read_lot(&open_quietly(root, directory)?, directory.is_root())?;
         }
         Ok(self.lot.last().map(AsRef::as_ref))
     }
 
-    pub(super) fn next(&mut self, root: &Root, folder: &TreePath) -> Result<Option<Box<[u8]>>> {
-        self.peek(root, folder)?;
+    pub(super) fn next(&mut self, root: &Root, directory: &TreePath) -> Result<Option<Box<[u8]>>> {
+        self.peek(root, directory)?;
         Ok(self.lot.pop())
     }
 
-    fn read_lot(&mut self, folder: &File, at_root: bool) -> Result<()> {
+    fn read_lot(&mut self, directory: &File, at_root: bool) -> Result<()> {
         let mut least: BinaryHeap<Box<[u8]>> = BinaryHeap::new();
         let mut buffer = [MaybeUninit::uninit(); 32 << 10];
-        let mut entries = RawDir::new(folder, &mut buffer);
+        let mut entries = RawDir::new(directory, &mut buffer);
         self.complete = true;
         while let Some(entry) = entries.next() {
             let entry = entry?;
@@ -67,14 +67,14 @@ impl Listing {
 
 /// The names in a root that are no part of the volume's content.
 pub(crate) fn is_reserved(name: &[u8]) -> bool {
-    name == b"lost+found" || name == FOLDER_MARK.as_bytes()
+    name == b"lost+found" || name == DIRECTORY_MARKER.as_bytes()
 }
 
 /// Reading must not change the source's access times, where we are allowed to prevent that.
 fn open_quietly(root: &Root, path: &TreePath) -> Result<File> {
-    let folder = root.open_folder(path)?;
-    match rustix::fs::fcntl_setfl(&folder, OFlags::NOATIME) {
-        Ok(()) | Err(Errno::PERM | Errno::INVAL) => Ok(folder),
+    let directory = root.open_directory(path)?;
+    match rustix::fs::fcntl_setfl(&directory, OFlags::NOATIME) {
+        Ok(()) | Err(Errno::PERM | Errno::INVAL) => Ok(directory),
         Err(cause) => Err(cause),
     }
 }

@@ -1,4 +1,4 @@
-//! Folders: walking one as a source, and building one as a target.
+//! Directories: walking one as a source, and building one as a target.
 
 mod attributes;
 mod entry;

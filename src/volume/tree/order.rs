@@ -8,8 +8,8 @@ pub(crate) struct Order {
 }
 
 impl Order {
-    /// Whether `path` may come next: after its smaller siblings, and with no folder left open.
-    pub(crate) fn admits(&mut self, path: &TreePath, is_folder: bool) -> bool {
+    /// Whether `path` may come next: after its smaller siblings, and with no directory left open.
+    pub(crate) fn admits(&mut self, path: &TreePath, is_directory: bool) -> bool {
         let admitted = self.last.as_ref().is_none_or(|last| {
             let mut old = last.names();
             let mut new = path.names();
@@ -17,13 +17,13 @@ impl Order {
                 match (old.next(), new.next()) {
                     (Some(left), Some(right)) if left == right => {}
                     (Some(left), Some(right)) => return left < right && old.next().is_none(),
-                    (Some(_), None) => return is_folder && old.next().is_none(),
+                    (Some(_), None) => return is_directory && old.next().is_none(),
                     (None, _) => return false,
                 }
             }
         });
         self.last = Some(path.clone());
-        admitted && (is_folder || !path.is_root())
+        admitted && (is_directory || !path.is_root())
     }
 
     /// Whether the root, which ends a walk, has come.

@@ -21,14 +21,14 @@ impl TreePath {
         (path.0.len() <= MAX_PATH_BYTES && path.names().all(plain)).then_some(path)
     }
 
-    /// Appends a name that a folder listed. None if that makes the path too long.
+    /// Appends a name that a directory listed. None if that makes the path too long.
     pub(crate) fn join(&self, name: &[u8]) -> Option<Self> {
         let separator: &[u8] = if self.is_root() { b"" } else { b"/" };
         let joined = [&self.0, separator, name].concat();
         (joined.len() <= MAX_PATH_BYTES).then_some(Self(joined))
     }
 
-    /// Stands for the path where many must be remembered. The mark of an unfinished tree stores it.
+    /// Stands for the path where many must be remembered. The marker of an unfinished tree stores it.
     pub(crate) fn key(&self) -> u64 {
         XxHash3_64::oneshot(&self.0)
     }
@@ -46,13 +46,13 @@ impl TreePath {
         self.0.split(|&byte| byte == b'/').take(limit)
     }
 
-    /// This path and each folder above it, without the root.
+    /// This path and each directory above it, without the root.
     pub(crate) fn and_above(&self) -> impl Iterator<Item = Self> {
         std::iter::successors(Some(self.clone()), |path| Some(path.split().0))
             .take_while(|path| !path.is_root())
     }
 
-    /// The folder that holds this, and the name in it. The root gives itself and `.`.
+    /// The directory that holds this, and the name in it. The root gives itself and `.`.
     pub(crate) fn split(&self) -> (Self, &[u8]) {
         match self.0.iter().rposition(|&byte| byte == b'/') {
             Some(slash) => (Self(self.0[..slash].to_vec()), &self.0[slash + 1..]),

@@ -18,7 +18,7 @@ pub(crate) fn remove(
 ) -> Result<()> {
     let (parent, name) = path.split();
     let fail = |path: &TreePath, cause| root.error("remove", path, cause);
-    let parent = root.open_folder(&parent).map_err(|cause| fail(path, cause))?;
+    let parent = root.open_directory(&parent).map_err(|cause| fail(path, cause))?;
     let stat = match statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW) {
         Err(Errno::NOENT) => return Ok(()),
         stat => stat.map_err(|cause| fail(path, cause))?,
@@ -31,7 +31,7 @@ pub(crate) fn remove(
     let mut walk = Walk::new(root, path.clone(), true)?;
     let enter = |found: &super::Found| {
         let (parent, name) = found.path.split();
-        root.open_folder(&parent).map(|parent| unlock(root, &parent, name, 0o700)).ok();
+        root.open_directory(&parent).map(|parent| unlock(root, &parent, name, 0o700)).ok();
         Ok(())
     };
     while let Some(found) = walk.next_entering(enter)? {
@@ -46,8 +46,8 @@ pub(crate) fn remove(
 
 /// Gives ourselves the `needed` permission bits that an earlier copy's mode took away.
 /// If that fails, so does the call that needed them, with a better message.
-pub(super) fn unlock(root: &Root, folder: &File, name: &[u8], needed: u32) {
-    if let Ok(inode) = root.open_in(folder, name, OFlags::PATH)
+pub(super) fn unlock(root: &Root, directory: &File, name: &[u8], needed: u32) {
+    if let Ok(inode) = root.open_in(directory, name, OFlags::PATH)
         && let Ok(stat) = fstat(&inode)
         && stat.st_mode & needed != needed
         && !FileType::from_raw_mode(stat.st_mode).is_symlink()
@@ -56,7 +56,7 @@ pub(super) fn unlock(root: &Root, folder: &File, name: &[u8], needed: u32) {
     }
 }
 
-/// Visits each name in a folder that counts as content and is not `except`.
+/// Visits each name in a directory that counts as content and is not `except`.
 pub(crate) fn for_others_than(
     root: &Root,
     except: &[&[u8]],
@@ -69,7 +69,7 @@ pub(crate) fn for_others_than(
     Ok(())
 }
 
-/// The first name in a folder that counts as content and is not `except`.
+/// The first name in a directory that counts as content and is not `except`.
 pub(crate) fn other_than(root: &Root, except: &[&[u8]]) -> Result<Option<TreePath>> {
     next_other(&mut Listing::default(), root, except)
 }

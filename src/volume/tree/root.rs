@@ -24,7 +24,7 @@ use crate::{
 const PATH_MAX: usize = 4096;
 
 pub(crate) struct Root {
-    pub(crate) folder: File,
+    pub(crate) directory: File,
     pub(crate) path: PathBuf,
     resolve: ResolveFlags,
     has_openat2: AtomicBool,
@@ -43,10 +43,10 @@ impl Root {
 
     fn open(path: &Path, resolve: ResolveFlags) -> Result<Arc<Self>> {
         let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let folder = rustix::fs::open(path, flags, Mode::empty())
+        let directory = rustix::fs::open(path, flags, Mode::empty())
             .map_err(|cause| Error::storage(format_args!("open {}", quoted(path)), cause))?;
         Ok(Arc::new(Self {
-            folder: folder.into(),
+            directory: directory.into(),
             path: path.to_owned(),
             resolve: resolve | ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS,
             has_openat2: AtomicBool::new(true),
@@ -62,30 +62,30 @@ impl Root {
         Error::storage(format_args!("{verb} {}", quoted(self.locate(path))), cause)
     }
 
-    pub(crate) fn open_folder(&self, path: &TreePath) -> rustix::io::Result<File> {
+    pub(crate) fn open_directory(&self, path: &TreePath) -> rustix::io::Result<File> {
         let whole = if path.is_root() { b"." } else { path.as_bytes() };
         if whole.len() < PATH_MAX
-            && let Some(outcome) = self.resolve_at(&self.folder, whole, OFlags::DIRECTORY)
+            && let Some(outcome) = self.resolve_at(&self.directory, whole, OFlags::DIRECTORY)
         {
             return outcome;
         }
-        let mut folder = self.open_in(&self.folder, b".", OFlags::DIRECTORY)?;
+        let mut directory = self.open_in(&self.directory, b".", OFlags::DIRECTORY)?;
         for name in path.names() {
-            folder = self.open_in(&folder, name, OFlags::DIRECTORY)?;
+            directory = self.open_in(&directory, name, OFlags::DIRECTORY)?;
         }
-        Ok(folder)
+        Ok(directory)
     }
 
     /// Opens one name without following it.
     pub(crate) fn open_in(
         &self,
-        folder: &File,
+        directory: &File,
         name: &[u8],
         flags: OFlags,
     ) -> rustix::io::Result<File> {
-        self.resolve_at(folder, name, flags).unwrap_or_else(|| {
+        self.resolve_at(directory, name, flags).unwrap_or_else(|| {
             let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-            openat(folder, name, flags, Mode::empty()).map(File::from)
+            openat(directory, name, flags, Mode::empty()).map(File::from)
         })
     }
 
@@ -112,7 +112,7 @@ impl Root {
     }
 }
 
-/// Remembers the last folder opened, since neighbours in a walk share theirs.
+/// Remembers the last directory opened, since neighbours in a walk share theirs.
 #[derive(Default)]
 pub(crate) struct Cursor(Option<(TreePath, File)>);
 
@@ -144,7 +144,7 @@ mod tests {
         for has_openat2 in [true, false] {
             let root = Root::target(scratch.path()).unwrap();
             root.has_openat2.store(has_openat2, Relaxed);
-            let opens = |path: &str| root.open_folder(&TreePath::new(path).unwrap()).is_ok();
+            let opens = |path: &str| root.open_directory(&TreePath::new(path).unwrap()).is_ok();
             assert!(opens("") && opens("real/inner"));
             assert!(!opens("link") && !opens("link/inner"));
         }

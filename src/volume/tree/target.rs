@@ -1,4 +1,4 @@
-//! A folder as the target of a tree. Many threads create entries in it at once.
+//! A directory as the target of a tree. Many threads create entries in it at once.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -22,10 +22,10 @@ use crate::{
     text::quoted,
     volume::{
         disk::Call,
-        file_target::{folder_of, sync_folder},
+        file_target::{directory_of, sync_directory},
         gaps::Gaps,
         handle::{Handle, Storage},
-        mark,
+        marker,
         piece::Piece,
         sink::Sink,
     },
@@ -45,7 +45,7 @@ pub(crate) struct TreeTarget {
     strict: bool,
     /// Files with several names, all inside the target, that no entry has taken as its base yet.
     unclaimed: Mutex<Option<HashSet<(u64, u64)>>>,
-    /// An archive may name a file twice, so none serves as a base. It may also give a folder no mode.
+    /// An archive may name a file twice, so none serves as a base. It may also give a directory no mode.
     pub(crate) for_archive: bool,
 }
 
@@ -55,16 +55,16 @@ impl TreeTarget {
         options: &ReceiveOptions,
         storage: &Arc<Storage>,
     ) -> Result<Self> {
-        mark::lock(&root.folder, &root.path)?;
+        marker::lock(&root.directory, &root.path)?;
         let fresh = removal::other_than(&root, &[])?.is_none();
-        let marked = mark::refuse_unfinished(&root.path).is_err();
+        let marked = marker::refuse_unfinished(&root.path).is_err();
         if !(fresh || marked || options.overwrite) {
             let name = quoted(&root.path);
             bail!(Refused, "the target {name} is not empty; add --overwrite to update it in place");
         }
-        removal::unlock(&root, &root.folder, b".", 0o700);
+        removal::unlock(&root, &root.directory, b".", 0o700);
         let journal = Journal::open(&root, &*storage.disk)?;
-        sync_folder(&root.path, storage)?;
+        sync_directory(&root.path, storage)?;
         let target = Self {
             root,
             storage: Arc::clone(storage),
@@ -90,13 +90,13 @@ impl TreeTarget {
         }
         let mut is_new = |path: &&TreePath| {
             let (parent, name) = path.split();
-            let parent = cursor.enter(&parent, |parent| self.root.open_folder(parent));
+            let parent = cursor.enter(&parent, |parent| self.root.open_directory(parent));
             parent.and_then(|parent| fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)).is_err()
         };
         let recorded =
             self.journal.record(paths.iter().copied().filter(|path| self.fresh || is_new(path)));
         if !self.fresh {
-            // That folder was opened without being made writable.
+            // That directory was opened without being made writable.
             *cursor = Cursor::default();
         }
         recorded
@@ -112,7 +112,7 @@ impl TreeTarget {
     ) -> Result<Sink> {
         let bulk = in_parts || size >= DIRECT_FROM_BYTES || self.storage.direct == Direct::Always;
         let (parent, name) = path.split();
-        let parent = cursor.enter(&parent, |parent| self.make_folder(parent))?;
+        let parent = cursor.enter(&parent, |parent| self.make_directory(parent))?;
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let create = || fs::openat(parent, name, flags, Mode::RUSR | Mode::WUSR).map(File::from);
         let fail = |cause| self.root.error("create", path, cause);
@@ -155,7 +155,7 @@ impl TreeTarget {
     /// Creates a symbolic link, FIFO, socket or device node.
     pub(crate) fn make_special(&self, cursor: &mut Cursor, entry: &Entry) -> Result<Losses> {
         let (parent, name) = entry.path.split();
-        let parent = cursor.enter(&parent, |parent| self.make_folder(parent))?;
+        let parent = cursor.enter(&parent, |parent| self.make_directory(parent))?;
         let node = |kind, device| fs::mknodat(parent, name, kind, Mode::RUSR | Mode::WUSR, device);
         let (kind, device) = match entry.node {
             Node::CharDevice { major, minor } => {
@@ -193,10 +193,10 @@ impl TreeTarget {
         let fail = |cause| self.root.error("create the hard link", path, cause);
         let (from, old_name) = first.split();
         let (to, name) = path.split();
-        let from = self.root.open_folder(&from).map_err(fail)?;
-        let to = self.make_folder(&to)?;
+        let from = self.root.open_directory(&from).map_err(fail)?;
+        let to = self.make_directory(&to)?;
         let inode =
-            |folder, name| fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).map(identity);
+            |directory, name| fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW).map(identity);
         if inode(&to, name) == Ok(inode(&from, old_name).map_err(fail)?) {
             return Ok(());
         }
@@ -204,23 +204,23 @@ impl TreeTarget {
             .map_err(fail)
     }
 
-    /// Opens a folder for writing, creating it and its parents as needed.
-    pub(crate) fn make_folder(&self, path: &TreePath) -> Result<File> {
-        if let Some(folder) = self.open_writable(path) {
-            return Ok(folder);
+    /// Opens a directory for writing, creating it and its parents as needed.
+    pub(crate) fn make_directory(&self, path: &TreePath) -> Result<File> {
+        if let Some(directory) = self.open_writable(path) {
+            return Ok(directory);
         }
         let (parent, name) = path.split();
         if let Some(parent) = self.open_writable(&parent) {
-            return self.make_folder_in(&parent, name, path);
+            return self.make_directory_in(&parent, name, path);
         }
         let mut reached = TreePath::default();
-        let opened = self.root.open_folder(&reached);
-        let mut folder = opened.map_err(|cause| self.root.error("open", &reached, cause))?;
+        let opened = self.root.open_directory(&reached);
+        let mut directory = opened.map_err(|cause| self.root.error("open", &reached, cause))?;
         for name in path.names() {
             reached = reached.join(name).unwrap_or_default();
-            folder = self.make_folder_in(&folder, name, &reached)?;
+            directory = self.make_directory_in(&directory, name, &reached)?;
         }
-        Ok(folder)
+        Ok(directory)
     }
 
     pub(crate) fn apply(
@@ -235,7 +235,7 @@ impl TreeTarget {
 
     /// Removes an entry that the source does not have, if `--delete` or the journal allows it.
     pub(crate) fn remove_extra(&self, path: &TreePath) -> Result<()> {
-        self.make_folder(&path.split().0)?;
+        self.make_directory(&path.split().0)?;
         removal::remove(&self.root, path, |inner| self.permit_removal(inner))
     }
 
@@ -247,27 +247,27 @@ impl TreeTarget {
     }
 
     pub(crate) fn sync(&self) -> Result<()> {
-        let synced = self.storage.disk.perform(&self.root.folder, Call::SyncFilesystem);
+        let synced = self.storage.disk.perform(&self.root.directory, Call::SyncFilesystem);
         synced.map(drop).map_err(|cause| self.root.error("sync", &TreePath::default(), cause))
     }
 
-    /// Takes the mark off a synced tree. The root's own metadata is never a reason to fail,
+    /// Takes the marker off a synced tree. The root's own metadata is never a reason to fail,
     /// since the root of a volume often belongs to someone else.
     pub(crate) fn publish(&self, root: Option<&Metadata>) -> Result<Losses> {
         self.journal.remove(&self.root)?;
-        let folder = &self.root.folder;
+        let directory = &self.root.directory;
         let disk = &*self.storage.disk;
-        let applied = root.map(|root| Inode::Open(folder).apply(root, disk, &self.root.path));
+        let applied = root.map(|root| Inode::Open(directory).apply(root, disk, &self.root.path));
         let losses = applied.transpose()?.unwrap_or_default();
         self.sync()?;
-        sync_folder(folder_of(&self.root.path), &self.storage)?;
+        sync_directory(directory_of(&self.root.path), &self.storage)?;
         Ok(losses)
     }
 
     fn permit_removal(&self, path: &TreePath) -> Result<()> {
         self.storage.monitor.check()?;
         if self.delete
-            || path.as_bytes() == mark::PARTIAL_IMAGE_NAME.as_bytes()
+            || path.as_bytes() == marker::PARTIAL_IMAGE_NAME.as_bytes()
             || self.journal.created_earlier(path)?
         {
             return Ok(());
@@ -290,13 +290,13 @@ impl TreeTarget {
     }
 
     fn open_writable(&self, path: &TreePath) -> Option<File> {
-        let folder = self.root.open_folder(path).ok()?;
-        (self.fresh || fs::fstat(&folder).ok()?.st_mode & 0o700 == 0o700).then_some(folder)
+        let directory = self.root.open_directory(path).ok()?;
+        (self.fresh || fs::fstat(&directory).ok()?.st_mode & 0o700 == 0o700).then_some(directory)
     }
 
-    fn make_folder_in(&self, parent: &File, name: &[u8], path: &TreePath) -> Result<File> {
+    fn make_directory_in(&self, parent: &File, name: &[u8], path: &TreePath) -> Result<File> {
         let open = || self.root.open_in(parent, name, OFlags::DIRECTORY);
-        let fail = |cause| self.root.error("create the folder", path, cause);
+        let fail = |cause| self.root.error("create the directory", path, cause);
         if let Err(Errno::NOTDIR | Errno::LOOP) = open() {
             // Other threads may be doing the same, so losing the race is fine.
             match fs::unlinkat(parent, name, AtFlags::empty()) {

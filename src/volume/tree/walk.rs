@@ -1,4 +1,4 @@
-//! Walks a tree in the one order that the digest uses: names by bytes, a folder after its contents.
+//! Walks a tree in the one order that the digest uses: names by bytes, a directory after its contents.
 
 use std::{fs::File, sync::Arc};
 
@@ -28,45 +28,48 @@ impl Found {
 pub(crate) struct Walk {
     root: Arc<Root>,
     cursor: Cursor,
-    /// The folder that the last level lists.
-    folder: TreePath,
+    /// The directory that the last level lists.
+    directory: TreePath,
     levels: Vec<(Listing, Stat)>,
     /// Whether to pass over what disappears, or fail.
     allow_vanishing: bool,
 }
 
 impl Walk {
-    /// Walks the folder `top`, which comes last.
+    /// Walks the directory `top`, which comes last.
     pub(crate) fn new(root: &Arc<Root>, top: TreePath, allow_vanishing: bool) -> Result<Self> {
-        let stat = root.open_folder(&top).and_then(rustix::fs::fstat);
+        let stat = root.open_directory(&top).and_then(rustix::fs::fstat);
         let stat = stat.map_err(|cause| root.error("read", &top, cause))?;
         let root = Arc::clone(root);
         let levels = vec![(Listing::default(), stat)];
-        Ok(Self { root, cursor: Cursor::default(), folder: top, levels, allow_vanishing })
+        Ok(Self { root, cursor: Cursor::default(), directory: top, levels, allow_vanishing })
     }
 
     pub(crate) fn next(&mut self) -> Result<Option<Found>> {
         self.next_entering(|_| Ok(()))
     }
 
-    /// Calls `entering` on each folder before listing it.
+    /// Calls `entering` on each directory before listing it.
     pub(crate) fn next_entering(
         &mut self,
         mut entering: impl FnMut(&Found) -> Result<()>,
     ) -> Result<Option<Found>> {
         while let Some((listing, stat)) = self.levels.last_mut() {
             let stat = *stat;
-            let listed = listing.next(&self.root, &self.folder);
-            let Some(name) = self.unless_vanished(listed, &self.folder)?.flatten() else {
+            let listed = listing.next(&self.root, &self.directory);
+            let Some(name) = self.unless_vanished(listed, &self.directory)?.flatten() else {
                 self.levels.pop();
-                let parent = self.folder.split().0;
-                return Ok(Some(Found { path: std::mem::replace(&mut self.folder, parent), stat }));
+                let parent = self.directory.split().0;
+                return Ok(Some(Found {
+                    path: std::mem::replace(&mut self.directory, parent),
+                    stat,
+                }));
             };
-            let path = self.folder.join(&name).ok_or_else(|| self.too_deep())?;
+            let path = self.directory.join(&name).ok_or_else(|| self.too_deep())?;
             let stat = self
                 .cursor
-                .enter(&self.folder, |path| self.root.open_folder(path))
-                .and_then(|folder| statat(folder, &*name, AtFlags::SYMLINK_NOFOLLOW));
+                .enter(&self.directory, |path| self.root.open_directory(path))
+                .and_then(|directory| statat(directory, &*name, AtFlags::SYMLINK_NOFOLLOW));
             let Some(stat) = self.unless_vanished(stat, &path)? else {
                 continue;
             };
@@ -75,15 +78,15 @@ impl Walk {
                 return Ok(Some(found));
             }
             entering(&found)?;
-            self.folder = found.path;
+            self.directory = found.path;
             self.levels.push((Listing::default(), stat));
         }
         Ok(None)
     }
 
-    /// The open folder that holds a path.
+    /// The open directory that holds a path.
     pub(crate) fn parent_of(&mut self, path: &TreePath) -> rustix::io::Result<&File> {
-        self.cursor.enter(&path.split().0, |path| self.root.open_folder(path))
+        self.cursor.enter(&path.split().0, |path| self.root.open_directory(path))
     }
 
     pub(crate) fn unless_vanished<T>(
@@ -95,8 +98,8 @@ impl Walk {
     }
 
     fn too_deep(&self) -> Error {
-        let folder = quoted(self.root.locate(&self.folder));
-        failure!(Refused, "a path in {folder} is longer than {MAX_PATH_BYTES} bytes; shorten it")
+        let directory = quoted(self.root.locate(&self.directory));
+        failure!(Refused, "a path in {directory} is longer than {MAX_PATH_BYTES} bytes; shorten it")
     }
 }
 

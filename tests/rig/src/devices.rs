@@ -15,17 +15,18 @@ use crate::{sh, try_sh};
 pub struct Device {
     node: PathBuf,
     kernel_name: String,
-    _folder: TempDir,
+    _directory: TempDir,
 }
 
 impl Device {
     /// `options` are those of `losetup`.
     pub fn attach(backing: impl AsRef<Path>, options: &str) -> Self {
-        let folder = TempDir::new().unwrap();
+        let directory = TempDir::new().unwrap();
         let backing = backing.as_ref().display();
         let kernel_name = sh(&format!("losetup --find --show {options} {backing}")).trim().into();
-        let device = Self { node: folder.path().join("device"), kernel_name, _folder: folder };
-        sh(&format!("chmod 755 {}", device._folder.path().display()));
+        let device =
+            Self { node: directory.path().join("device"), kernel_name, _directory: directory };
+        sh(&format!("chmod 755 {}", device._directory.path().display()));
         device.run(&format!("cp -a {}", device.kernel_name));
         device
     }

@@ -27,9 +27,10 @@ pub fn random_tree(root: impl AsRef<Path>, count: usize, random: &mut Rng) {
     // `--delete` refuses an empty source.
     fs::write(root.join("anchor"), "here").unwrap();
     for _ in 0..count {
-        let (folders, others): (Vec<_>, Vec<_>) = list(root).into_iter().partition(is_folder);
+        let (directories, others): (Vec<_>, Vec<_>) =
+            list(root).into_iter().partition(is_directory);
         let name = OsStr::from_bytes(random.choice(NAMES).unwrap());
-        let path = random.choice(folders).unwrap().join(name);
+        let path = random.choice(directories).unwrap().join(name);
         if path.symlink_metadata().is_ok() {
             continue;
         }
@@ -102,10 +103,10 @@ pub fn assert_same_tree(source: impl AsRef<Path>, target: impl AsRef<Path>) {
     }
 }
 
-/// Each folder comes before what it holds.
+/// Each directory comes before what it holds.
 fn list(path: &Path) -> Vec<PathBuf> {
     let mut paths = vec![path.to_owned()];
-    if is_folder(&paths[0]) {
+    if is_directory(&paths[0]) {
         let entries = fs::read_dir(path).into_iter().flatten();
         let mut inner: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
         inner.sort();
@@ -114,7 +115,7 @@ fn list(path: &Path) -> Vec<PathBuf> {
     paths
 }
 
-fn is_folder(path: &impl AsRef<Path>) -> bool {
+fn is_directory(path: &impl AsRef<Path>) -> bool {
     path.as_ref().symlink_metadata().unwrap().is_dir()
 }
 

@@ -122,7 +122,7 @@ fn the_guard_sees_urls_lookups_redirects_and_proxies() {
         let error =
             Download::open_guarded(settings, Guard { refuses }, Arc::default()).unwrap_err();
         assert!(matches!(error.failure(), Failure::Metadata { .. }), "{error}");
-        assert!(!error.is_passing());
+        assert!(!error.is_transient());
     }
     let second = |address| address == Ipv4Addr::new(127, 0, 0, 2);
     let barred = Server::start("127.0.0.2", None, ok);
@@ -153,7 +153,7 @@ fn a_certificate_needs_a_trusted_ca_and_the_right_name() {
     settings.ca_paths = vec![stranger.path("ca.pem")];
     let untrusted = error(&settings);
     assert_says(&untrusted, "supply the CA");
-    assert!(!untrusted.is_passing());
+    assert!(!untrusted.is_transient());
 
     fs::remove_file(pki.path("server.pem")).unwrap();
     settings.ca_paths.push(pki.path(""));
@@ -229,7 +229,7 @@ fn a_proxys_refusal_names_the_proxy() {
         settings.https_proxy = settings.http_proxy.clone();
         let error = error(&settings);
         assert_says(&error, &format!("proxy {} answered 407", proxy.url("")));
-        assert!(!error.is_passing());
+        assert!(!error.is_transient());
     }
 }
 

@@ -120,7 +120,7 @@ fn a_changed_object_is_noticed_before_any_of_it_is_delivered() {
         let (data, outcome) = drain(open(&quick(&server.url("/a"))).unwrap());
         let error = outcome.unwrap_err();
         assert_eq!(error.failure(), &Failure::Changed(sign));
-        assert!(error.is_passing());
+        assert!(error.is_transient());
         assert!(data == first()[..40_000]);
     }
 }
@@ -227,7 +227,7 @@ fn a_body_that_stays_truncated_fails_for_good() {
         let wrapped = io::Error::new(io::ErrorKind::InvalidData, error);
         let error = Error::from_io(&wrapped).unwrap();
         assert_says(error, "broke off at byte 40000");
-        assert!(error.is_passing());
+        assert!(error.is_transient());
     }
     assert_eq!(server.requests().len(), 11);
 }
@@ -288,17 +288,17 @@ fn every_algorithm_is_checked_across_a_resume() {
         let error = open(&settings).unwrap().read_exact(&mut [0; 3]).unwrap_err();
         let error = Error::from_io(&error).unwrap();
         assert_says(error, &checksum.to_lowercase());
-        assert!(!error.is_passing());
+        assert!(!error.is_transient());
     }
 }
 
 #[test]
-fn only_passing_statuses_are_retried() {
+fn only_transient_statuses_are_retried() {
     for (status, tries) in [(204, 1), (206, 1), (302, 1), (404, 1), (429, 5), (503, 5)] {
         let server = Server::http(move |x| x.reply(status, "Retry-After: 9999\n", b""));
         let error = error(&quick(&server.url("/a")));
         assert_says(&error, &format!("answered {status}"));
-        assert_eq!(error.is_passing(), tries > 1);
+        assert_eq!(error.is_transient(), tries > 1);
         assert_eq!(server.requests().len(), tries);
     }
 }

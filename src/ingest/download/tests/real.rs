@@ -250,7 +250,7 @@ fn cutting_relay(
 struct Daemon {
     child: Child,
     log: NamedTempFile,
-    /// Files that it makes outside its own folder.
+    /// Files that it makes outside its own directory.
     leftovers: Vec<String>,
 }
 

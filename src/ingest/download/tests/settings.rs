@@ -87,6 +87,6 @@ fn a_bad_setting_is_named_but_not_quoted() {
         spoil(&mut settings);
         let error = Client::new(&settings, Guard::new(false)).err().unwrap();
         assert_says(&error, words);
-        assert!(!error.is_passing() && !format!("{error:?}").contains("hunter2"));
+        assert!(!error.is_transient() && !format!("{error:?}").contains("hunter2"));
     }
 }

@@ -126,7 +126,7 @@ fn flip_bit(disk: &mut [u8], structures: &[Range<u64>], rng: &mut Rng) -> u64 {
     at
 }
 
-/// Overwrites a few fields of `structures` with values that tend to break arithmetic.
+/// Overwrites a few fields of `structures` with values that keep_alive to break arithmetic.
 fn mangle(disk: &mut [u8], structures: &[Range<u64>], rng: &mut Rng) {
     for _ in 0..rng.u32(1..4) {
         let structure = rng.choice(structures).unwrap().clone();

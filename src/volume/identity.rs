@@ -16,16 +16,16 @@ use twox_hash::XxHash3_64;
 use super::{mounts, sys};
 
 const LOOP_MAJOR: u32 = 7;
-/// Bounds the walk through stacked devices and up through folders.
+/// Bounds the walk through stacked devices and up through directories.
 const MAX_NAMES: usize = 512;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Place {
+pub(crate) struct VolumeIdentity {
     /// Numbers mean something only within one boot of one kernel.
     boot: String,
     /// The volume under each of its names.
     is: Vec<Name>,
-    /// The folders and devices that hold it.
+    /// The directories and devices that hold it.
     within: Vec<Name>,
 }
 
@@ -38,7 +38,7 @@ enum Name {
     Path(u64, u64),
 }
 
-impl Place {
+impl VolumeIdentity {
     /// The place of a path, which need not exist yet.
     pub(crate) fn of(path: &Path) -> Self {
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
@@ -104,16 +104,16 @@ impl Place {
         if major(device) == 0 || !self.add(Name::Device(device), same) {
             return;
         }
-        let folder = sysfs_folder(device);
-        let slaves = fs::read_dir(folder.join("slaves")).into_iter().flatten().flatten();
-        let disk = folder.join("partition").exists().then(|| folder.join(".."));
+        let directory = sysfs_directory(device);
+        let slaves = fs::read_dir(directory.join("slaves")).into_iter().flatten().flatten();
+        let disk = directory.join("partition").exists().then(|| directory.join(".."));
         for lower in slaves.map(|slave| slave.path()).chain(disk) {
             let number = fs::read_to_string(lower.join("dev")).unwrap_or_default();
             if let Some(lower) = mounts::device_number(&number) {
                 self.add_device(lower, false);
             }
         }
-        let Ok(backing) = fs::read_to_string(folder.join("loop/backing_file")) else {
+        let Ok(backing) = fs::read_to_string(directory.join("loop/backing_file")) else {
             return;
         };
         let backing = Path::new(backing.trim_end_matches('\n'));
@@ -140,7 +140,7 @@ impl Place {
     }
 }
 
-pub(super) fn sysfs_folder(device: u64) -> PathBuf {
+pub(super) fn sysfs_directory(device: u64) -> PathBuf {
     format!("/sys/dev/block/{}:{}", major(device), minor(device)).into()
 }
 

@@ -1,4 +1,4 @@
-//! A folder as the target of an image, which becomes its `disk.img`.
+//! A directory as the target of an image, which becomes its `disk.img`.
 
 use std::{
     path::{Path, PathBuf},
@@ -11,9 +11,9 @@ use rustix::{
 };
 
 use super::{
-    file_target::sync_folder,
+    file_target::sync_directory,
     handle::Storage,
-    mark::{self, FOLDER_MARK, IMAGE_NAME, PARTIAL_IMAGE_NAME},
+    marker::{self, DIRECTORY_MARKER, IMAGE_NAME, PARTIAL_IMAGE_NAME},
     tree::{self, Root, TreePath},
 };
 use crate::{
@@ -24,19 +24,19 @@ use crate::{
 
 const IMAGE_NAMES: &[&[u8]] = &[IMAGE_NAME.as_bytes(), PARTIAL_IMAGE_NAME.as_bytes()];
 
-pub(crate) struct ImageFolder {
+pub(crate) struct ImageDirectory {
     root: Arc<Root>,
     /// The image in it may be updated in place.
     pub(crate) may_update: bool,
     delete: bool,
 }
 
-impl ImageFolder {
-    /// Checks what else the folder holds, and writes nothing.
+impl ImageDirectory {
+    /// Checks what else the directory holds, and writes nothing.
     pub(crate) fn open(path: &Path, options: &ReceiveOptions) -> Result<Self> {
         let root = Root::target(path)?;
-        mark::lock(&root.folder, path)?;
-        let may_update = options.overwrite || mark::refuse_unfinished(path).is_err();
+        marker::lock(&root.directory, path)?;
+        let may_update = options.overwrite || marker::refuse_unfinished(path).is_err();
         if !may_update && tree::other_than(&root, &[])?.is_some() {
             bail!(
                 Refused,
@@ -75,10 +75,10 @@ impl ImageFolder {
         })
     }
 
-    /// Takes off the mark that an unfinished clone of a tree may have left.
+    /// Takes off the marker that an unfinished clone of a tree may have left.
     pub(crate) fn publish(&self, storage: &Storage) -> Result<()> {
-        match unlinkat(&self.root.folder, FOLDER_MARK, AtFlags::empty()) {
-            Ok(()) => sync_folder(&self.root.path, storage),
+        match unlinkat(&self.root.directory, DIRECTORY_MARKER, AtFlags::empty()) {
+            Ok(()) => sync_directory(&self.root.path, storage),
             Err(Errno::NOENT) => Ok(()),
             Err(cause) => Err(self.root.error("finish", &TreePath::default(), cause)),
         }

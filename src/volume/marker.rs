@@ -1,4 +1,4 @@
-//! The marks that keep an unfinished copy from passing for a finished one.
+//! The markers that keep an unfinished copy from passing for a finished one.
 
 use std::{
     fs::{File, TryLockError},
@@ -11,13 +11,13 @@ use crate::{
     text::quoted,
 };
 
-/// The file that stands for a block volume inside a folder.
+/// The file that stands for a block volume inside a directory.
 pub(crate) const IMAGE_NAME: &str = "disk.img";
 pub(super) const PARTIAL_IMAGE_NAME: &str = "disk.img.pvclone-partial";
-/// In the root of an unfinished folder.
-pub(crate) const FOLDER_MARK: &str = ".pvclone-incomplete";
+/// In the root of an unfinished directory.
+pub(crate) const DIRECTORY_MARKER: &str = ".pvclone-incomplete";
 /// On an unfinished image that cannot be renamed.
-pub(super) const XATTR_MARK: &str = "user.pvclone.incomplete";
+pub(super) const XATTR_MARKER: &str = "user.pvclone.incomplete";
 const PARTIAL_SUFFIX: &str = ".pvclone-partial";
 
 /// The name that an image has until it is finished.
@@ -27,17 +27,17 @@ pub(super) fn partial_path(image: &Path) -> PathBuf {
     name.into()
 }
 
-pub(super) fn has_xattr_mark(image: &Path) -> bool {
-    rustix::fs::getxattr(image, XATTR_MARK, &mut [0; 8]).is_ok()
+pub(super) fn has_xattr_marker(image: &Path) -> bool {
+    rustix::fs::getxattr(image, XATTR_MARKER, &mut [0; 8]).is_ok()
 }
 
 /// Refuses to read an unfinished copy as if it were a volume.
 pub(crate) fn refuse_unfinished(path: &Path) -> Result<()> {
     let marked = if path.is_dir() {
-        let marks = [path.join(FOLDER_MARK), path.join(PARTIAL_IMAGE_NAME)];
-        marks.iter().any(|mark| mark.symlink_metadata().is_ok())
+        let markers = [path.join(DIRECTORY_MARKER), path.join(PARTIAL_IMAGE_NAME)];
+        markers.iter().any(|marker| marker.symlink_metadata().is_ok())
     } else {
-        path.as_os_str().as_bytes().ends_with(PARTIAL_SUFFIX.as_bytes()) || has_xattr_mark(path)
+        path.as_os_str().as_bytes().ends_with(PARTIAL_SUFFIX.as_bytes()) || has_xattr_marker(path)
     };
     if marked || (!path.exists() && partial_path(path).exists()) {
         let name = quoted(path);

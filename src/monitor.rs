@@ -1,4 +1,4 @@
-//! The live counters of one end, and its stop switch.
+//! The live counters of one end, and the flag that cancels it.
 
 use std::{
     sync::{
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use crate::error::{Result, bail};
 
-/// Watches and stops one end of a clone from another thread. Its clones share their state.
+/// Watches and cancels one end of a clone from another thread. Its clones share their state.
 #[derive(Debug, Clone, Default)]
 pub struct Monitor(Arc<State>);
 
@@ -20,7 +20,7 @@ pub struct Monitor(Arc<State>);
 struct State {
     phase: Mutex<Phase>,
     counters: [AtomicU64; 6],
-    stopped: Arc<AtomicBool>,
+    cancelled: Arc<AtomicBool>,
 }
 
 #[derive(Clone, Copy)]
@@ -89,7 +89,7 @@ pub struct Progress {
     pub data_bytes: u64,
     /// Bytes sent and received, with TLS.
     pub wire_bytes: u64,
-    /// Connections made again after a passing failure.
+    /// Connections made again after a transient failure.
     pub retries: u64,
     /// Attempts that failed.
     pub failures: u64,
@@ -120,23 +120,28 @@ impl Monitor {
         }
     }
 
-    /// Asks the end to stop. It leaves a target that resumes.
-    pub fn stop(&self) {
-        self.0.stopped.store(true, Relaxed);
+    /// Asks the end to give up its work. It leaves a target that resumes.
+    pub fn cancel(&self) {
+        self.0.cancelled.store(true, Relaxed);
     }
 
-    pub(crate) fn stop_flag(&self) -> Arc<AtomicBool> {
-        Arc::clone(&self.0.stopped)
+    /// Another name for [`Self::cancel`].
+    pub fn stop(&self) {
+        self.cancel();
+    }
+
+    pub(crate) fn cancel_flag(&self) -> Arc<AtomicBool> {
+        Arc::clone(&self.0.cancelled)
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        if self.0.stopped.load(Relaxed) {
+        if self.0.cancelled.load(Relaxed) {
             bail!(Interrupted, "stopped on request; run the same command again to resume");
         }
         Ok(())
     }
 
-    /// Sleeps, unless stopped meanwhile.
+    /// Sleeps, unless cancelled meanwhile.
     pub(crate) fn pause(&self, length: Duration) -> Result<()> {
         let start = Instant::now();
         while let Some(left) = length.checked_sub(start.elapsed()) {

@@ -5,9 +5,9 @@ use std::{net::SocketAddr, sync::Arc};
 use hyper::{Request, StatusCode, body::Incoming};
 use prometheus::{Gauge, IntCounter, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
 
-use super::{Monitor, Phase, Progress};
 use crate::{
     error::Result,
+    monitor::{Monitor, Phase, Progress},
     net::listener::{self, Background, Listener, TlsSource},
 };
 

@@ -19,10 +19,10 @@ pub(crate) struct Failures {
 }
 
 impl Failures {
-    /// A lasting cause replaces a passing one, which is usually its echo on another thread.
+    /// A permanent cause replaces a transient one, which is usually its echo on another thread.
     pub(crate) fn report(&self, error: Error) {
         let mut first = self.first.lock();
-        if first.as_ref().is_none_or(|first| first.is_passing() && !error.is_passing()) {
+        if first.as_ref().is_none_or(|first| first.is_transient() && !error.is_transient()) {
             *first = Some(error);
         }
     }
@@ -31,9 +31,12 @@ impl Failures {
         self.first.lock().clone().map_or(Ok(()), Err)
     }
 
-    /// The caller's own error, unless it is a passing one and a thread has a lasting one.
+    /// The caller's own error, unless it is a transient one and a thread has a permanent one.
     pub(crate) fn best_of(&self, own: Error) -> Error {
-        self.check().err().filter(|first| own.is_passing() && !first.is_passing()).unwrap_or(own)
+        self.check()
+            .err()
+            .filter(|first| own.is_transient() && !first.is_transient())
+            .unwrap_or(own)
     }
 
     pub(crate) fn any_running(&self) -> bool {
@@ -77,12 +80,12 @@ pub(crate) fn in_parallel(
 }
 
 /// A value that threads use one after another, in the order of their numbers.
-pub(crate) struct InTurn<T> {
+pub(crate) struct InOrder<T> {
     state: Mutex<(u64, T)>,
     moved: Condvar,
 }
 
-impl<T> InTurn<T> {
+impl<T> InOrder<T> {
     pub(crate) fn new(value: T) -> Self {
         Self { state: Mutex::new((0, value)), moved: Condvar::new() }
     }

@@ -15,9 +15,9 @@ pub(super) const CONTROL_TICK: Duration = Duration::from_millis(5);
 const TEND_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-pub(super) struct Line(Mutex<Option<Link>>);
+pub(super) struct DataConnection(Mutex<Option<Link>>);
 
-impl Line {
+impl DataConnection {
     pub(super) fn is_open(&self) -> bool {
         self.0.lock().is_some()
     }
@@ -33,26 +33,27 @@ impl Line {
     }
 }
 
-pub(super) struct Lines {
-    pub(super) all: Vec<Line>,
+pub(super) struct DataConnections {
+    pub(super) all: Vec<DataConnection>,
     tended: Mutex<Instant>,
 }
 
-impl Lines {
+impl DataConnections {
     pub(super) fn new(count: usize) -> Self {
-        let all = std::iter::repeat_with(Line::default).take(count).collect();
+        let all = std::iter::repeat_with(DataConnection::default).take(count).collect();
         Self { all, tended: Mutex::new(Instant::now()) }
     }
 
-    /// Trades heartbeats on each connection that no worker holds, and fails if one is dead.
-    pub(super) fn tend(&self) -> Result<()> {
+    /// Trades keepalives on each connection that no worker holds, and fails if one is dead.
+    pub(super) fn keep_alive(&self) -> Result<()> {
         let mut tended = self.tended.lock();
         if tended.elapsed() < TEND_EVERY {
             return Ok(());
         }
         *tended = Instant::now();
-        let idle = self.all.iter().filter_map(|line| line.0.try_lock());
-        let outcomes: Vec<_> = idle.filter_map(|mut link| link.as_mut().map(Link::tend)).collect();
+        let idle = self.all.iter().filter_map(|connection| connection.0.try_lock());
+        let outcomes: Vec<_> =
+            idle.filter_map(|mut link| link.as_mut().map(Link::keep_alive)).collect();
         outcomes.into_iter().collect()
     }
 }

@@ -22,7 +22,7 @@ const SETTLED_PRESSURE: [f64; 2] = [0.1, 0.6];
 /// Rungs a second, for each unit of pressure above or below that.
 const GAIN: f64 = 6.0;
 
-pub(super) struct Effort {
+pub(super) struct AdaptiveCompression {
     setting: Compression,
     steps: AtomicU32,
     dither: AtomicU32,
@@ -36,7 +36,7 @@ pub(super) struct Waits {
     pub(super) starved_micros: u64,
 }
 
-impl Effort {
+impl AdaptiveCompression {
     pub(super) fn new(setting: Compression) -> Self {
         Self { setting, steps: AtomicU32::new(0), dither: AtomicU32::new(0) }
     }
@@ -85,7 +85,7 @@ mod tests {
     use super::*;
 
     /// The choice after five seconds in which each end waits for the given percentage of the time.
-    fn settle(effort: &Effort, blocked: u64, starved: u64) -> Compression {
+    fn settle(compression: &AdaptiveCompression, blocked: u64, starved: u64) -> Compression {
         let mut waits = Waits { at: Instant::now(), blocked_micros: 0, starved_micros: 0 };
         for _ in 0..50 {
             let now = Waits {
@@ -93,18 +93,18 @@ mod tests {
                 blocked_micros: waits.blocked_micros + blocked * 1000,
                 starved_micros: waits.starved_micros + starved * 1000,
             };
-            effort.adjust(&mut waits, now, 1);
+            compression.adjust(&mut waits, now, 1);
         }
-        effort.choose()
+        compression.choose()
     }
 
     #[test]
     fn only_a_slow_link_turns_compression_on() {
-        let effort = Effort::new(Compression::Auto);
+        let compression = AdaptiveCompression::new(Compression::Auto);
         for (blocked, starved) in [(95, 5), (5, 95), (50, 50)] {
-            assert_eq!(settle(&effort, 95, 95), Compression::Zstd(3));
-            assert_eq!(settle(&effort, blocked, starved), Compression::Off);
+            assert_eq!(settle(&compression, 95, 95), Compression::Zstd(3));
+            assert_eq!(settle(&compression, blocked, starved), Compression::Off);
         }
-        assert_eq!(settle(&Effort::new(Compression::Lz4), 95, 95), Compression::Lz4);
+        assert_eq!(settle(&AdaptiveCompression::new(Compression::Lz4), 95, 95), Compression::Lz4);
     }
 }

@@ -5,8 +5,7 @@ use std::{collections::BTreeMap, fmt, time::Instant};
 use indicatif::BinaryBytes;
 use serde::{Deserialize, Serialize};
 
-use super::Counter;
-use crate::{digest::Digest, options::SharedOptions};
+use crate::{digest::Digest, monitor::Counter, options::SharedOptions};
 
 /// What a finished clone did.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -29,7 +28,7 @@ pub struct Summary {
     pub seconds: f64,
     /// The entries of a tree; 0 for an image.
     pub entries: u64,
-    /// Connections made again after a passing failure.
+    /// Connections made again after a transient failure.
     pub retries: u64,
     /// How the source was read: `direct`, `buffered`, `mixed`, or `unknown` for another program.
     pub source_io: String,
