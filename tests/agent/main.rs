@@ -14,6 +14,7 @@ mod images;
 mod imports;
 mod pods;
 mod resume;
+mod signatures;
 mod skip_free;
 mod trees;
 mod uploads;

@@ -4,11 +4,10 @@
 //! either proves its map consistent or gives a reason, and a region with a reason is copied whole.
 
 mod checksum;
+mod contents;
 mod doubt;
 mod ext;
-mod fields;
 mod ranges;
-mod signature;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -20,9 +19,10 @@ use std::ops::Range;
 
 use serde::Serialize;
 
+use super::signature::{Kind, fields};
+use contents::{Contents, read_head};
 use doubt::{Checked, doubt, ensure, settle};
 use ranges::FreeRanges;
-use signature::{Content, Head};
 use table::Partition;
 use window::{Disk, Window};
 
@@ -105,18 +105,14 @@ impl Region {
 /// Splits the disk into disjoint regions, noting the kind of table even if it is unusable.
 fn divide(disk: &Disk, table: &mut Option<&'static str>) -> Checked<Vec<Partition>> {
     let whole = disk.whole()?;
-    let head = Head::read(&whole)?;
-    let Some(kind) = table::detect(&head) else {
+    let mut sample = read_head(&whole)?;
+    let Some(kind) = table::detect(sample.head()) else {
         return Ok(vec![Partition::whole(whole.size_bytes())]);
     };
     *table = Some(kind.name());
-    if let Some(content) = head.contents().first() {
-        return doubt(format!(
-            "the disk has both a partition table and a signature of {}",
-            content.name()
-        ));
-    }
-    table::read(kind, &whole, &head)
+    let partitions = table::read(kind, &whole, sample.head())?;
+    Contents::read(&whole, &mut sample)?.check_all_are_within(&whole, &partitions)?;
+    Ok(partitions)
 }
 
 fn survey_region(disk: &Disk, partition: &Partition, free: &mut FreeRanges) -> io::Result<Region> {
@@ -140,22 +136,15 @@ fn read_map(
     filesystem: &mut Option<&'static str>,
     free: &mut FreeRanges,
 ) -> Checked<()> {
-    let head = Head::read(window)?;
-    ensure!(table::detect(&head).is_none(), "the partition holds another partition table");
-    let content = match head.contents()[..] {
-        [] => return doubt("no ext2, ext3, ext4 or XFS filesystem was found"),
-        [content] => content,
-        // One of them is left over from an earlier life, and its "free" space is the other's data.
-        [first, second, ..] => {
-            let first = first.name();
-            let second = second.name();
-            return doubt(format!("there are signatures of both {first} and {second}"));
-        }
-    };
-    *filesystem = Some(content.name());
-    match content {
-        Content::Ext(_) => ext::read_free(window, head.bytes(), free),
-        Content::Xfs => xfs::read_free(window, head.bytes(), free),
-        Content::Other(name) => doubt(format!("the allocation map of {name} is not supported")),
+    let mut sample = read_head(window)?;
+    ensure!(table::detect(sample.head()).is_none(), "the partition holds another partition table");
+    let contents = Contents::read(window, &mut sample)?;
+    let (kind, name) = contents.owner()?;
+    *filesystem = Some(name);
+    match kind {
+        Kind::Ext => ext::read_free(window, contents.head(), free)?,
+        Kind::Xfs => xfs::read_free(window, contents.head(), free)?,
+        _ => return doubt(format!("the allocation map of {name} is not supported")),
     }
+    contents.check_none_is_free(free)
 }

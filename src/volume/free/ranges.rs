@@ -34,6 +34,19 @@ impl FreeRanges {
         }
     }
 
+    /// One of `offsets`, counted from the start of the region, that would be skipped.
+    pub fn find_free(&self, mut offsets: Vec<u64>) -> Option<u64> {
+        if offsets.is_empty() {
+            return None;
+        }
+        offsets.sort_unstable();
+        let start = self.region_start;
+        self.kept.ranges.iter().chain([&self.open]).find_map(|range| {
+            let next = offsets.partition_point(|offset| start + offset < range.start);
+            offsets.get(next).copied().filter(|offset| start + offset < range.end)
+        })
+    }
+
     pub fn accept(&mut self) {
         self.close();
     }

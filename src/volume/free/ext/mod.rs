@@ -20,7 +20,7 @@ use descriptor::Descriptor;
 use metadata::Metadata;
 use superblock::{Checksums, Superblock};
 
-pub(super) use superblock::detect;
+pub(super) use superblock::name;
 
 const MMP_MAGIC: u64 = 0x004d_4d50;
 const MMP_CLEAN: u64 = 0xff4d_4d50;

@@ -8,7 +8,6 @@ use super::super::fields::Fields;
 
 const OFFSET_BYTES: usize = 1024;
 const SIZE_BYTES: usize = 1024;
-const MAGIC: u64 = 0xef53;
 /// 128 TiB with 4 KiB blocks.
 const MAX_GROUPS: u64 = 1 << 20;
 
@@ -89,18 +88,17 @@ enum Backups {
     Listed([u64; 2]),
 }
 
-/// The filesystem's name, if `head` has an ext superblock.
-pub(in super::super) fn detect(head: &[u8]) -> Option<&'static str> {
+/// Says whether the superblock in `head` is of ext2, ext3 or ext4.
+pub(in super::super) fn name(head: &[u8]) -> &'static str {
     let raw = head.field(OFFSET_BYTES, SIZE_BYTES);
     let features = Features::of(raw);
-    let name = if features.incompat & !INCOMPAT_EXT3 != 0 || features.ro & !RO_EXT3 != 0 {
+    if features.incompat & !INCOMPAT_EXT3 != 0 || features.ro & !RO_EXT3 != 0 {
         "ext4"
     } else if features.compat & COMPAT_JOURNAL != 0 {
         "ext3"
     } else {
         "ext2"
-    };
-    (raw.le16(0x38) == MAGIC).then_some(name)
+    }
 }
 
 impl Superblock {

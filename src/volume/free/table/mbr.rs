@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
+use super::super::contents::{Contents, read_head};
 use super::super::doubt::{Checked, Stop, doubt, ensure, settle};
 use super::super::fields::Fields;
-use super::super::signature::Head;
 use super::super::window::Window;
 use super::{MAX_PARTITIONS, Partition, SECTOR_SIZES, check_layout};
 
@@ -72,8 +72,8 @@ pub(super) fn read(disk: &Window, head: &[u8]) -> Checked<Vec<Partition>> {
 
 fn any_signature(disk: &Window, partitions: &[Partition]) -> Checked<bool> {
     for partition in partitions {
-        let head = Head::read(&disk.narrow(&partition.bytes)?)?;
-        if !head.contents().is_empty() {
+        let head = read_head(&disk.narrow(&partition.bytes)?)?;
+        if !Contents::of(&head).is_empty() {
             return Ok(true);
         }
     }

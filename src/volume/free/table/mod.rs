@@ -7,7 +7,6 @@ use std::ops::Range;
 
 use super::doubt::{Checked, ensure};
 use super::ranges::sort_disjoint;
-use super::signature::Head;
 use super::window::Window;
 
 /// Neither kind of table records the sector size, and a copied image does not know it.
@@ -41,19 +40,19 @@ impl Partition {
     }
 }
 
-pub(super) fn detect(head: &Head) -> Option<Kind> {
-    let entries = mbr::entries(head.bytes()).unwrap_or_default();
-    if !gpt::sector_sizes(head.bytes()).is_empty() || entries.iter().any(mbr::Entry::protects_gpt) {
+pub(super) fn detect(head: &[u8]) -> Option<Kind> {
+    let entries = mbr::entries(head).unwrap_or_default();
+    if !gpt::sector_sizes(head).is_empty() || entries.iter().any(mbr::Entry::protects_gpt) {
         return Some(Kind::Gpt);
     }
     (!entries.is_empty()).then_some(Kind::Mbr)
 }
 
 /// The partitions in disk order. They lie inside the disk and overlap nothing, the table included.
-pub(super) fn read(kind: Kind, disk: &Window, head: &Head) -> Checked<Vec<Partition>> {
+pub(super) fn read(kind: Kind, disk: &Window, head: &[u8]) -> Checked<Vec<Partition>> {
     let mut partitions = match kind {
-        Kind::Gpt => gpt::read(disk, head.bytes())?,
-        Kind::Mbr => mbr::read(disk, head.bytes())?,
+        Kind::Gpt => gpt::read(disk, head)?,
+        Kind::Mbr => mbr::read(disk, head)?,
     };
     ensure!(!partitions.is_empty(), "the partition table is empty");
     partitions.sort_unstable_by_key(|partition| partition.bytes.start);

@@ -94,18 +94,3 @@ fn declines_metadata_that_overlaps() {
     image.seal();
     assert_declined(&survey_of(&image.bytes), "claim the same block");
 }
-
-#[test]
-fn declines_a_superblock_that_another_format_left_behind() {
-    let image = ExtImage::new(&mut Rng::with_seed(1));
-    for (at, magic, name) in [
-        (512, &b"LABELONE"[..], "lvm"),
-        (0, b"XFSB", "xfs"),
-        (0x1_0040, b"_BHRfS_M", "btrfs"),
-        (0x2_1000, b"\x0c\xb1\xba\0\0\0\0\0", "zfs"),
-    ] {
-        let mut bytes = image.bytes.clone();
-        bytes.put(at, magic);
-        assert_declined(&survey_of(&bytes), &format!("both ext4 and {name}"));
-    }
-}

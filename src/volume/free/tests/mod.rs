@@ -1,5 +1,6 @@
 //! Tests on disks built in memory, and in `real` on disks that Linux and its tools wrote.
 
+mod contents;
 mod ext;
 mod ext_image;
 mod ranges;

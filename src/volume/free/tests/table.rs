@@ -29,7 +29,7 @@ pub fn mbr_disk(parts: &[Vec<u8>], sector: u64, primaries: usize) -> (Vec<u8>, V
     (disk, starts)
 }
 
-fn gpt_disk(parts: &[Vec<u8>], sector: u64) -> (Vec<u8>, Vec<u64>) {
+pub fn gpt_disk(parts: &[Vec<u8>], sector: u64) -> (Vec<u8>, Vec<u64>) {
     let (mut disk, starts) = lay_out(parts, sector);
     let last = disk.len() as u64 / sector - 1;
     let span = ENTRIES_BYTES / sector;

@@ -54,7 +54,7 @@ pub(super) fn read_free(fs: &Filesystem, number: u64, free: &mut FreeRanges) -> 
     let is_valid =
         |header: &[u8]| header.be32(4) == 1 && header.be32(12) == sb.group_blocks(number);
     ensure!(
-        super::detect(sector(0)) && is_valid(agf) && is_valid(agi),
+        sector(0).holds(0, b"XFSB") && is_valid(agf) && is_valid(agi),
         "the headers of allocation group {number} are invalid"
     );
     ensure!(

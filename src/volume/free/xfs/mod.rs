@@ -17,10 +17,6 @@ const NO_LSN: u64 = u64::MAX;
 /// The absent block or inode.
 const NULL: u64 = 0xffff_ffff;
 
-pub(super) fn detect(head: &[u8]) -> bool {
-    head.holds(0, b"XFSB")
-}
-
 /// Pushes the free bytes in order. They may be used only if the result is `Ok`.
 pub(super) fn read_free(window: &Window, head: &[u8], free: &mut FreeRanges) -> Checked<()> {
     let sb = Superblock::parse(head, window.size_bytes())?;

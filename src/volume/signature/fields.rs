@@ -2,7 +2,7 @@
 
 /// Integers come back as `u64`, so a sum of narrow fields, or a product of two, cannot overflow.
 /// A field past the end of the buffer is empty or zero; decoders size their buffers first.
-pub(super) trait Fields {
+pub(in crate::volume) trait Fields {
     fn field(&self, at: usize, len: usize) -> &[u8];
 
     fn tail(&self, at: usize) -> &[u8];
@@ -55,11 +55,11 @@ impl Fields for [u8] {
 }
 
 /// Converts a length or position that is already bounded.
-pub(super) fn index(value: u64) -> usize {
+pub(in crate::volume) fn index(value: u64) -> usize {
     usize::try_from(value).unwrap_or(usize::MAX)
 }
 
 /// Narrows a value that came from a 32-bit field or is bounded by one.
-pub(super) fn narrow(value: u64) -> u32 {
+pub(in crate::volume) fn narrow(value: u64) -> u32 {
     u32::try_from(value).unwrap_or(u32::MAX)
 }
