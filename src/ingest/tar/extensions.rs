@@ -2,27 +2,22 @@
 
 use std::{io::Read, ops::Range};
 
-use serde_bytes::ByteBuf;
-
-use super::{fill_exactly, malformed};
-use crate::{
-    error::Result,
-    volume::tree::{MAX_XATTRS, Time},
+use super::{
+    fill_exactly, malformed,
+    number::decimal,
+    records::{self, Records},
 };
+use crate::error::Result;
 
 /// Two million runs, in 32 MiB.
 const MAX_MAP_NUMBERS: usize = 4 << 20;
 
 #[derive(Default, PartialEq)]
 pub(super) struct Extensions {
-    pub(super) path: Option<Vec<u8>>,
-    pub(super) link: Option<Vec<u8>>,
-    pub(super) size: Option<u64>,
-    pub(super) user: Option<u64>,
-    pub(super) group: Option<u64>,
-    pub(super) modified: Option<Time>,
-    pub(super) xattrs: Vec<(ByteBuf, ByteBuf)>,
-    pub(super) has_acl: bool,
+    /// GNU's long names are here too, as `path` and `linkpath`.
+    pub(super) records: Records,
+    /// The content of each Solaris ACL member.
+    pub(super) solaris_acls: Vec<Vec<u8>>,
     pub(super) sparse_path: Option<Vec<u8>>,
     pub(super) sparse_size: Option<u64>,
     pub(super) map: SparseMap,
@@ -30,52 +25,24 @@ pub(super) struct Extensions {
 }
 
 impl Extensions {
-    /// Each is `LENGTH KEY=VALUE\n`, and a value may hold any byte.
-    pub(super) fn add_records(&mut self, mut records: &[u8]) -> Result<()> {
-        while !records.is_empty() {
-            let split = || {
-                let (digits, _) = split_once(records, b' ')?;
-                let (record, rest) =
-                    records.split_at_checked(number(digits).ok()?.try_into().ok()?)?;
-                Some((
-                    split_once(record.get(digits.len() + 1..)?.strip_suffix(b"\n")?, b'=')?,
-                    rest,
-                ))
-            };
-            let ((key, value), rest) =
-                split().ok_or_else(|| malformed("a PAX record is broken"))?;
-            self.add(key, value)?;
-            records = rest;
-        }
-        Ok(())
+    pub(super) fn add_records(&mut self, header: &[u8]) -> Result<()> {
+        records::for_each(header, |keyword, value| self.add(keyword, value))
     }
 
-    fn add(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
-        if let Some(name) = key.strip_prefix(b"SCHILY.xattr.") {
-            if self.xattrs.len() == MAX_XATTRS {
-                return Err(malformed("a member has too many xattrs"));
-            }
-            self.xattrs.push((name.to_vec().into(), value.to_vec().into()));
-        }
-        match key {
+    fn add(&mut self, keyword: &[u8], value: &[u8]) -> Result<()> {
+        self.records.set(keyword, value)?;
+        match keyword {
             _ if value.is_empty() => {}
-            b"path" => self.path = Some(value.to_vec()),
-            b"linkpath" => self.link = Some(value.to_vec()),
-            b"size" => self.size = Some(number(value)?),
-            b"uid" => self.user = Some(number(value)?),
-            b"gid" => self.group = Some(number(value)?),
-            b"mtime" => self.modified = time(value),
-            b"SCHILY.acl.access" | b"SCHILY.acl.default" => self.has_acl = true,
             b"GNU.sparse.name" => self.sparse_path = Some(value.to_vec()),
-            b"GNU.sparse.size" | b"GNU.sparse.realsize" => self.sparse_size = Some(number(value)?),
-            b"GNU.sparse.major" if number(value)? > 1 => {
+            b"GNU.sparse.size" | b"GNU.sparse.realsize" => self.sparse_size = Some(decimal(value)?),
+            b"GNU.sparse.major" if decimal(value)? > 1 => {
                 return Err(malformed("a sparse file has an unknown format"));
             }
             b"GNU.sparse.major" => self.map_in_content = value == b"1",
             b"GNU.sparse.offset" | b"GNU.sparse.numbytes" | b"GNU.sparse.map" => {
                 value
                     .split(|&byte| byte == b',')
-                    .try_for_each(|digits| self.map.push(number(digits)?))?;
+                    .try_for_each(|digits| self.map.push(decimal(digits)?))?;
             }
             _ => {}
         }
@@ -108,7 +75,7 @@ impl SparseMap {
                     digits.push(byte);
                     continue;
                 }
-                match (wanted, number(&std::mem::take(&mut digits))?) {
+                match (wanted, decimal(&std::mem::take(&mut digits))?) {
                     (None, pairs) => wanted = Some(pairs.saturating_mul(2)),
                     (Some(_), number) => self.push(number)?,
                 }
@@ -136,28 +103,5 @@ impl SparseMap {
         (odd.is_empty() && total == stored && i64::try_from(size).is_ok())
             .then_some(runs)
             .ok_or_else(wrong)
-    }
-}
-
-fn split_once(bytes: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
-    let at = bytes.iter().position(|&byte| byte == separator)?;
-    Some((&bytes[..at], &bytes[at + 1..]))
-}
-
-fn number(digits: &[u8]) -> Result<u64> {
-    str::from_utf8(digits)
-        .ok()
-        .and_then(|digits| digits.parse().ok())
-        .ok_or_else(|| malformed("an extended header has a bad number"))
-}
-
-fn time(text: &[u8]) -> Option<Time> {
-    let text = str::from_utf8(text).ok()?;
-    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let (seconds, nanoseconds): Time =
-        (whole.parse().ok()?, format!("{fraction:0<9.9}").parse().ok()?);
-    match whole.starts_with('-') && nanoseconds > 0 {
-        true => Some((seconds.checked_sub(1)?, 1_000_000_000 - nanoseconds)),
-        false => Some((seconds, nanoseconds)),
     }
 }

@@ -3,9 +3,15 @@
 //! The tar crate decodes the headers. Its own reader is not used: it takes a cut between members
 //! for the end, has no bound on long names, and expands holes.
 
+mod acl;
 mod extensions;
+mod flags;
+mod metadata;
+mod number;
+mod records;
 #[cfg(test)]
 mod tests;
+mod xattrs;
 
 use std::{
     io::{self, Read},
@@ -14,17 +20,23 @@ use std::{
 
 use ::tar::{GnuExtSparseHeader, GnuSparseHeader, Header};
 
-use self::extensions::{Extensions, SparseMap};
+use self::{
+    extensions::{Extensions, SparseMap},
+    flags::Flags,
+    records::Records,
+};
 use super::stream::{Stream, cut_short, fault, fill, fill_exactly};
 use crate::{
     error::{Error, Result, failure},
     text::quoted,
-    volume::tree::{Entry, Metadata, Node, TreePath},
+    volume::tree::{Entry, Node, TreePath},
 };
 
 const RECORD_BYTES: u64 = 512;
 /// For a long name, or one member's PAX records.
 const MAX_EXTENSION_BYTES: u64 = 1 << 20;
+/// Every member gets a copy of the global records, however small it is itself.
+const MAX_GLOBAL_BYTES: usize = 64 << 10;
 const MAX_EXTENSIONS: usize = 16;
 const MAX_DEPTH: usize = 1024;
 const MAX_PADDING_BYTES: usize = 64 << 20;
@@ -34,14 +46,22 @@ pub(super) struct Archive<'a> {
     /// What is unread of the current member's content, and the padding after it.
     left: u64,
     padding: u64,
+    /// The records of global headers, which apply to every later member.
+    global: Records,
 }
 
 pub(super) struct Member {
     pub(super) entry: Entry,
     /// Where a file's stored bytes belong: in order, within its size, and none empty.
     pub(super) runs: Vec<Range<u64>>,
-    /// It has an ACL as text, which is not restored.
+    /// It has an ACL that is not restored. One that can be is among the entry's xattrs.
     pub(super) has_acl: bool,
+    /// Its file flags, as Linux's `FS_*_FL` bits.
+    #[allow(dead_code)]
+    pub(super) inode_flags: u32,
+    /// It has a file flag that Linux does not.
+    #[allow(dead_code)]
+    pub(super) has_unknown_flags: bool,
 }
 
 pub(super) fn looks_like_header(head: &[u8]) -> bool {
@@ -52,7 +72,7 @@ pub(super) fn looks_like_header(head: &[u8]) -> bool {
 
 impl<'a> Archive<'a> {
     pub(super) fn new(stream: Stream<'a>) -> Self {
-        Self { stream, left: 0, padding: 0 }
+        Self { stream, left: 0, padding: 0, global: Records::default() }
     }
 
     /// None once the end mark and the stream's end have been read. A file's content is read from `self`.
@@ -68,14 +88,16 @@ impl<'a> Archive<'a> {
             };
             let size = header.entry_size().map_err(|_| malformed("a size is not a number"))?;
             match header.entry_type().as_byte() {
-                b'L' => extensions.path = Some(until_nul(self.extension(size)?)),
-                b'K' => extensions.link = Some(until_nul(self.extension(size)?)),
+                b'L' => extensions.records.set(b"path", &until_nul(self.extension(size)?))?,
+                b'K' => extensions.records.set(b"linkpath", &until_nul(self.extension(size)?))?,
                 b'x' | b'X' => extensions.add_records(&self.extension(size)?)?,
-                b'g' | b'V' => drop(self.extension(size)?),
+                b'A' => extensions.solaris_acls.push(self.extension(size)?),
+                b'g' => self.read_global(size)?,
+                b'V' => drop(self.extension(size)?),
                 _ => {
-                    return self
-                        .member(&header, extensions.size.unwrap_or(size), extensions)
-                        .map(Some);
+                    extensions.records.inherit(&self.global);
+                    let stored = extensions.records.number("size")?.unwrap_or(size);
+                    return self.member(&header, stored, extensions).map(Some);
                 }
             }
         }
@@ -128,23 +150,39 @@ impl<'a> Archive<'a> {
         self.read_to_end(&mut bytes).map(|_| bytes).map_err(fault)
     }
 
+    fn read_global(&mut self, size: u64) -> Result<()> {
+        let header = self.extension(size)?;
+        records::for_each(&header, |keyword, value| {
+            if keyword.starts_with(b"GNU.sparse.") {
+                return Err(malformed("a global header describes a sparse file"));
+            }
+            self.global.set(keyword, value)
+        })?;
+        if self.global.size_bytes() > MAX_GLOBAL_BYTES {
+            return Err(malformed("its global headers have over 64 KiB"));
+        }
+        Ok(())
+    }
+
     fn member(
         &mut self,
         header: &Header,
         stored: u64,
         mut extensions: Extensions,
     ) -> Result<Member> {
-        let name = extensions.sparse_path.take().or(extensions.path.take());
+        let record = |keyword| extensions.records.get(keyword).map(<[u8]>::to_vec);
+        let name = extensions.sparse_path.take().or(record("path"));
         let name = name.unwrap_or_else(|| header.path_bytes().into_owned());
         let link =
-            extensions.link.take().or(header.link_name_bytes().map(Into::into)).unwrap_or_default();
-        let number = |field: io::Result<Option<u32>>| field.ok().flatten().unwrap_or(0);
-        let major = number(header.device_major());
-        let minor = number(header.device_minor());
+            record("linkpath").or(header.link_name_bytes().map(Into::into)).unwrap_or_default();
         let mut runs = Vec::new();
         let node = match header.entry_type().as_byte() {
             b'0' | b'D' if name.ends_with(b"/") => {
                 self.begin_content(stored).map(|()| Node::Directory)?
+            }
+            // star's sparse files have this type too, and another layout.
+            b'S' if header.as_gnu().is_none() => {
+                return Err(malformed("a sparse file has an unknown format"));
             }
             b'0' | b'7' | b'S' => {
                 let size;
@@ -153,25 +191,16 @@ impl<'a> Archive<'a> {
             }
             b'1' => Node::HardLink { first: inside(&link)?, last: false },
             b'2' if !link.is_empty() && !link.contains(&0) => Node::Symlink { target: link.into() },
-            b'3' => Node::CharDevice { major, minor },
-            b'4' => Node::BlockDevice { major, minor },
+            b'3' => metadata::device(header, &extensions.records)
+                .map(|(major, minor)| Node::CharDevice { major, minor })?,
+            b'4' => metadata::device(header, &extensions.records)
+                .map(|(major, minor)| Node::BlockDevice { major, minor })?,
             b'5' => Node::Directory,
             b'6' => Node::Fifo,
             _ => return Err(malformed(&format!("{} is of an unknown type", shown(&name)))),
         };
-        let id = |extended: Option<u64>, field: io::Result<u64>| {
-            extended.or(field.ok()).unwrap_or(0).try_into().unwrap_or(u32::MAX)
-        };
-        let modified =
-            extensions.modified.unwrap_or((header.mtime().unwrap_or(0).cast_signed(), 0));
-        let metadata = Metadata {
-            mode: header.mode().map_err(|_| malformed("a mode is not a number"))? & 0o7777,
-            user: id(extensions.user, header.uid()),
-            group: id(extensions.group, header.gid()),
-            accessed: modified,
-            modified,
-            xattrs: extensions.xattrs,
-        };
+        let (metadata, has_acl) = metadata::read(header, &extensions)?;
+        let flags = extensions.records.get("SCHILY.fflags").map(Flags::parse).unwrap_or_default();
         let path = inside(&name)?;
         if path.is_root() && node != Node::Directory {
             return Err(malformed("a member has no name"));
@@ -179,7 +208,9 @@ impl<'a> Archive<'a> {
         Ok(Member {
             entry: Entry { path, node, linked: false, metadata },
             runs,
-            has_acl: extensions.has_acl,
+            has_acl,
+            inode_flags: flags.bits,
+            has_unknown_flags: flags.has_unknown,
         })
     }
 
