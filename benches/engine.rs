@@ -48,18 +48,14 @@ fn digest(criterion: &mut Criterion) {
 }
 
 fn framing(criterion: &mut Criterion) {
-    let mut piece = Piece::at(7 * MIB, 100 * MIB);
-    piece.data = piece.mapped;
-    criterion.bench_function("framing/a header and a piece, there and back", |bencher| {
-        bencher.iter(|| {
-            let message = postcard::to_stdvec(black_box(&piece)).unwrap();
-            let message_bytes = message.len();
-            let payload_bytes = piece.length;
-            let header =
-                Header { kind: Kind::Job, codec: Codec::Raw, message_bytes, payload_bytes };
-            let header = Header::decode(black_box(header.encode())).unwrap();
-            (header, postcard::from_bytes::<Piece>(&message).unwrap())
-        });
+    let header = Header {
+        kind: Kind::Job,
+        codec: Codec::Raw,
+        message_bytes: 80,
+        payload_bytes: BLOCK_BYTES,
+    };
+    criterion.bench_function("framing/a header, there and back", |bencher| {
+        bencher.iter(|| Header::decode(black_box(black_box(&header).encode())).unwrap());
     });
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, io};
 
-use nix::errno::Errno;
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 /// The result of anything that can fail a clone.
@@ -13,6 +13,15 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    origin: Origin,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Origin {
+    Here,
+    SystemCall(Errno),
+    /// The other end of a clone, which has this role.
+    Peer(&'static str),
 }
 
 /// The class of an [`Error`].
@@ -73,7 +82,7 @@ impl Error {
     /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { kind, message }
+        Self { kind, message, origin: Origin::Here }
     }
 
     /// The class of this error.
@@ -96,32 +105,63 @@ impl Error {
     pub(crate) fn storage(action: impl fmt::Display, cause: impl Into<io::Error>) -> Self {
         let cause = cause.into();
         let remedy = match errno(&cause) {
-            Errno::ENOSPC | Errno::EDQUOT => "free some space or grow the volume, and run again",
-            Errno::EACCES | Errno::EPERM => "fix its permissions, or run as a user who has them",
-            Errno::EROFS => "mount the volume read-write",
-            Errno::ENOENT | Errno::ENOTDIR => "check the path",
-            Errno::EMFILE => "raise the limit on open files, or lower --streams",
-            Errno::EFBIG => "use a filesystem that allows files of this size",
-            Errno::EXDEV => "unmount what is mounted inside the target",
+            Errno::NOSPC | Errno::DQUOT => "free some space or grow the volume, and run again",
+            Errno::ACCESS | Errno::PERM => "fix its permissions, or run as a user who has them",
+            Errno::ROFS => "mount the volume read-write",
+            Errno::NOENT | Errno::NOTDIR => "check the path",
+            Errno::MFILE | Errno::NFILE => {
+                "raise the limit on open files with `ulimit -n`, or lower --streams"
+            }
+            Errno::NOMEM => "raise the memory limit, or lower --streams",
+            Errno::FBIG => "use a filesystem that allows files of this size",
+            Errno::XDEV | Errno::BUSY => "unmount what is mounted inside the target",
             _ => "check the storage and the kernel log, and run again",
         };
         let kind = match errno(&cause) {
-            Errno::ENOSPC | Errno::EDQUOT => ErrorKind::NoSpace,
-            Errno::EACCES | Errno::EPERM => ErrorKind::Denied,
+            Errno::NOSPC | Errno::DQUOT => ErrorKind::NoSpace,
+            Errno::ACCESS | Errno::PERM => ErrorKind::Denied,
             _ => ErrorKind::Storage,
         };
-        Self::new(kind, format!("cannot {action}: {cause}; {remedy}"))
+        let message = format!("cannot {action}: {cause}; {remedy}");
+        Self {
+            kind,
+            message,
+            origin: Errno::from_io_error(&cause).map_or(Origin::Here, Origin::SystemCall),
+        }
+    }
+
+    /// A failure that the other end has reported.
+    pub(crate) fn from_peer(peer: &'static str, kind: ErrorKind, message: String) -> Self {
+        Self { kind, message, origin: Origin::Peer(peer) }
+    }
+
+    pub(crate) fn is_from_peer(&self) -> bool {
+        matches!(self.origin, Origin::Peer(_))
+    }
+
+    /// For where both ends are one program.
+    pub(crate) fn without_speaker(self) -> Self {
+        Self::new(self.kind, self.message)
+    }
+
+    /// Of the system call that failed, if one did.
+    pub(crate) fn errno(&self) -> Option<Errno> {
+        if let Origin::SystemCall(errno) = self.origin { Some(errno) } else { None }
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Origin::Peer(peer) = self.origin {
+            write!(formatter, "the {peer} says: ")?;
+        }
         formatter.write_str(&self.message)
     }
 }
 
 impl std::error::Error for Error {}
 
+/// `EIO` stands for an error that did not come from the kernel.
 pub(crate) fn errno(error: &io::Error) -> Errno {
-    Errno::from_raw(error.raw_os_error().unwrap_or(0))
+    Errno::from_io_error(error).unwrap_or(Errno::IO)
 }

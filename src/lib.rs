@@ -15,19 +15,26 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod api;
 pub mod cdi;
 mod digest;
+mod dry_run;
 mod error;
 mod ingest;
+mod limits;
 mod metrics;
 mod monitor;
 mod net;
 mod options;
 mod quantity;
 mod server;
+mod source;
 mod summary;
+mod target;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;
 mod text;
 mod threads;
 mod transfer;
@@ -35,34 +42,33 @@ mod volume;
 mod wire;
 
 pub use crate::{
-    digest::Digest,
+    api::{ImportContent, ImportOptions, Server, copy, import},
+    digest::{Checksum, Digest},
     error::{Error, ErrorKind, Result},
-    ingest::{ImportContent, ImportOptions, import},
     metrics::MetricsServer,
     monitor::{Monitor, Phase, Progress},
     net::{address::Address, dial::Destination, identity::Identity, ticket::Ticket},
-    options::{
-        Checksum, Compression, Direct, MetadataPolicy, ReceiveOptions, SendOptions, SharedOptions,
-    },
-    server::{Server, copy},
+    options::{ReceiveOptions, SendOptions, SharedOptions},
+    source::{DigestOptions, DiskLayout, Inspection, check, digest, inspect},
     summary::Summary,
-    transfer::{
-        inspect::{DiskLayout, Inspection, inspect},
-        read::{DigestOptions, check, digest},
-        send::send,
-    },
-    volume::free::Region,
+    transfer::send::send,
+    volume::{free::Region, storage::Direct, tree::MetadataPolicy},
+    wire::codec::Compression,
 };
 
 /// What the binaries and the benchmarks in this repository reach into. No part of the library's promise.
 #[doc(hidden)]
 pub mod internals {
     pub use crate::{
+        api::{dry_run_copy, dry_run_import},
+        cdi::termination::leave_failure,
         digest::leaves,
+        dry_run::DryRun,
         metrics::serve_pages,
         net::{certificate::Authority, listener::everywhere},
         quantity::{parse_claim_size, parse_quantity},
         text::printable,
+        transfer::send::dry_run_send,
         volume::{
             drives::{Drive, describe_drive, list_drives, wipe_drive},
             pages::{BLOCK_BYTES, PAGE_BYTES, Pages},

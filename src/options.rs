@@ -1,19 +1,20 @@
 //! What a caller can choose about a clone.
 
-use std::{fmt, path::PathBuf, str::FromStr, sync::Arc, time::Duration};
-
-use clap::ValueEnum;
-use rustls::CipherSuite;
-use serde::{Deserialize, Serialize};
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use crate::{
-    error::{Error, Result, failure},
+    digest::Checksum,
+    error::Result,
     monitor::Monitor,
-    volume::disk::{Disk, Kernel},
+    source::ReadSettings,
+    target::{Extras, Policy, StreamPolicy},
+    volume::{
+        disk::{Disk, Kernel},
+        storage::{Direct, Storage},
+        tree::{Exclusions, MetadataPolicy},
+    },
+    wire::codec::Compression,
 };
-
-/// The most streams that one clone may use.
-pub(crate) const MAX_STREAMS: usize = 64;
 
 /// Options that either end may set. Where the two differ, the safer or stricter one holds.
 #[derive(Debug, Clone, Default)]
@@ -31,7 +32,9 @@ pub struct SharedOptions {
     pub image_only: bool,
     /// What to do about metadata that the target cannot keep.
     pub metadata: MetadataPolicy,
-    /// Shows this end's progress, and stops it.
+    /// Patterns for entries of a directory that are neither copied nor removed from the target.
+    pub exclude: Vec<String>,
+    /// Shows this end's progress, and cancels its work.
     pub monitor: Monitor,
     pub(crate) environment: Environment,
 }
@@ -57,8 +60,6 @@ pub struct SendOptions {
     pub skip_free: bool,
     /// Allow a source that is mounted or changing. The copy is then not consistent.
     pub live: bool,
-    /// The server may be CDI's, so the log says which protocol is used.
-    pub(crate) in_pod: bool,
 }
 
 /// The receiver's options. Only these can destroy data, and no sender can set them.
@@ -80,88 +81,50 @@ pub struct ReceiveOptions {
     pub scratch: Option<PathBuf>,
     /// Fail as soon as an image proves to need scratch space.
     pub no_scratch: bool,
-    /// The size that the claim asked for, to which an uploaded image file is grown.
-    pub(crate) claim: Option<Claim>,
-    /// The TLS 1.2 cipher suites that uploads may use.
-    pub(crate) tls12_suites: Vec<CipherSuite>,
-    /// Behave as CDI's controller expects: a tree goes into the directory that holds the image's
-    /// path, and extra entries are kept and logged.
-    pub(crate) in_pod: bool,
+    /// What is done with entries that the source does not have, unless `delete` is set.
+    pub(crate) extras_without_delete: Extras,
+    /// Where a directory goes, if not to the target's own path.
+    pub(crate) tree_path: Option<PathBuf>,
+    pub(crate) stream_policy: StreamPolicy,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Claim {
-    pub(crate) bytes: u64,
-    /// The filesystem's share, as a fraction of the image.
-    pub(crate) overhead: f64,
+impl SharedOptions {
+    pub(crate) fn storage(&self) -> Arc<Storage> {
+        Storage::new(&self.environment.disk, self.direct, &self.monitor)
+    }
 }
 
-/// Whether to bypass the page cache with `O_DIRECT`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
-#[non_exhaustive]
-pub enum Direct {
-    /// Where the storage allows it
-    #[default]
-    Auto,
-    /// Fail where the storage does not allow it
-    Always,
-    /// Use the cache, and flush and drop pages along the way
-    Never,
-}
-
-/// The checksum of each 64 KiB leaf of the digest.
-#[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize,
-)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Checksum {
-    /// XXH3-128: fast, and catches accidents
-    #[default]
-    Xxh3,
-    /// SHA-256: slower, and also catches forgery
-    Sha256,
-}
-
-/// What to do about an owner, mode, time, xattr or device node that the target cannot keep.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
-#[non_exhaustive]
-pub enum MetadataPolicy {
-    /// Go on, and count it in the summary
-    #[default]
-    BestEffort,
-    /// Fail, and name the file
-    Strict,
-}
-
-/// How data is compressed on the wire. Parses from `auto`, `off`, `lz4` and `zstd[:LEVEL]`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Compression {
-    /// As much as makes the clone faster, decided as it runs.
-    #[default]
-    Auto,
-    /// None.
-    Off,
-    /// LZ4.
-    Lz4,
-    /// Zstandard at a level from -7 to 19.
-    Zstd(i32),
-}
-
-impl FromStr for Compression {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let level = text.strip_prefix("zstd:").and_then(|level| level.parse().ok());
-        match (text, level) {
-            ("auto", _) => Ok(Self::Auto),
-            ("off", _) => Ok(Self::Off),
-            ("lz4", _) => Ok(Self::Lz4),
-            ("zstd", _) => Ok(Self::Zstd(1)),
-            (_, Some(level @ -7..=19)) => Ok(Self::Zstd(level)),
-            _ => Err(failure!(Usage, "use auto, off, lz4, zstd, or zstd:LEVEL with -7 to 19")),
+impl SendOptions {
+    pub(crate) fn read_settings(&self, as_tree: bool, checksum: Checksum) -> ReadSettings {
+        ReadSettings {
+            as_tree,
+            ignore_holes: self.ignore_holes,
+            live: self.live,
+            attributes: true,
+            ..ReadSettings::for_digest(checksum)
         }
+    }
+}
+
+impl ReceiveOptions {
+    /// How the target is written.
+    pub(crate) fn policy(&self) -> Result<Policy> {
+        let shared = &self.shared;
+        let extras = if self.delete { Extras::Delete } else { self.extras_without_delete };
+        Ok(Policy {
+            overwrite: self.overwrite,
+            extras,
+            exclusions: Exclusions::new(&shared.exclude)?,
+            zero_tail: self.zero_tail,
+            target_is_zero: self.target_is_zero,
+            preallocate: shared.preallocate,
+            image_only: shared.image_only,
+            verify: shared.verify,
+            checksum: shared.checksum,
+            metadata: shared.metadata,
+            tree_path: self.tree_path.clone(),
+            stream: self.stream_policy,
+        })
     }
 }
 
@@ -183,9 +146,4 @@ impl fmt::Debug for Environment {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Environment").finish_non_exhaustive()
     }
-}
-
-/// Enough requests in flight for slow storage and long links, and few enough for 64 MiB.
-pub(crate) fn default_streams() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from).clamp(8, 12)
 }

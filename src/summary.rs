@@ -5,10 +5,16 @@ use std::{collections::BTreeMap, fmt, time::Instant};
 use indicatif::BinaryBytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{digest::Digest, monitor::Counter, options::SharedOptions};
+use crate::{
+    digest::Digest,
+    monitor::{Counter, Monitor},
+};
 
 /// What a finished clone did.
+///
+/// When it is read from JSON, unknown fields are ignored, and a missing one is zero, false or empty.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default = "Summary::empty")]
 #[non_exhaustive]
 pub struct Summary {
     /// The digest of the target. Every clone between two pvclone ends has one. It is None where
@@ -47,23 +53,33 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// What the options and the monitor tell, with nothing copied.
-    pub(crate) fn blank(options: &SharedOptions, began: Instant) -> Self {
+    /// What the clock and the monitor tell, with nothing copied.
+    pub(crate) fn measured(monitor: &Monitor, began: Instant) -> Self {
+        Self {
+            wire_bytes: monitor.get(Counter::Wire),
+            seconds: began.elapsed().as_secs_f64(),
+            retries: monitor.get(Counter::Retries),
+            consistent: true,
+            ..Self::empty()
+        }
+    }
+
+    fn empty() -> Self {
         Self {
             digest: None,
             size_bytes: 0,
             data_bytes: 0,
             reused_bytes: 0,
             free_bytes: 0,
-            wire_bytes: options.monitor.get(Counter::Wire),
-            seconds: began.elapsed().as_secs_f64(),
+            wire_bytes: 0,
+            seconds: 0.0,
             entries: 0,
-            retries: options.monitor.get(Counter::Retries),
+            retries: 0,
             source_io: "unknown".to_owned(),
             target_io: "unknown".to_owned(),
             verified: false,
-            consistent: true,
-            preallocated: options.preallocate,
+            consistent: false,
+            preallocated: false,
             not_kept: BTreeMap::new(),
             notes: Vec::new(),
         }
@@ -106,5 +122,17 @@ impl fmt::Display for Summary {
             write!(out, "\n  note    metadata not kept: {}", kinds.join(", "))?;
         }
         self.notes.iter().try_for_each(|note| write!(out, "\n  note    {note}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fields_may_be_missing_or_unknown_and_a_missing_one_promises_nothing() {
+        let summary: Summary = serde_json::from_str(r#"{"size_bytes": 7, "later": [1]}"#).unwrap();
+        assert_eq!((summary.size_bytes, summary.digest), (7, None));
+        assert!(!summary.verified && !summary.consistent);
     }
 }

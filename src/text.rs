@@ -7,13 +7,18 @@ const MAX_SENTENCE_CHARS: usize = 3000;
 
 /// A path in quotes. Bytes that are not printable UTF-8 are escaped, and a long middle is cut.
 pub(crate) fn quoted(path: impl AsRef<Path>) -> String {
+    format!("\"{}\"", unquoted(path))
+}
+
+/// The same without the quotes, for where the path stands alone.
+pub(crate) fn unquoted(path: impl AsRef<Path>) -> String {
     let bytes = path.as_ref().as_os_str().as_bytes();
     if bytes.len() <= MAX_NAME_BYTES {
-        return format!("\"{}\"", escaped(bytes));
+        return escaped(bytes);
     }
     let head = &bytes[..MAX_NAME_BYTES / 2];
     let tail = &bytes[bytes.len() - MAX_NAME_BYTES / 2..];
-    format!("\"{}...{}\"", escaped(head), escaped(tail))
+    format!("{}...{}", escaped(head), escaped(tail))
 }
 
 /// Text from a peer, on one line.

@@ -2,20 +2,20 @@
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
     thread::{self, Scope},
     time::Duration,
 };
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::error::{Error, Result, failure};
+use crate::{
+    error::{Error, Result, failure},
+    limits::out_of_threads,
+};
 
 #[derive(Default)]
 pub(crate) struct Failures {
     first: Mutex<Option<Error>>,
-    /// Each running thread holds a clone.
-    running: Arc<()>,
 }
 
 impl Failures {
@@ -39,10 +39,6 @@ impl Failures {
             .unwrap_or(own)
     }
 
-    pub(crate) fn any_running(&self) -> bool {
-        Arc::strong_count(&self.running) > 1
-    }
-
     /// Runs `work` on a new thread. However that fails, the others get to know.
     pub(crate) fn spawn<'scope>(
         &'scope self,
@@ -50,17 +46,19 @@ impl Failures {
         name: &str,
         work: impl FnOnce() -> Result<()> + Send + 'scope,
     ) {
-        let running = Arc::clone(&self.running);
         let run = move || {
-            let crashed =
-                |_| Err(failure!(Storage, "a thread crashed, which is a bug; please report it"));
+            let crashed = |_| {
+                Err(failure!(
+                    Storage,
+                    "a thread of pvclone crashed; report the log above, and run again to resume"
+                ))
+            };
             if let Err(error) = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(crashed) {
                 self.report(error);
             }
-            drop(running);
         };
         if let Err(cause) = thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, run) {
-            self.report(cannot_spawn(&cause));
+            self.report(out_of_threads(&cause));
         }
     }
 }
@@ -109,17 +107,5 @@ impl<T> InOrder<T> {
 
     pub(crate) fn into_inner(self) -> T {
         self.state.into_inner().1
-    }
-}
-
-pub(crate) fn cannot_spawn(cause: &std::io::Error) -> Error {
-    failure!(Refused, "cannot start a thread: {cause}; raise the process limit, or lower --streams")
-}
-
-/// Each stream holds a socket and up to two jobs' files, which can exceed the usual soft limit.
-pub(crate) fn raise_descriptor_limit() {
-    use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
-    if let Ok((soft, hard)) = getrlimit(RLIMIT_NOFILE) {
-        setrlimit(RLIMIT_NOFILE, soft.max(hard.min(8192)), hard).ok();
     }
 }

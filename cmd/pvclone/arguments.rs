@@ -63,6 +63,8 @@ pub(crate) enum Command {
         /// The same; a missing one takes the source's kind
         target: PathBuf,
         #[command(flatten)]
+        preview: Preview,
+        #[command(flatten)]
         shared: Shared,
         #[command(flatten)]
         sending: Sending,
@@ -99,6 +101,8 @@ pub(crate) enum Command {
         #[arg(long, value_name = "URL")]
         to: Option<Address>,
         #[command(flatten)]
+        preview: Preview,
+        #[command(flatten)]
         trust: Trust,
         #[command(flatten)]
         shared: Shared,
@@ -112,6 +116,8 @@ pub(crate) enum Command {
         url: String,
         /// A block device, an image file or a directory
         target: PathBuf,
+        #[command(flatten)]
+        preview: Preview,
         #[command(flatten)]
         importing: Importing,
         #[command(flatten)]
@@ -213,6 +219,13 @@ pub(crate) enum TicketCommand {
 }
 
 #[derive(Args)]
+pub(crate) struct Preview {
+    /// List what would be written and deleted, and change nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+}
+
+#[derive(Args)]
 #[command(next_help_heading = "Downloading")]
 pub(crate) struct Importing {
     /// Fail unless the download has this md5, sha1, sha256 or sha512
@@ -304,6 +317,9 @@ pub(crate) struct Shared {
     /// From a directory to a device or file, leave behind all but disk.img
     #[arg(long)]
     pub(crate) image_only: bool,
+    /// Neither copy nor delete what matches, such as '*.log' or /cache; may be given again
+    #[arg(long, value_name = "PATTERN")]
+    pub(crate) exclude: Vec<String>,
     /// The checksum under the digest
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     pub(crate) checksum: Checksum,
@@ -369,6 +385,9 @@ pub(crate) struct Receiving {
 
 #[derive(Args)]
 pub(crate) struct Reading {
+    /// Leave out what matches, such as '*.log' or /cache; may be given again
+    #[arg(long, value_name = "PATTERN")]
+    pub(crate) exclude: Vec<String>,
     /// Allow a mounted or changing volume
     #[arg(long)]
     pub(crate) live: bool,

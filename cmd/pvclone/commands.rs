@@ -3,8 +3,10 @@
 use clap::CommandFactory;
 use indicatif::MultiProgress;
 use pvclone::{
-    Destination, DigestOptions, Error, ErrorKind, Identity, ImportOptions, MetricsServer, Monitor,
-    ReceiveOptions, Result, SendOptions, Server, SharedOptions, Summary, Ticket, cdi::ClonerFlags,
+    Address, Destination, DigestOptions, Error, ErrorKind, Identity, ImportOptions, MetricsServer,
+    Monitor, ReceiveOptions, Result, SendOptions, Server, SharedOptions, Summary, Ticket,
+    cdi::ClonerFlags,
+    internals::{DryRun, dry_run_copy, dry_run_import, dry_run_send},
 };
 use serde_json::json;
 
@@ -24,15 +26,16 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
         let summary = showing(monitor, screen, work)?;
         output.print(&summary, &summary)
     };
+    let print_dry_run = |result: DryRun| output.print(&result, &result);
     match &arguments.command {
-        Command::Copy { source, target, shared, sending, receiving } => run_clone(shared, &|| {
-            pvclone::copy(
-                source,
-                target,
-                &sending.options(shared, monitor),
-                &receiving.options(shared, monitor),
-            )
-        }),
+        Command::Copy { source, target, preview, shared, sending, receiving } => {
+            let sending = sending.options(shared, monitor);
+            let receiving = receiving.options(shared, monitor);
+            match preview.dry_run {
+                true => print_dry_run(dry_run_copy(source, target, &sending, &receiving)?),
+                false => run_clone(shared, &|| pvclone::copy(source, target, &sending, &receiving)),
+            }
+        }
         Command::Serve { target, listen, advertise, client_name, trust, shared, receiving } => {
             run_clone(shared, &|| {
                 let options = receiving.options(shared, monitor);
@@ -54,19 +57,22 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
                 .wait()
             })
         }
-        Command::Send { source, to, trust, shared, sending } => run_clone(shared, &|| {
-            let destination = match (trust.identity(), to.clone()) {
-                (None, to) => Destination::from_ticket(&Ticket::read(&trust.ticket)?, to),
-                (Some(identity), Some(to)) => Destination::new(to, identity),
-                (Some(_), None) => {
-                    return Err(usage("with --cert, add --to with the server's address"));
-                }
-            };
-            pvclone::send(source, &destination, &sending.options(shared, monitor))
-        }),
-        Command::Import { url, target, importing, shared, receiving } => run_clone(shared, &|| {
-            pvclone::import(url, target, &importing.options(), &receiving.options(shared, monitor))
-        }),
+        Command::Send { source, to, preview, trust, shared, sending } => {
+            let destination = trust.destination(to.clone())?;
+            let options = sending.options(shared, monitor);
+            match preview.dry_run {
+                true => print_dry_run(dry_run_send(source, &destination, &options)?),
+                false => run_clone(shared, &|| pvclone::send(source, &destination, &options)),
+            }
+        }
+        Command::Import { url, target, preview, importing, shared, receiving } => {
+            let options = importing.options();
+            let receiving = receiving.options(shared, monitor);
+            match preview.dry_run {
+                true => print_dry_run(dry_run_import(url, target, &options, &receiving)?),
+                false => run_clone(shared, &|| pvclone::import(url, target, &options, &receiving)),
+            }
+        }
         Command::Ticket(TicketCommand::New { target, advertise, ticket }) => {
             let url = Ticket::create(ticket, advertise.clone(), target)?.address().to_string();
             output.print(&json!({"url": url}), format_args!("Wrote a ticket for {url}"))
@@ -136,6 +142,14 @@ fn usage(message: &str) -> Error {
 }
 
 impl Trust {
+    fn destination(&self, to: Option<Address>) -> Result<Destination> {
+        match (self.identity(), to) {
+            (None, to) => Ok(Destination::from_ticket(&Ticket::read(&self.ticket)?, to)),
+            (Some(identity), Some(to)) => Ok(Destination::new(to, identity)),
+            (Some(_), None) => Err(usage("with --cert, add --to with the server's address")),
+        }
+    }
+
     fn identity(&self) -> Option<Identity> {
         Some(Identity::from_files(self.cert.as_ref()?, self.key.as_ref()?, self.ca.as_ref()?))
     }
@@ -149,6 +163,7 @@ impl Shared {
         options.verify = self.verify;
         options.preallocate = self.preallocate;
         options.image_only = self.image_only;
+        options.exclude = self.exclude.clone();
         options.metadata = self.metadata;
         options.monitor = monitor.clone();
         options
@@ -206,6 +221,7 @@ impl Reading {
     fn options(&self, monitor: &Monitor) -> DigestOptions {
         let mut options = DigestOptions::default();
         options.direct = self.direct;
+        options.exclude = self.exclude.clone();
         options.ignore_holes = self.ignore_holes;
         options.live = self.live;
         options.monitor = monitor.clone();

@@ -10,11 +10,11 @@ mod progress;
 mod signals;
 mod units;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, sync::Arc};
 
 use pvclone::{Error, ErrorKind, Monitor};
 
-use crate::arguments::Arguments;
+use crate::arguments::{Arguments, Command};
 
 const PERMANENT_FAILURE: u8 = 1;
 const USAGE_ERROR: u8 = 2;
@@ -22,19 +22,30 @@ const USAGE_ERROR: u8 = 2;
 const TRANSIENT_FAILURE: u8 = 75;
 
 fn main() -> ExitCode {
-    let arguments = Arguments::from_command_line_and_environment();
+    let arguments = Arc::new(Arguments::from_command_line_and_environment());
     let screen = logging::start(&arguments.output);
     let monitor = Monitor::default();
-    match signals::stop_on_signal(&monitor)
-        .and_then(|()| commands::run(&arguments, &monitor, &screen))
-    {
+    let shared = Arc::clone(&arguments);
+    let report_stuck = Arc::new(move |error: &Error| {
+        report_failure(&shared, error);
+        if matches!(shared.command, Command::CdiCloner { .. } | Command::CdiUploadserver { .. }) {
+            pvclone::internals::leave_failure(error);
+        }
+    });
+    let outcome = signals::cancel_on_signal(&monitor, report_stuck)
+        .and_then(|()| commands::run(&arguments, &monitor, &screen));
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            tracing::error!("{error}");
-            arguments.output.print_failure(&error);
+            report_failure(&arguments, &error);
             exit_code(&error).into()
         }
     }
+}
+
+fn report_failure(arguments: &Arguments, error: &Error) {
+    tracing::error!("{error}");
+    arguments.output.print_failure(error);
 }
 
 fn exit_code(error: &Error) -> u8 {

@@ -4,6 +4,7 @@ use std::{
     fmt::Display,
     fs,
     io::{self, Write},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use pvclone::{Error, ErrorKind, Result};
@@ -15,17 +16,21 @@ use crate::arguments::Output;
 /// The kubelet cuts a longer termination message, which would then not parse.
 const MAX_FILE_BYTES: usize = 4096;
 
+static IS_PRINTED: AtomicBool = AtomicBool::new(false);
+
 impl Output {
     pub(crate) fn print(&self, result: &impl Serialize, text: impl Display) -> Result<()> {
         let line = serde_json::to_string(result).map_err(undelivered)?;
         self.write_file(serde_json::from_str(&line).map_err(undelivered)?)?;
+        IS_PRINTED.store(true, Relaxed);
         if self.json { print_line(line) } else { print_line(text) }
     }
 
     /// The failure itself is in the log, and matters more than one to report it.
     pub(crate) fn print_failure(&self, error: &Error) {
         let failure = json!({"error": error.to_string(), "kind": error.kind()});
-        if self.json {
+        // A signal's deadline may pass just as the work ends, and there must be one result.
+        if self.json && !IS_PRINTED.swap(true, Relaxed) {
             print_line(&failure).ok();
         }
         self.write_file(failure).ok();
@@ -51,6 +56,8 @@ fn undelivered(cause: impl Display) -> Error {
 }
 
 fn shortened(mut result: Value) -> String {
+    // A dry run's list would not fit, and its counts say how long it is.
+    result.as_object_mut().map(|fields| fields.remove("changes"));
     while result.to_string().len() > MAX_FILE_BYTES {
         if let Some(Value::String(error)) = result.get_mut("error") {
             error.truncate(error.floor_char_boundary(error.len() * 7 / 8));

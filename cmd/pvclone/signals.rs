@@ -1,15 +1,26 @@
-//! Turns SIGTERM and Ctrl-C into a request to stop, with a deadline.
+//! Turns SIGTERM and Ctrl-C into a cancellation, with a deadline.
 
-use std::{thread, time::Duration};
+use std::{
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
+};
 
 use nix::sys::signal::{SigSet, Signal};
 use pvclone::{Error, ErrorKind, Monitor, Result};
 
 /// After this the process ends wherever it is, which a target survives as it does a crash.
-const GRACE: Duration = Duration::from_secs(5);
+const GRACE: Duration = Duration::from_millis(4500);
+/// The file for the result may lie on the storage that is stuck.
+const REPORT_TIME: Duration = Duration::from_millis(500);
 
+/// `report` gives the result of work that does not end in time.
+///
 /// Must come before any other thread starts, since threads inherit which signals are blocked.
-pub(crate) fn stop_on_signal(monitor: &Monitor) -> Result<()> {
+pub(crate) fn cancel_on_signal(
+    monitor: &Monitor,
+    report: Arc<dyn Fn(&Error) + Send + Sync>,
+) -> Result<()> {
     let signals = Signal::SIGTERM | Signal::SIGINT;
     let monitor = monitor.clone();
     // A write beyond `ulimit -f` then fails with a reason, and does not kill us.
@@ -18,11 +29,7 @@ pub(crate) fn stop_on_signal(monitor: &Monitor) -> Result<()> {
         if signals.wait().is_ok() {
             monitor.cancel();
             thread::sleep(GRACE);
-            tracing::error!(
-                "stopped while waiting for storage; run the same command again to resume"
-            );
-            #[expect(clippy::exit, reason = "a thread may be stuck in a system call")]
-            std::process::exit(crate::TRANSIENT_FAILURE.into());
+            give_up(report);
         }
     };
     let started = blocked
@@ -30,9 +37,23 @@ pub(crate) fn stop_on_signal(monitor: &Monitor) -> Result<()> {
         .map_err(Into::into)
         .and_then(|()| thread::Builder::new().name("signals".into()).spawn(watch));
     started.map(drop).map_err(|cause| {
-        Error::new(
-            ErrorKind::Refused,
-            format!("cannot start a thread: {cause}; raise the process limit"),
-        )
+        let message = format!(
+            "cannot start a thread: {cause}; raise the limit on processes with `ulimit -u`"
+        );
+        Error::new(ErrorKind::Refused, message)
     })
+}
+
+fn give_up(report: Arc<dyn Fn(&Error) + Send + Sync>) {
+    let message = "stopped while waiting for storage; run the same command again to resume";
+    let (reporting, reported) = mpsc::channel::<()>();
+    let started = thread::Builder::new().name("report".into()).spawn(move || {
+        report(&Error::new(ErrorKind::Interrupted, message));
+        drop(reporting);
+    });
+    if started.is_ok() {
+        reported.recv_timeout(REPORT_TIME).ok();
+    }
+    #[expect(clippy::exit, reason = "a thread may be stuck in a system call")]
+    std::process::exit(crate::TRANSIENT_FAILURE.into());
 }

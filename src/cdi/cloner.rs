@@ -24,7 +24,8 @@ use crate::{
     },
     options::SendOptions,
     summary::Summary,
-    transfer::send::send,
+    transfer::send::send_and_tell,
+    wire::PROTOCOL,
 };
 
 /// A Service can take a while to lead to a new pod, so the first contact gets the full time too.
@@ -80,7 +81,7 @@ fn clone_volume(mut options: SendOptions, flags: ClonerFlags) -> Result<Summary>
     ]);
     options.shared.preallocate |= variables::is_true("PREALLOCATION");
     options.shared.image_only = true;
-    options.in_pod = true;
+
     options.retry_for = options.retry_for.or(Some(RETRY_FOR));
     let default = everywhere(DEFAULT_PORT);
     let _progress = match serve_progress(metrics.unwrap_or(default), &options.shared.monitor) {
@@ -104,7 +105,8 @@ fn send_either_way(
 ) -> Result<Summary> {
     let mut retries = 0;
     loop {
-        match send(source, destination, options) {
+        let connected = || tracing::info!("the server speaks pvclone's own protocol, {PROTOCOL}");
+        match send_and_tell(source, destination, options, &connected) {
             Err(error) if error.kind() == ErrorKind::Foreign => {
                 tracing::info!("the server is not pvclone, so the clone is sent in CDI's format");
             }

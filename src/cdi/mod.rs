@@ -2,8 +2,11 @@
 
 mod ciphers;
 mod cloner;
-mod termination;
+pub(crate) mod importer;
+mod snappy;
+pub(crate) mod termination;
 mod upload_server;
+pub(crate) mod uploads;
 mod variables;
 mod wire;
 
@@ -11,3 +14,8 @@ pub use self::{
     cloner::{ClonerFlags, run_cloner},
     upload_server::run_upload_server,
 };
+
+/// The header by which CDI's cloner marks its stream, and its two values.
+const CLONE_HEADER: &str = "x-cdi-content-type";
+const DEVICE_CLONE: &str = "blockdevice-clone";
+const DIRECTORY_CLONE: &str = "filesystem-clone";

@@ -26,7 +26,7 @@ pub(super) fn leave(message: &str) -> Result<()> {
 }
 
 /// Words a failure so that the controller recognises a volume that is too small.
-pub(super) fn leave_failure(error: &Error) {
+pub fn leave_failure(error: &Error) {
     let prefix = if error.kind() == ErrorKind::NoSpace { "no space left on device: " } else { "" };
     // The caller reports the failure itself, which matters more than this one.
     leave(&format!("{prefix}{error}")).ok();

@@ -8,16 +8,22 @@ use std::{
 
 use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
-use super::{ciphers::tls12_suites, termination, variables};
+use super::{ciphers::tls12_suites, termination, uploads, variables};
 use crate::{
     error::{Result, failure},
-    net::{address::DEFAULT_PORT, identity::Identity, listener::everywhere},
-    options::{Claim, ReceiveOptions},
+    net::{
+        address::DEFAULT_PORT,
+        identity::Identity,
+        listener::{Listener, everywhere},
+    },
+    options::ReceiveOptions,
     quantity::parse_claim_size,
-    server::{Received, Server},
+    server::{Access, Service},
     summary::Summary,
+    target::{Extras, ReadBack, Replace, RequestedSize, StreamPolicy, check_target},
     text::quoted,
-    transfer::receive::check_target,
+    transfer::receive::{Received, Role},
+    volume::{identity::resolve, marker::IMAGE_NAME},
 };
 
 /// Does the work of CDI's `cdi-uploadserver`, and leaves its termination message.
@@ -36,29 +42,54 @@ pub fn run_upload_server(options: &ReceiveOptions) -> Result<Option<Summary>> {
 }
 
 fn serve(mut options: ReceiveOptions) -> Result<Option<Received>> {
-    let target =
-        PathBuf::from(variables::optional("DESTINATION").unwrap_or("/data/disk.img".into()));
+    let destination = variables::optional("DESTINATION").unwrap_or("/data/disk.img".into());
+    let destination = resolve(&PathBuf::from(destination));
     let [certificate, key, authorities] =
         ["TLS_CERT_FILE", "TLS_KEY_FILE", "CLIENT_CERT_FILE"].map(variables::required);
-    let identity = Identity::from_files(certificate?, key?, authorities?);
-    let client_name = variables::required_text("CLIENT_NAME")?;
+    let access = Access {
+        identity: &Identity::from_files(certificate?, key?, authorities?),
+        client_name: &variables::required_text("CLIENT_NAME")?,
+        tls12_suites: tls12_suites(
+            &variables::text("TLS_MIN_VERSION"),
+            &variables::text("TLS_CIPHERS"),
+        ),
+        other_routes: uploads::answer,
+    };
     let deadline = deadline()?;
-    options.in_pod = true;
-    options.overwrite = true;
-    options.shared.image_only = true;
-    options.shared.preallocate |= variables::is_true("PREALLOCATION");
-    options.claim = claim()?;
-    options.scratch =
-        options.scratch.or(Some(PathBuf::from("/scratch")).filter(|path| path.is_dir()));
-    options.tls12_suites =
-        tls12_suites(&variables::text("TLS_MIN_VERSION"), &variables::text("TLS_CIPHERS"));
-    // A pod that fails shows its reason in the claim's events; one that waits shows nothing.
-    check_target(&target)?;
-    Server::with_identity(&target, Some(listen_address()?), &identity, &client_name, &options)?
-        .wait_until(deadline)
+    follow_cdi(&mut options)?;
+    // A pod that fails shows its reason in the PVC's events; one that waits shows nothing.
+    check_target(&destination)?;
+    // CDI names the image, and means the volume that holds it.
+    options.tree_path = destination.parent().map(PathBuf::from);
+    let is_image_in_volume =
+        destination.ends_with(IMAGE_NAME) && (destination.is_file() || !destination.exists());
+    let target = options.tree_path.as_ref().filter(|_| is_image_in_volume).unwrap_or(&destination);
+    let listener = Listener::bind(listen_address()?)?;
+    Service::start(target, listener, access, &options, Role::Server)?.wait_until(deadline)
 }
 
-fn claim() -> Result<Option<Claim>> {
+/// Chooses the policies that CDI's controller and KubeVirt expect.
+fn follow_cdi(options: &mut ReceiveOptions) -> Result<()> {
+    // The controller made the PVC for this transfer, and restarts the pod after any failure.
+    options.overwrite = true;
+    options.extras_without_delete = Extras::Keep;
+    options.shared.image_only = true;
+    options.shared.preallocate |= variables::is_true("PREALLOCATION");
+    options.stream_policy = StreamPolicy {
+        // The PVC has room for one image.
+        replace: Replace::InPlace,
+        // CDI has no place to show a digest.
+        read_back: ReadBack::OnlyToVerify,
+        // The VM's pod reaches the image through its group.
+        image_mode: Some(0o660),
+        requested_size: requested_size()?,
+    };
+    let mounted_scratch = Some(PathBuf::from("/scratch")).filter(|path| path.is_dir());
+    options.scratch = options.scratch.take().or(mounted_scratch);
+    Ok(())
+}
+
+fn requested_size() -> Result<Option<RequestedSize>> {
     let Some(size) = variables::optional("UPLOAD_IMAGE_SIZE") else {
         return Ok(None);
     };
@@ -71,7 +102,7 @@ fn claim() -> Result<Option<Claim>> {
     })?;
     let overhead =
         variables::text("FILESYSTEM_OVERHEAD").parse().ok().filter(|share: &f64| *share >= 0.0);
-    Ok(Some(Claim { bytes, overhead: overhead.unwrap_or(0.0) }))
+    Ok(Some(RequestedSize { bytes, overhead: overhead.unwrap_or(0.0) }))
 }
 
 fn deadline() -> Result<Option<SystemTime>> {

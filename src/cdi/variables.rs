@@ -29,9 +29,15 @@ pub(super) fn required_text(name: &str) -> Result<String> {
         .map_err(|_| failure!(Usage, "the variable {name} is not UTF-8; correct it"))
 }
 
-/// True only for the spellings that Go accepts.
 pub(super) fn is_true(name: &str) -> bool {
-    optional(name).is_some_and(|value| {
-        ["1", "t", "T", "true", "True", "TRUE"].iter().any(|yes| value == *yes)
-    })
+    parse_bool(&text(name)) == Some(true)
+}
+
+/// Takes the spellings that Go's `strconv.ParseBool` does.
+pub(super) fn parse_bool(text: &str) -> Option<bool> {
+    match text {
+        "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),
+        "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false),
+        _ => None,
+    }
 }

@@ -3,13 +3,11 @@
 use sha2::{Digest as _, Sha256};
 use twox_hash::XxHash3_128;
 
-use super::{Digest, algorithm};
-use crate::{
-    options::Checksum,
-    volume::{pages::Pages, piece::Piece},
+use super::{Checksum, Digest, algorithm};
+use crate::volume::{
+    pages::{LEAF_BYTES, Pages},
+    piece::Piece,
 };
-
-pub(crate) const LEAF_BYTES: usize = 64 << 10;
 
 /// The checksum of one leaf that holds data.
 #[derive(Debug, Clone)]

@@ -1,21 +1,20 @@
 //! The content digest, as `docs/digest.md` specifies it.
 
+mod checksum;
 mod content;
+mod fold;
 mod tree;
 
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::content::{Leaf, leaves};
-pub(crate) use self::{
-    content::{ContentFold, LEAF_BYTES},
-    tree::TreeFold,
+pub use self::{
+    checksum::Checksum,
+    content::{Leaf, leaves},
 };
-use crate::{
-    error::{Error, Result, failure},
-    options::Checksum,
-};
+pub(crate) use self::{content::ContentFold, fold::Fold, tree::describe};
+use crate::error::{Error, Result, failure};
 
 /// Identifies a volume's content, whatever its holes, its mode or the way it was sent.
 ///
@@ -26,7 +25,7 @@ pub struct Digest {
     pub(crate) checksum: Checksum,
     pub(crate) is_tree: bool,
     pub(crate) length: u64,
-    hash: [u8; 32],
+    pub(crate) hash: [u8; 32],
 }
 
 fn algorithm(checksum: Checksum, is_tree: bool) -> &'static str {

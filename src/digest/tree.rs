@@ -4,10 +4,9 @@ use std::collections::HashMap;
 
 use sha2::{Digest as _, Sha256};
 
-use super::{Digest, algorithm};
+use super::{Checksum, Digest, algorithm};
 use crate::{
     error::{Result, failure},
-    options::Checksum,
     text::quoted,
     volume::{
         marker::IMAGE_NAME,
@@ -56,9 +55,7 @@ impl TreeFold {
         content: Option<Digest>,
         kept: bool,
     ) -> Result<bool> {
-        let hash = |kind: &[u8], detail: &[u8]| Sha256::new_with_prefix(kind).chain_update(detail);
-        let numbers = |major: u32, minor: u32| [major.to_be_bytes(), minor.to_be_bytes()].concat();
-        let hasher = match &entry.node {
+        let hash = match &entry.node {
             Node::Directory if entry.path.is_root() => return Ok(true),
             Node::HardLink { first, last } => {
                 let known =
@@ -72,15 +69,9 @@ impl TreeFold {
                 })?;
                 return Ok(self.record(&entry.path, described));
             }
-            Node::File { .. } => hash(b"f", &content.map_or([0; 32], |content| content.hash)),
-            Node::Directory => hash(b"d", b""),
-            Node::Symlink { target } => hash(b"l", target),
-            Node::Fifo => hash(b"p", b""),
-            Node::Socket => hash(b"s", b""),
-            Node::CharDevice { major, minor } => hash(b"c", &numbers(*major, *minor)),
-            Node::BlockDevice { major, minor } => hash(b"b", &numbers(*major, *minor)),
+            node => describe(node, content.map(|content| content.hash)),
         };
-        let described = Described { hash: hasher.finalize().into(), content, kept };
+        let described = Described { hash, content, kept };
         if entry.linked {
             self.linked.insert(entry.path.clone(), described);
         }
@@ -122,4 +113,21 @@ impl Records {
             hash: self.hasher.clone().finalize().into(),
         })
     }
+}
+
+/// The hash of an entry's type and content. A hard link has none of its own, and is described by
+/// its first name.
+pub(crate) fn describe(node: &Node, content_hash: Option<[u8; 32]>) -> [u8; 32] {
+    let hash = |kind: &[u8], detail: &[u8]| Sha256::new_with_prefix(kind).chain_update(detail);
+    let numbers = |major: u32, minor: u32| [major.to_be_bytes(), minor.to_be_bytes()].concat();
+    let hasher = match node {
+        Node::File { .. } | Node::HardLink { .. } => hash(b"f", &content_hash.unwrap_or_default()),
+        Node::Directory => hash(b"d", b""),
+        Node::Symlink { target } => hash(b"l", target),
+        Node::Fifo => hash(b"p", b""),
+        Node::Socket => hash(b"s", b""),
+        Node::CharDevice { major, minor } => hash(b"c", &numbers(*major, *minor)),
+        Node::BlockDevice { major, minor } => hash(b"b", &numbers(*major, *minor)),
+    };
+    hasher.finalize().into()
 }

@@ -1,225 +1,197 @@
-//! Lands a disk image on a device or in a file.
+//! Writes a disk image that comes as a stream to a device or a file.
 
-use std::{collections::HashSet, fs::Permissions, os::unix::fs::PermissionsExt};
+use std::{io::Read, ops::Range};
 
 use super::{
-    Landing, Stream,
+    capacity::Capacity,
     format::Format,
-    pour::{Pieces, pour},
+    jobs::{Pieces, write_image},
     qemu::ScratchImage,
+    scratch,
+    stream::Stream,
     tar::{Archive, Member},
 };
 use crate::{
-    digest::Digest,
-    error::{Result, bail, failure},
-    monitor::Phase,
+    dry_run::DryRun,
+    error::{Result, bail},
+    options::ReceiveOptions,
     summary::Summary,
+    target::{StreamImagePlan, StreamLength, Target, WrittenBy},
     text::quoted,
-    transfer::{
-        read::{ReadSettings, read_own},
-        receive::Target,
+    volume::{
+        marker::IMAGE_NAME,
+        tree::{Exclusions, LOST_AND_FOUND, Node},
     },
-    volume::{handle::Storage, marker::IMAGE_NAME, sink::Sink, tree::Node},
 };
 
 const MIB: u64 = 1 << 20;
+/// An image in scratch space may be this much larger, for its format's tables and its snapshots.
+const FORMAT_OVERHEAD_BYTES: u64 = 256 << 20;
 
-/// What was written to an image.
-struct Filled<'a> {
-    /// For `--verify`, since the digest of a conversion comes from the target itself.
-    converted_from: Option<&'a ScratchImage>,
-    digest: Option<Digest>,
-    data_bytes: u64,
-    first_page_has_data: bool,
+pub(super) struct ImageIngest<'a> {
+    pub(super) plan: StreamImagePlan,
+    pub(super) capacity: Capacity,
+    pub(super) options: &'a ReceiveOptions,
 }
 
-impl Landing<'_> {
-    /// Holds an upload to its claim, and gives the size to which a smaller image is grown.
-    pub(super) fn fit_claim(&mut self) -> u64 {
-        let Some(claim) = self.options.claim.filter(|_| !self.plan.is_device()) else {
-            return 0;
-        };
-        self.capacity = self.capacity.min(claim.bytes);
-        #[expect(clippy::cast_possible_truncation, reason = "no more than the capacity")]
-        let usable = (self.capacity as f64 / (1.0 + claim.overhead)).ceil() as u64;
-        usable.min(self.capacity) / MIB * MIB
-    }
-
-    pub(super) fn raw_image(
-        self,
-        mut stream: Stream<'_>,
+impl ImageIngest<'_> {
+    /// Takes an image in any format. `length` is that of the stream, if it is known. `checked` is
+    /// called when only a conversion remains.
+    pub(super) fn disk_image(
+        mut self,
+        stream: Stream<'_>,
+        format: Option<Format>,
         length: Option<u64>,
-        least: u64,
+        checked: &dyn Fn(),
     ) -> Result<Summary> {
-        self.check_fits(length.unwrap_or(0))?;
-        let most = self.capacity;
-        let overflow = self.too_small(&format_args!("over {}", self.capacity));
-        let checksum = self.options.shared.checksum;
-        self.fill(None, |target| {
-            poured(&mut Pieces::to_end(&mut stream, least, most, overflow), target, checksum)
-        })
+        let least = self.fit_requested_size();
+        match format {
+            Some(format) => self.convert(stream, format, least, checked),
+            None => self.raw(stream, length, least),
+        }
     }
 
-    /// Its zeros take no space in a file, so only a device limits its length.
-    pub(super) fn cloned_device(mut self, stream: Stream<'_>) -> Result<Summary> {
+    /// Takes every byte as it is. Its zeros take no space in a file, so only a device limits it.
+    pub(super) fn raw_bytes(mut self, stream: Stream<'_>) -> Result<Summary> {
         if !self.plan.is_device() {
-            self.capacity = i64::MAX.cast_unsigned();
+            self.capacity.bytes = i64::MAX.cast_unsigned();
         }
-        self.raw_image(stream, None, 0)
+        self.raw(stream, None, 0)
     }
 
     /// Takes exactly `disk.img`, and reads on to the archive's end.
-    pub(super) fn image_from(self, mut archive: Archive<'_>) -> Result<Summary> {
-        let image_only = self.options.shared.image_only;
-        let checksum = self.options.shared.checksum;
-        let next_image = |archive: &mut Archive<'_>| {
-            while let Some(Member { entry, runs, .. }) = archive.next()? {
-                match entry.node {
-                    Node::File { size } if entry.path.as_bytes() == IMAGE_NAME.as_bytes() => {
-                        return Ok(Some((size, runs)));
-                    }
-                    _ if image_only
-                        || entry.path.is_root()
-                        || entry.path.as_bytes() == b"lost+found" => {}
-                    _ => bail!(
-                        Refused,
-                        "the target can take only the archive's {IMAGE_NAME}, so {} would be left behind; \
-                         use a directory as the target, or add --image-only",
-                        quoted(&entry.path)
-                    ),
-                }
+    pub(super) fn archived_image(self, mut archive: Archive<'_>) -> Result<Summary> {
+        let mut notes = Vec::new();
+        let (size, runs) = self.first_image_in(&mut archive, &mut notes)?;
+        let options = self.options;
+        let (target, _) = self.plan.open(StreamLength::Exactly(size))?;
+        discarding_on_failure(&target, || {
+            write_image(&target, &options.shared.monitor, &mut archive, Pieces::known(runs, size))?;
+            if next_image_in(&mut archive, options, &mut notes)?.is_some() {
+                bail!(Damaged, "the archive has two files named {IMAGE_NAME}; keep one");
             }
-            Ok(None)
-        };
-        let Some((size, runs)) = next_image(&mut archive)? else {
-            bail!(
-                Damaged,
-                "no disk image found in tar: it has no file named exactly {IMAGE_NAME}; use a directory as the target"
-            );
-        };
-        self.check_fits(size)?;
-        self.fill(Some(size), |target| {
-            let filled = poured(&mut Pieces::known(&mut archive, runs, size), target, checksum)?;
-            match next_image(&mut archive)? {
-                Some(_) => bail!(Damaged, "the archive has two files named {IMAGE_NAME}; keep one"),
-                None => Ok(filled),
-            }
+            let mut summary = target.finish(WrittenBy::Jobs, || Ok(()))?;
+            summary.notes.append(&mut notes);
+            Ok(summary)
         })
     }
 
-    pub(super) fn convert(
+    /// Reads no more of the stream than its start. `size` is 0 if that does not tell it.
+    pub(super) fn dry_run(&self, size: u64) -> Result<DryRun> {
+        self.capacity.check(size)?;
+        self.plan.dry_run(size)
+    }
+
+    pub(super) fn dry_run_archived(&self, mut archive: Archive<'_>) -> Result<DryRun> {
+        self.dry_run(self.first_image_in(&mut archive, &mut Vec::new())?.0)
+    }
+
+    /// Holds an image file to the size that its PVC asked for, and gives the size to which a
+    /// smaller image is grown.
+    fn fit_requested_size(&mut self) -> u64 {
+        let requested = self.options.stream_policy.requested_size;
+        let Some(requested) = requested.filter(|_| !self.plan.is_device()) else {
+            return 0;
+        };
+        let most = self.capacity.bytes.min(requested.bytes);
+        self.capacity.bytes = most;
+        #[expect(clippy::cast_possible_truncation, reason = "no more than the capacity")]
+        let usable = (most as f64 / (1.0 + requested.overhead)).ceil() as u64;
+        usable.min(most) / MIB * MIB
+    }
+
+    fn raw(self, mut stream: impl Read + Send, length: Option<u64>, least: u64) -> Result<Summary> {
+        let Self { plan, capacity, options } = self;
+        capacity.check(length.unwrap_or(0))?;
+        let pieces = Pieces::to_end(least, capacity.bytes, capacity.overflow(capacity.bytes));
+        let (target, _) = plan.open(StreamLength::AtMost(capacity.bytes))?;
+        discarding_on_failure(&target, || {
+            write_image(&target, &options.shared.monitor, &mut stream, pieces)?;
+            target.finish(WrittenBy::Jobs, || Ok(()))
+        })
+    }
+
+    fn convert(
         self,
-        stream: Stream<'_>,
+        mut stream: Stream<'_>,
         format: Format,
         least: u64,
         checked: &dyn Fn(),
     ) -> Result<Summary> {
-        self.check_fits(format.disk_bytes.unwrap_or(0))?;
-        let image = ScratchImage::store(stream, format, &self)?;
-        let (disk_bytes, data_bytes) = image.check(|size| self.check_fits(size))?;
-        let options = self.options;
-        let size = disk_bytes.max(least);
-        self.fill(Some(size), |target| {
+        let Self { plan, capacity, options } = self;
+        let stated_bytes = format.disk_bytes.unwrap_or(0);
+        capacity.check(stated_bytes)?;
+        let (file, _name) = scratch::create(&plan, format, options)?;
+        let most =
+            capacity.bytes.saturating_add(stated_bytes).saturating_add(FORMAT_OVERHEAD_BYTES);
+        let (scratch, stored) = plan.scratch(file, most)?;
+        let pieces = Pieces::to_end(0, most, capacity.overflow(most));
+        write_image(&scratch, &options.shared.monitor, &mut stream, pieces)?;
+
+        let image = ScratchImage::new(stored, format);
+        let (disk_bytes, data_bytes) = image.check(|size| capacity.check(size))?;
+        let (target, sink) = plan.open(StreamLength::Exactly(disk_bytes.max(least)))?;
+        discarding_on_failure(&target, || {
             checked();
-            let sink = sink_of(target)?;
-            image.convert(disk_bytes, sink, options.shared.preallocate)?;
-            let settings =
-                ReadSettings { checksum: options.shared.checksum, ..ReadSettings::OWN_TARGET };
-            let read_back = || {
-                read_own(
-                    target.working_path(),
-                    Some(size),
-                    &Storage::of(&options.shared),
-                    settings,
-                    HashSet::new(),
-                )
-            };
-            let digest =
-                (!options.in_pod).then(read_back).transpose()?.map(|fold| fold.digests().0);
-            // qemu-img has written all of a device, its first page too.
-            Ok(Filled {
-                converted_from: Some(&image),
-                digest,
-                data_bytes,
-                first_page_has_data: true,
-            })
+            image.convert(disk_bytes, &sink, options.shared.preallocate)?;
+            let compare = || image.compare(disk_bytes, &sink);
+            target.finish(WrittenBy::Program { data_bytes, compare: &compare }, || Ok(()))
         })
     }
 
-    /// Opens the target, has `write` fill it, and makes it durable.
-    fn fill<'a>(
-        self,
-        size: Option<u64>,
-        write: impl FnOnce(&mut Target) -> Result<Filled<'a>>,
-    ) -> Result<Summary> {
-        let Self { plan, capacity, options, storage, began, ours } = self;
-        let size = size.unwrap_or(if plan.is_device() { capacity } else { 0 });
-        let mut target = plan.with_size(size).open(*ours, options, &storage)?;
-        *ours = true;
-        let finish = || {
-            let Filled { converted_from, digest, data_bytes, first_page_has_data } =
-                write(&mut target)?;
-            let sink = sink_of(&target)?;
-            if options.in_pod && matches!(target, Target::File(..)) {
-                // The VM's pod reaches it through the group.
-                let shared = sink.handle.file.set_permissions(Permissions::from_mode(0o660));
-                shared.unwrap_or_else(|cause| {
-                    tracing::warn!("{}", sink.handle.error("set the mode of", cause))
-                });
-            }
-            options.shared.monitor.enter(Phase::Flushing);
-            target.sync(first_page_has_data)?;
-            if options.shared.verify {
-                options.shared.monitor.enter(Phase::Verifying);
-                match (converted_from, &digest) {
-                    (Some(image), _) => image.verify(sink)?,
-                    (None, Some(written)) => {
-                        target.verify(written, HashSet::new(), &Storage::of(&options.shared))?
-                    }
-                    (None, None) => {
-                        bail!(Storage, "there is nothing to verify against, which is a bug")
-                    }
-                }
-            }
-            target.publish(None)?;
-            Ok(Summary {
-                digest,
-                size_bytes: sink.size,
-                data_bytes,
-                target_io: storage.mode_used().to_owned(),
-                verified: options.shared.verify,
-                notes: target.notes(None),
-                ..Summary::blank(&options.shared, began)
-            })
+    fn first_image_in(
+        &self,
+        archive: &mut Archive<'_>,
+        notes: &mut Vec<String>,
+    ) -> Result<ArchivedImage> {
+        let Some((size, runs)) = next_image_in(archive, self.options, notes)? else {
+            bail!(
+                Damaged,
+                "no disk image found in tar: it has no file named exactly {IMAGE_NAME}; use a \
+                 directory as the target"
+            );
         };
-        let outcome = finish();
-        if let (Err(_), Target::File(file, _)) = (&outcome, &target) {
-            file.discard();
-        }
-        outcome
+        self.capacity.check(size)?;
+        Ok((size, runs))
     }
 }
 
-fn poured(
-    pieces: &mut Pieces<'_>,
-    target: &mut Target,
-    checksum: crate::Checksum,
-) -> Result<Filled<'static>> {
-    let mut poured = pour(pieces, sink_of(target)?, checksum)?;
-    target.end_at(pieces.size)?;
-    poured.gaps.finish(sink_of(target)?)?;
-    let digest = Some(poured.content.finish(pieces.size));
-    Ok(Filled {
-        converted_from: None,
-        digest,
-        data_bytes: poured.data_bytes,
-        first_page_has_data: poured.first_page_has_data,
-    })
+/// Its size, and where its stored bytes belong.
+type ArchivedImage = (u64, Vec<Range<u64>>);
+
+fn next_image_in(
+    archive: &mut Archive<'_>,
+    options: &ReceiveOptions,
+    notes: &mut Vec<String>,
+) -> Result<Option<ArchivedImage>> {
+    let exclusions = Exclusions::new(&options.shared.exclude)?;
+    while let Some(Member { entry, runs, .. }) = archive.next()? {
+        let path = &entry.path;
+        match entry.node {
+            _ if exclusions.cover(path, entry.node == Node::Directory) => {}
+            Node::File { size } if path.as_bytes() == IMAGE_NAME.as_bytes() => {
+                return Ok(Some((size, runs)));
+            }
+            _ if options.shared.image_only
+                || path.is_root()
+                || path.as_bytes() == LOST_AND_FOUND => {}
+            _ if path.names().next() == Some(LOST_AND_FOUND) => {
+                *notes = vec!["what the archive has in \"lost+found\" was skipped".to_owned()];
+            }
+            _ => bail!(
+                Refused,
+                "the target can take only the archive's {IMAGE_NAME}, so {} would be left behind; \
+                 use a directory as the target, or add --image-only",
+                quoted(path)
+            ),
+        }
+    }
+    Ok(None)
 }
 
-fn sink_of(target: &Target) -> Result<&Sink> {
-    target
-        .image()
-        .map(AsRef::as_ref)
-        .ok_or_else(|| failure!(Storage, "the target is no image, which is a bug"))
+fn discarding_on_failure(
+    target: &Target,
+    write: impl FnOnce() -> Result<Summary>,
+) -> Result<Summary> {
+    write().inspect_err(|_| target.discard())
 }

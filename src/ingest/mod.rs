@@ -1,151 +1,161 @@
-//! Brings a sequential stream into a target: an upload, an import, or a clone in CDI's format.
+//! Brings a sequential stream, such as an upload or a download, into a target.
 
-mod download;
+mod archive;
+mod capacity;
+pub(crate) mod download;
 mod expand;
-mod extract;
 mod format;
 mod image;
-mod import;
+mod jobs;
 pub(crate) mod multipart;
-mod pour;
 mod qcow2;
 mod qemu;
-pub(crate) mod snappy;
-mod stream;
+mod scratch;
+pub(crate) mod stream;
 mod tar;
-mod wave;
 
-use std::{path::Path, sync::Arc, time::Instant};
+use std::path::Path;
 
-pub use self::import::{ImportContent, ImportOptions, import};
-pub(crate) use self::stream::Stream;
 use self::{
+    capacity::Capacity,
     expand::Allowance,
     format::Format,
-    stream::{Counted, peek},
+    image::ImageIngest,
+    stream::{Counted, Stream, peek},
     tar::Archive,
 };
 use crate::{
-    error::{Error, Result, bail, failure},
+    dry_run::DryRun,
+    error::{Result, bail},
     monitor::{Counter, Phase},
     options::ReceiveOptions,
     summary::Summary,
-    text::quoted,
-    transfer::receive::Plan,
-    volume::handle::Storage,
+    target::{ArchivePlan, StreamPlan},
 };
 
-/// The header by which CDI's cloner marks its stream, and its two values.
-pub(crate) const CLONE_HEADER: &str = "x-cdi-content-type";
-pub(crate) const DEVICE_CLONE: &str = "blockdevice-clone";
-pub(crate) const DIRECTORY_CLONE: &str = "filesystem-clone";
-
+/// What a stream is said to hold.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Content {
-    /// A disk image in any format, perhaps compressed.
+    /// A disk image in any format.
     Image,
-    /// A tar archive, perhaps compressed.
+    /// A tar archive.
     Archive,
-    /// An archive if it looks like one.
+    /// An archive if it looks like one, and otherwise an image.
     Either,
-    /// Every byte of a device, in framed Snappy.
-    ClonedDevice,
-    /// A tar archive in framed Snappy.
-    ClonedDirectory,
+    /// Every byte of a disk, whatever its first bytes look like.
+    RawBytes,
 }
 
-impl Content {
-    pub(crate) fn is_clone(self) -> bool {
-        matches!(self, Self::ClonedDevice | Self::ClonedDirectory)
-    }
+/// How a stream is compressed.
+#[derive(Clone, Copy)]
+pub(crate) enum Encoding {
+    /// As its first bytes show, or not at all.
+    Detected,
+    /// In a way that this function undoes.
+    Known(fn(&mut Stream<'_>)),
 }
 
-pub(crate) struct Arrival<'a> {
+pub(crate) struct Incoming<'a> {
     pub(crate) stream: Stream<'a>,
     pub(crate) length: Option<u64>,
     pub(crate) content: Content,
-    /// Called when an image has arrived and passed its checks, and only its conversion remains.
-    pub(crate) checked: &'a dyn Fn(),
+    pub(crate) encoding: Encoding,
 }
 
-/// A checked target, and what one stream needs to fill it.
-struct Landing<'a> {
-    plan: Plan,
-    /// The most bytes that the target can take.
-    capacity: u64,
-    options: &'a ReceiveOptions,
-    storage: Arc<Storage>,
-    began: Instant,
-    /// What the target holds is the work of this process.
-    ours: &'a mut bool,
+/// A stream whose start has been read, and the checked target for it.
+enum Opened<'a> {
+    Tree(Box<ArchivePlan>, Capacity, Archive<'a>),
+    ArchivedImage(ImageIngest<'a>, Archive<'a>),
+    /// With its format unless it is raw, and with the length of the stream if that is known.
+    Image(ImageIngest<'a>, Stream<'a>, Option<Format>, Option<u64>),
+    RawBytes(ImageIngest<'a>, Stream<'a>),
 }
 
 /// Returns once the stream has been read to its end, and the target is durable.
-pub(crate) fn land(
-    arrival: Arrival<'_>,
+///
+/// `checked` is called when an image has arrived and passed its checks, and only its conversion
+/// remains.
+pub(crate) fn write_stream(
+    incoming: Incoming<'_>,
     target: &Path,
     options: &ReceiveOptions,
-    ours: &mut bool,
+    checked: &dyn Fn(),
 ) -> Result<Summary> {
-    let Arrival { stream, length, content, checked } = arrival;
-    let began = Instant::now();
     let monitor = &options.shared.monitor;
-    monitor.set(Counter::Total, length.unwrap_or(0));
-    monitor.set(Counter::Done, 0);
-    monitor.enter(Phase::Copying);
-    let mut stream: Stream<'_> = Box::new(Counted(stream, monitor.clone()));
-    let is_clone = content.is_clone();
-    let allowance = Allowance::new(monitor);
-    let layers = match is_clone {
-        true => snappy::unframe(&mut stream),
-        false => expand::unpack(&mut stream, &allowance)?,
-    };
-    let head = peek(&mut stream)?;
-    let is_archive = match content {
-        Content::Archive | Content::ClonedDirectory => true,
-        Content::Either => tar::looks_like_header(&head),
-        Content::Image | Content::ClonedDevice => false,
-    };
-    if head.len() < if is_clone { 1 } else { stream::HEAD_BYTES } {
-        bail!(
-            Damaged,
-            "the stream has only {} bytes, too few for a volume; check what was sent",
-            head.len()
-        );
-    }
-    let plan = Plan::for_stream(target, is_archive, options)?;
-    let capacity = plan.capacity(*ours, options)?;
-    let storage = Storage::of(&options.shared);
-    allowance.fit(capacity);
-    let mut landing = Landing { plan, capacity, options, storage, began, ours };
-    let summary = if is_archive && landing.plan.is_tree() {
-        landing.extract(Archive::new(stream))
-    } else if is_archive {
-        landing.image_from(Archive::new(stream))
-    } else if is_clone {
-        landing.cloned_device(stream)
-    } else {
-        let size = landing.fit_claim();
-        match Format::of(&head)? {
-            None => landing.raw_image(stream, length.filter(|_| layers == 0), size),
-            Some(format) => landing.convert(stream, format, size, checked),
+    let summary = match open(incoming, target, options)? {
+        Opened::Tree(plan, capacity, archive) => {
+            archive::extract(*plan, &capacity, archive, monitor)
         }
+        Opened::ArchivedImage(ingest, archive) => ingest.archived_image(archive),
+        Opened::Image(ingest, stream, format, length) => {
+            ingest.disk_image(stream, format, length, checked)
+        }
+        Opened::RawBytes(ingest, stream) => ingest.raw_bytes(stream),
     }?;
     monitor.enter(Phase::Done);
     Ok(summary)
 }
 
-impl Landing<'_> {
-    fn check_fits(&self, size: u64) -> Result<()> {
-        if size > self.capacity { Err(self.too_small(&size)) } else { Ok(()) }
+/// Says what [`write_stream`] would write and delete, and changes nothing.
+pub(crate) fn dry_run(
+    incoming: Incoming<'_>,
+    target: &Path,
+    options: &ReceiveOptions,
+) -> Result<DryRun> {
+    match open(incoming, target, options)? {
+        Opened::Tree(plan, capacity, archive) => archive::dry_run(&plan, &capacity, archive),
+        Opened::ArchivedImage(ingest, archive) => ingest.dry_run_archived(archive),
+        Opened::Image(ingest, _, format, length) => {
+            ingest.dry_run(format.map_or(length, |format| format.disk_bytes).unwrap_or(0))
+        }
+        Opened::RawBytes(ingest, _) => ingest.dry_run(0),
     }
+}
 
-    fn too_small(&self, needed: &dyn std::fmt::Display) -> Error {
-        failure!(
-            NoSpace,
-            "the target {} is too small: the source needs {needed} bytes and it can take {}; use a larger volume",
-            quoted(&self.plan.path),
-            self.capacity
-        )
+fn open<'a>(
+    incoming: Incoming<'a>,
+    target: &Path,
+    options: &'a ReceiveOptions,
+) -> Result<Opened<'a>> {
+    let Incoming { stream, length, content, encoding } = incoming;
+    let monitor = &options.shared.monitor;
+    monitor.set(Counter::Total, length.unwrap_or(0));
+    monitor.set(Counter::Done, 0);
+    monitor.enter(Phase::Copying);
+    let mut stream: Stream<'a> = Box::new(Counted(stream, monitor.clone()));
+    let allowance = Allowance::new(monitor);
+    let (is_compressed, least_bytes) = match encoding {
+        Encoding::Detected => (expand::unpack(&mut stream, &allowance)? > 0, stream::HEAD_BYTES),
+        Encoding::Known(decode) => {
+            decode(&mut stream);
+            (true, 1)
+        }
+    };
+    let head = peek(&mut stream)?;
+    if head.len() < least_bytes {
+        let count = head.len();
+        bail!(
+            Damaged,
+            "the stream has only {count} bytes, too few for a volume; check what was sent"
+        );
     }
+    let is_archive = content == Content::Archive
+        || (content == Content::Either && tar::looks_like_header(&head));
+    let plan =
+        match StreamPlan::new(target, is_archive, options.policy()?, options.shared.storage())? {
+            StreamPlan::Archive(plan) => {
+                let capacity = Capacity::new(plan.path(), plan.capacity()?);
+                allowance.fit(capacity.bytes);
+                return Ok(Opened::Tree(plan, capacity, Archive::new(stream)));
+            }
+            StreamPlan::Image(plan) => *plan,
+        };
+    let capacity = Capacity::new(plan.path(), plan.capacity()?);
+    allowance.fit(capacity.bytes);
+    let ingest = ImageIngest { plan, capacity, options };
+    Ok(match content {
+        _ if is_archive => Opened::ArchivedImage(ingest, Archive::new(stream)),
+        Content::RawBytes => Opened::RawBytes(ingest, stream),
+        _ => Opened::Image(ingest, stream, Format::of(&head)?, length.filter(|_| !is_compressed)),
+    })
 }

@@ -92,15 +92,15 @@ mod tests {
 
     use super::*;
     use crate::{
-        Direct, SharedOptions,
+        monitor::Monitor,
         testing::{mutations, noise},
-        volume::handle::Storage,
+        volume::storage::{Direct, Storage},
     };
 
     fn judged(bytes: &[u8]) -> bool {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(bytes).unwrap();
-        let storage = Storage::of(&SharedOptions { direct: Direct::Never, ..Default::default() });
+        let storage = Storage::of_kernel(Direct::Never, &Monitor::default());
         is_whole(&Handle::buffered(file, "image".into(), &storage), bytes.len() as u64)
             .unwrap_or(false)
     }

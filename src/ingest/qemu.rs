@@ -7,32 +7,32 @@ use std::{
     env,
     fs::File,
     io::{self, BufRead, BufReader, Read},
-    os::{fd::AsRawFd, unix::process::ExitStatusExt},
-    path::PathBuf,
+    os::{
+        fd::AsRawFd,
+        unix::{fs::FileExt, process::ExitStatusExt},
+    },
     process::{Command, ExitStatus, Stdio},
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
+use rustix::{
+    fs::{MemfdFlags, memfd_create},
+    io::Errno,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Landing, Stream,
     format::{Format, refers_to},
-    pour::{Pieces, pour},
     qcow2,
 };
 use crate::{
     error::{Error, Result, bail, failure},
-    options::Checksum,
     text::{printable, quoted},
     threads::Failures,
-    volume::{
-        handle::{Handle, Storage},
-        sink::Sink,
-        sys,
-    },
+    volume::{handle::Handle, piece::Piece, sink::Sink, sys},
 };
 
 const IMAGE: &str = "/proc/self/fd/0";
@@ -44,7 +44,7 @@ const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 
 /// An image in scratch space.
 pub(super) struct ScratchImage {
-    sink: Sink,
+    sink: Arc<Sink>,
     format: &'static str,
 }
 
@@ -56,43 +56,18 @@ struct Extent {
     offset: Option<u64>,
 }
 
+pub(super) fn check_installed() -> Result<()> {
+    Command::new("qemu-img")
+        .arg("--version")
+        .stdout(Stdio::null())
+        .status()
+        .map(drop)
+        .map_err(missing)
+}
+
 impl ScratchImage {
-    pub(super) fn store(
-        mut stream: Stream<'_>,
-        format: Format,
-        landing: &Landing<'_>,
-    ) -> Result<Self> {
-        if landing.options.no_scratch {
-            bail!(
-                NeedsScratch,
-                "a {} image needs scratch space; name a directory with --scratch in place of --no-scratch",
-                format.name
-            );
-        }
-        // Before a long transfer, and not after it.
-        Command::new("qemu-img")
-            .arg("--version")
-            .stdout(Stdio::null())
-            .status()
-            .map_err(missing)?;
-        let directory = scratch_directory(landing);
-        let file = tempfile::tempfile_in(&directory).map_err(|cause| {
-            failure!(
-                Storage,
-                "cannot keep the image in {}: {cause}; name another directory with --scratch",
-                quoted(&directory)
-            )
-        })?;
-        let handle = Handle::new(file, directory, &Storage::of(&landing.options.shared))?;
-        let mut sink = Sink::file(handle, 0, 0, false)?;
-        // Room for the format's own tables, and for snapshots.
-        let disk_bytes = format.disk_bytes.unwrap_or(0);
-        let most = landing.capacity.saturating_add(disk_bytes).saturating_add(256 << 20);
-        let overflow = landing.too_small(&format_args!("over {most}"));
-        let mut pieces = Pieces::to_end(&mut stream, 0, most, overflow);
-        pour(&mut pieces, &sink, Checksum::Xxh3)?;
-        sink.end_at(pieces.size)?;
-        Ok(Self { sink, format: format.name })
+    pub(super) fn new(sink: Arc<Sink>, format: Format) -> Self {
+        Self { sink, format: format.name }
     }
 
     /// Gives the size of the disk, which `fits` may refuse, and the bytes that it has allocated.
@@ -118,7 +93,7 @@ impl ScratchImage {
         let size = info["virtual-size"].as_u64().filter(|&size| size > 0);
         let size = size.ok_or_else(|| self.invalid("it has no size"))?;
         fits(size)?;
-        if self.format == "qcow2" && !qcow2::is_whole(&self.sink.handle, self.sink.size)? {
+        if self.format == "qcow2" && !qcow2::is_whole(&self.sink.handle, self.sink.size())? {
             return Err(self.invalid("it is truncated"));
         }
         // 3 means leaked space, and 63 a format that has no check.
@@ -126,62 +101,54 @@ impl ScratchImage {
         self.data_bytes(size).map(|data_bytes| (size, data_bytes))
     }
 
+    /// Writes the disk to the start of the target, and zeros after it.
     pub(super) fn convert(&self, disk_bytes: u64, target: &Sink, preallocate: bool) -> Result<()> {
-        let mut command = Command::new("qemu-img");
-        command.args([
-            "convert",
-            "-n",
-            "-W",
-            "-f",
-            self.format,
-            "-T",
-            cache(&[&self.sink]),
-            "-t",
-            cache(&[target]),
-        ]);
-        // A device's first page holds our placeholder, whatever was promised about it.
-        if target.is_clean() && !target.is_device() {
-            command.arg("--target-is-zero");
-        } else if preallocate {
-            command.args(["-S", "0"]);
+        let start = withheld_bytes(target);
+        if start > 0 {
+            self.convert_start(disk_bytes.min(start), target)?;
         }
-        command.args(["--target-image-opts", IMAGE, &as_output(target)]);
-        command.stdout(duplicate(&target.handle)?);
-        let evict = || if target.handle.is_direct() { Ok(()) } else { target.handle.evict(0..0) };
-        let (status, errors, ()) = self.run(command, time_for(disk_bytes), evict, |_| Ok(()))?;
-        if errors.contains("No space left on device") || errors.contains("quota exceeded") {
-            return Err(target.handle.error("write", io::Error::from(nix::errno::Errno::ENOSPC)));
-        }
-        if !status.success() {
-            bail!(
-                Damaged,
-                "qemu-img cannot convert the image ({status}): {errors}; check the image and the storage"
-            );
+        if start < disk_bytes {
+            let mut command = self.conversion(&self.as_input(start, None), cache(&[target]));
+            if target.clean {
+                command.arg("--target-is-zero");
+            } else if preallocate {
+                command.args(["-S", "0"]);
+            }
+            command.arg(as_output(target.is_device(), start)).stdout(duplicate(&target.handle)?);
+            let evict =
+                || if target.handle.is_direct() { Ok(()) } else { target.handle.evict(0..0) };
+            self.run_conversion(command, disk_bytes, evict, target)?;
         }
         target.handle.count_as_used();
-        if !target.is_clean() {
-            target.zero(disk_bytes..target.size)?;
+        if !target.clean {
+            target.zero(disk_bytes..target.size())?;
         }
-        Ok(())
+        // With direct I/O, qemu-img rounds a file's length up to a whole sector.
+        target.end_at(target.size());
+        target.trim()
     }
 
-    /// Reads the synced target back from the storage.
-    pub(super) fn verify(&self, target: &Sink) -> Result<()> {
-        let Sink { handle, size, .. } = target;
+    /// Compares the synced target with the image, except for what the target still withholds.
+    pub(super) fn compare(&self, disk_bytes: u64, target: &Sink) -> Result<()> {
+        let handle = &target.handle;
+        let start = withheld_bytes(target);
+        if start >= disk_bytes {
+            return Ok(());
+        }
         // Read-only, so that nothing the program prints can land in the copy.
         let readable = File::open(format!("/proc/self/fd/{}", handle.file.as_raw_fd()))
             .map_err(|cause| handle.error("read", cause))?;
-        let image = format!("driver={},file.filename={IMAGE}", self.format);
-        let copy = format!("{},size={size}", as_output(target));
+        let copy =
+            format!("{},size={}", as_output(target.is_device(), start), target.size() - start);
         let mut command = Command::new("qemu-img");
         command.args(["compare", "-q", "-T", cache(&[&self.sink, target]), "--image-opts"]);
-        command.args([image, copy]).stdout(readable);
+        command.args([self.as_input(start, None), copy]).stdout(readable);
         let evict = || {
             handle.drop_cache(0..0);
             Ok(())
         };
         evict()?;
-        let (status, errors, ()) = self.run(command, time_for(*size), evict, |_| Ok(()))?;
+        let (status, errors, ()) = self.run(command, time_for(target.size()), evict, |_| Ok(()))?;
         if !status.success() {
             bail!(
                 Mismatch,
@@ -193,6 +160,62 @@ impl ScratchImage {
         Ok(())
     }
 
+    /// The start of a device goes through memory, since its marker must stay until the end.
+    fn convert_start(&self, length: u64, target: &Sink) -> Result<()> {
+        let fail =
+            |cause: io::Error| Error::storage("hold the start of the image in memory", cause);
+        let memory =
+            memfd_create("start", MemfdFlags::CLOEXEC).map_err(|cause| fail(cause.into()))?;
+        let memory = File::from(memory);
+        memory.set_len(length).map_err(fail)?;
+        let mut command = self.conversion(&self.as_input(0, Some(length)), "writeback");
+        command.arg(as_output(false, 0)).stdout(memory.try_clone().map_err(fail)?);
+        self.run_conversion(command, length, || Ok(()), target)?;
+        let piece = Piece::at(0, length);
+        let mut bytes = vec![0; piece.slot_bytes()];
+        memory.read_exact_at(&mut bytes[..piece.length], 0).map_err(fail)?;
+        target.write_pages(&piece, piece.mapped, &bytes)
+    }
+
+    /// A command that still lacks its output.
+    fn conversion(&self, input: &str, output_cache: &str) -> Command {
+        let mut command = Command::new("qemu-img");
+        command.args(["convert", "-n", "-W", "-T", cache(&[&self.sink]), "-t", output_cache]);
+        command.args(["--image-opts", "--target-image-opts", input]);
+        command
+    }
+
+    fn run_conversion(
+        &self,
+        command: Command,
+        length: u64,
+        meanwhile: impl Fn() -> Result<()>,
+        target: &Sink,
+    ) -> Result<()> {
+        let (status, errors, ()) = self.run(command, time_for(length), meanwhile, |_| Ok(()))?;
+        if errors.contains("No space left on device") || errors.contains("quota exceeded") {
+            return Err(target.handle.error("write", Errno::NOSPC));
+        }
+        if !status.success() {
+            bail!(
+                Damaged,
+                "qemu-img cannot convert the image ({status}): {errors}; check the image and the storage"
+            );
+        }
+        Ok(())
+    }
+
+    /// qemu's options for the disk from `offset` on. Its raw driver cuts a range out of any other.
+    fn as_input(&self, offset: u64, length: Option<u64>) -> String {
+        let format = self.format;
+        let range = match (offset, length) {
+            (0, None) => return format!("driver={format},file.filename={IMAGE}"),
+            (_, None) => format!("offset={offset}"),
+            (_, Some(length)) => format!("offset={offset},size={length}"),
+        };
+        format!("driver=raw,{range},file.driver={format},file.file.filename={IMAGE}")
+    }
+
     /// qemu-img reads zeros beyond the end of a file, so a truncated image must be found out here.
     fn data_bytes(&self, disk_bytes: u64) -> Result<u64> {
         self.query("map", time_for(disk_bytes), &[0], |output| {
@@ -202,7 +225,7 @@ impl ScratchImage {
                 let Extent { length, data, offset } =
                     extent.map_err(|_| self.invalid("it cannot be mapped"))?;
                 if data
-                    && offset.is_some_and(|offset| offset.saturating_add(length) > self.sink.size)
+                    && offset.is_some_and(|offset| offset.saturating_add(length) > self.sink.size())
                 {
                     return Err(self.invalid("it is truncated"));
                 }
@@ -308,24 +331,20 @@ fn consume<T>(pipe: Option<impl Read>, read: impl FnOnce(&mut dyn Read) -> Resul
     read(&mut pipe).inspect(|_| drop(io::copy(&mut pipe, &mut io::sink())))
 }
 
-fn as_output(target: &Sink) -> String {
-    let driver = if target.is_device() { "host_device" } else { "file" };
-    format!("driver=raw,file.driver={driver},file.filename=/proc/self/fd/1,file.locking=off")
+fn withheld_bytes(target: &Sink) -> u64 {
+    target.withheld.as_ref().map_or(0, |withheld| withheld.length as u64)
+}
+
+/// qemu's options for its standard output, from `offset` on.
+fn as_output(is_device: bool, offset: u64) -> String {
+    let driver = if is_device { "host_device" } else { "file" };
+    format!(
+        "driver=raw,offset={offset},file.driver={driver},file.filename=/proc/self/fd/1,file.locking=off"
+    )
 }
 
 fn cache(sinks: &[&Sink]) -> &'static str {
     if sinks.iter().all(|sink| sink.handle.is_direct()) { "none" } else { "writeback" }
-}
-
-fn scratch_directory(landing: &Landing<'_>) -> PathBuf {
-    let beside =
-        landing.plan.path.ancestors().find(|above| above.is_dir() && !landing.plan.is_device());
-    let temporary = || {
-        env::var_os("TMPDIR")
-            .filter(|path| !path.is_empty())
-            .map_or("/var/tmp".into(), PathBuf::from)
-    };
-    landing.options.scratch.clone().or(beside.map(PathBuf::from)).unwrap_or_else(temporary)
 }
 
 fn time_for(disk_bytes: u64) -> Duration {

@@ -9,13 +9,13 @@ use crate::{
 };
 
 /// Enough to tell every format.
-pub(super) const HEAD_BYTES: usize = 512;
+pub(crate) const HEAD_BYTES: usize = 512;
 
 /// It returns 0 only if it is complete, so it must be read that far before a success.
 pub(crate) type Stream<'a> = Box<dyn Read + Send + 'a>;
 
 /// Shows progress, and stops on request.
-pub(super) struct Counted<'a>(pub(super) Stream<'a>, pub(super) Monitor);
+pub(crate) struct Counted<'a>(pub(crate) Stream<'a>, pub(crate) Monitor);
 
 impl Read for Counted<'_> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
@@ -28,7 +28,7 @@ impl Read for Counted<'_> {
 }
 
 /// Puts a layer over a stream.
-pub(super) fn wrap<'a, R: Read + Send + 'a>(
+pub(crate) fn wrap<'a, R: Read + Send + 'a>(
     stream: &mut Stream<'a>,
     layer: impl FnOnce(Stream<'a>) -> R,
 ) {
@@ -36,7 +36,7 @@ pub(super) fn wrap<'a, R: Read + Send + 'a>(
 }
 
 /// The first bytes, which stay in the stream.
-pub(super) fn peek(stream: &mut Stream<'_>) -> Result<Vec<u8>> {
+pub(crate) fn peek(stream: &mut Stream<'_>) -> Result<Vec<u8>> {
     let mut head = vec![0; HEAD_BYTES];
     let count = fill(stream, &mut head)?;
     head.truncate(count);
@@ -45,7 +45,7 @@ pub(super) fn peek(stream: &mut Stream<'_>) -> Result<Vec<u8>> {
 }
 
 /// Reads less than it was asked for only at the end.
-pub(super) fn fill(stream: &mut dyn Read, into: &mut [u8]) -> Result<usize> {
+pub(crate) fn fill(stream: &mut dyn Read, into: &mut [u8]) -> Result<usize> {
     let mut filled = 0;
     while filled < into.len() {
         match stream.read(&mut into[filled..]).map_err(fault)? {
@@ -56,23 +56,23 @@ pub(super) fn fill(stream: &mut dyn Read, into: &mut [u8]) -> Result<usize> {
     Ok(filled)
 }
 
-pub(super) fn fill_exactly(stream: &mut dyn Read, into: &mut [u8]) -> Result<()> {
+pub(crate) fn fill_exactly(stream: &mut dyn Read, into: &mut [u8]) -> Result<()> {
     if fill(stream, into)? < into.len() { Err(cut_short()) } else { Ok(()) }
 }
 
 /// Reads to the end, and says how many bytes that took. None if there are more than `limit`.
-pub(super) fn skip(stream: &mut dyn Read, limit: u64) -> Result<Option<u64>> {
+pub(crate) fn skip(stream: &mut dyn Read, limit: u64) -> Result<Option<u64>> {
     let count =
         io::copy(&mut stream.take(limit.saturating_add(1)), &mut io::sink()).map_err(fault)?;
     Ok((count <= limit).then_some(count))
 }
 
-pub(super) fn cut_short() -> Error {
+pub(crate) fn cut_short() -> Error {
     failure!(Damaged, "the stream is truncated; check that the file is whole, and send it again")
 }
 
 /// A layer passes on the failure of what is below it, or has one of its own.
-pub(super) fn fault(cause: io::Error) -> Error {
+pub(crate) fn fault(cause: io::Error) -> Error {
     match cause.downcast() {
         Ok(ours) => ours,
         Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => cut_short(),

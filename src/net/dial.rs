@@ -25,8 +25,9 @@ use super::{
 };
 use crate::{
     error::{Error, Result, failure},
+    limits::out_of_descriptors,
     text::printable,
-    wire::{CLONE_ROUTE, PROTOCOL},
+    wire::{CLONE_ROUTE, PROTOCOL, REVISION_HEADER, Revision},
 };
 
 const MAX_REASON_BYTES: usize = 4096;
@@ -106,7 +107,7 @@ impl Dialer {
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|cause| self.unreachable(&cause))?;
+        let runtime = runtime.map_err(|cause| self.explain(&cause))?;
         let stopped = async {
             loop {
                 time::sleep(Duration::from_millis(50)).await;
@@ -134,7 +135,7 @@ impl Dialer {
         self.config.check_dates()?;
         let place = (self.address.host.to_str().into_owned(), self.address.port());
         let socket = first_answer(|| TcpStream::connect(place.clone())).await;
-        let socket = socket.map_err(|cause| self.unreachable(&cause))?;
+        let socket = socket.map_err(|cause| self.explain(&cause))?;
         socket.set_nodelay(true).ok();
         let stream = TlsConnector::from(config).connect(self.server_name.clone(), socket).await;
         stream.map_err(|cause| self.explain(&cause))
@@ -163,19 +164,22 @@ impl Dialer {
     }
 
     async fn upgrade(&self, group: &Arc<LinkGroup>) -> Result<Link> {
-        let request =
-            Request::get(CLONE_ROUTE).header(CONNECTION, "upgrade").header(UPGRADE, PROTOCOL);
+        let request = Request::get(CLONE_ROUTE)
+            .header(CONNECTION, "upgrade")
+            .header(UPGRADE, PROTOCOL)
+            .header(REVISION_HEADER, Revision::OURS.as_header());
         let response = self.exchange(self.open().await?, request, Empty::new()).await?;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             return Err(self.refusal(response.status(), &reason_in(response).await));
         }
+        let revision = Revision::of(response.headers());
         let upgraded =
             hyper::upgrade::on(response).await.map_err(|cause| self.explain_http(cause))?;
         let parts = upgraded.downcast::<TokioIo<TlsStream<TcpStream>>>();
         let parts =
             parts.map_err(|_| self.unreachable(&"the upgrade gave an unexpected stream"))?;
         let (socket, tls) = parts.io.into_inner().into_inner();
-        Link::new(socket, tls.into(), parts.read_buf, group)
+        Link::new(socket, tls.into(), parts.read_buf, revision, group)
             .map_err(|cause| self.unreachable(&cause))
     }
 
@@ -187,6 +191,9 @@ impl Dialer {
             }
             426 => {
                 failure!(Protocol, "the server at {address} does not speak {PROTOCOL}: {reason}")
+            }
+            503 if !reason.is_empty() => {
+                failure!(Connection, "the server at {address} cannot take the connection: {reason}")
             }
             408 | 429 | 500.. => self.unreachable(&format_args!("it answered {status}: {reason}")),
             _ => failure!(
@@ -204,7 +211,10 @@ impl Dialer {
     }
 
     fn explain(&self, cause: &io::Error) -> Error {
-        use rustls::Error::{AlertReceived, General, InvalidCertificate};
+        use rustls::{
+            AlertDescription::{CloseNotify, InternalError, UserCanceled},
+            Error::{AlertReceived, General, InvalidCertificate},
+        };
         let address = &self.address;
         let distrust = |reason: &dyn std::fmt::Display| {
             failure!(
@@ -217,6 +227,10 @@ impl Dialer {
         match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(error @ InvalidCertificate(_)) => distrust(error),
             Some(General(reason)) => distrust(reason),
+            // A server or a proxy that is shutting down says these, and nothing about us.
+            Some(error @ AlertReceived(CloseNotify | UserCanceled | InternalError)) => {
+                self.unreachable(error)
+            }
             Some(AlertReceived(alert)) if *alert != AlertDescription::ProtocolVersion => failure!(
                 Identity,
                 "the server at {address} refused our certificate ({alert:?}); use its ticket, or a \
@@ -226,7 +240,7 @@ impl Dialer {
                 Protocol,
                 "the server at {address} does not speak TLS 1.3 ({error}); check the address"
             ),
-            None => self.unreachable(cause),
+            None => out_of_descriptors(cause).unwrap_or_else(|| self.unreachable(cause)),
         }
     }
 

@@ -17,9 +17,10 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::throttle::Throttle;
 use crate::{
-    error::{Error, Result, failure},
+    error::{Error, Result, bail, failure},
     monitor::{Counter, Monitor},
     wire::{
+        Revision,
         codec::Codec,
         frame::{HEADER_BYTES, Header, KEEPALIVE, Kind},
     },
@@ -68,7 +69,7 @@ impl LinkGroup {
     pub(crate) fn check(&self) -> Result<()> {
         self.monitor.check()?;
         match self.cancelled.load(Relaxed) {
-            true => Err(self.lost("it was given up")),
+            true => Err(self.lost("the attempt was cancelled")),
             false => Ok(()),
         }
     }
@@ -85,6 +86,7 @@ pub(crate) struct Link {
     /// What the HTTP layer had already read.
     early: Bytes,
     pub(crate) group: Arc<LinkGroup>,
+    pub(crate) peer_revision: Revision,
     /// Keepalives do not extend this.
     pub(crate) deadline: Option<Instant>,
     heard: Instant,
@@ -96,6 +98,7 @@ impl Link {
         socket: tokio::net::TcpStream,
         mut tls: rustls::Connection,
         early: Bytes,
+        peer_revision: Revision,
         group: &Arc<LinkGroup>,
     ) -> io::Result<Self> {
         let socket = socket.into_std()?;
@@ -108,6 +111,7 @@ impl Link {
             tls,
             early,
             group: Arc::clone(group),
+            peer_revision,
             deadline: None,
             heard: now,
             spoke: now,
@@ -138,7 +142,7 @@ impl Link {
                 let (now, later) = part.split_at(part.len().min(room));
                 slice.push(IoSlice::new(now));
                 part = later;
-                room = room - now.len();
+                room -= now.len();
                 if room == 0 {
                     self.send_slice(&slice, limit, throttle)?;
                     slice.clear();
@@ -150,13 +154,22 @@ impl Link {
     }
 
     /// Waits for the next frame, and reads its header and message. Its payload must be read next.
-    pub(crate) fn receive(&mut self) -> Result<(Header, Vec<u8>)> {
+    /// A kind that is not `expected` is refused before any memory is taken for it.
+    pub(crate) fn receive(&mut self, expected: impl Fn(Kind) -> bool) -> Result<(Header, Vec<u8>)> {
         while !self.skip_keepalives()? {
             self.wait_to_read()?;
         }
         let mut header = [0; HEADER_BYTES];
         self.read_exact(&mut header)?;
         let header = Header::decode(header)?;
+        if !expected(header.kind) {
+            let peer = self.group.peer;
+            bail!(
+                Protocol,
+                "the {peer} sent a {:?} frame out of turn; upgrade both ends",
+                header.kind
+            );
+        }
         let mut message = vec![0; header.message_bytes];
         self.read_exact(&mut message)?;
         Ok((header, message))

@@ -33,7 +33,10 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::error::{Error, Result, failure};
+use crate::{
+    error::{Error, Result, failure},
+    limits::{out_of_descriptors, out_of_threads},
+};
 
 /// For the TLS handshake, and again for a request's headers.
 pub(crate) const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -63,6 +66,8 @@ pub(crate) struct Listener {
 #[derive(Debug)]
 pub(crate) struct Background {
     pub(crate) address: SocketAddr,
+    /// Set once a connection could not be accepted for lack of descriptors.
+    pub(crate) exhausted: Arc<OnceLock<Error>>,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
@@ -84,12 +89,17 @@ impl Listener {
             TcpListener::from_std(socket).map_err(fail)?
         };
         let (stop, stopped) = oneshot::channel();
+        let exhausted = Arc::new(OnceLock::new());
+        let accepting = accept(socket, tls, routes, Arc::clone(&exhausted));
         let run = move || {
-            runtime.spawn(accept(socket, tls, routes));
+            runtime.spawn(accepting);
             runtime.block_on(stopped).ok();
         };
-        let thread = thread::Builder::new().name("listener".into()).spawn(run).map_err(fail)?;
-        Ok(Background { address, running: Some((stop, thread)) })
+        let thread = thread::Builder::new()
+            .name("listener".into())
+            .spawn(run)
+            .map_err(|cause| out_of_threads(&cause))?;
+        Ok(Background { address, exhausted, running: Some((stop, thread)) })
     }
 }
 
@@ -132,16 +142,31 @@ pub(crate) fn typed(
 }
 
 fn cannot_listen(address: SocketAddr, cause: std::io::Error) -> Error {
-    failure!(Refused, "cannot listen on {address}: {cause}; choose another address or port")
+    out_of_descriptors(&cause).unwrap_or_else(|| {
+        failure!(Refused, "cannot listen on {address}: {cause}; choose another address or port")
+    })
 }
 
-async fn accept(socket: TcpListener, tls: Option<TlsSource>, routes: Routes) {
+async fn accept(
+    socket: TcpListener,
+    tls: Option<TlsSource>,
+    routes: Routes,
+    exhausted: Arc<OnceLock<Error>>,
+) {
     let mut open: VecDeque<(AbortHandle, Arc<Peer>)> = VecDeque::new();
     loop {
-        let Ok((stream, address)) = socket.accept().await else {
-            // Out of descriptors, most likely. Spinning would not bring any back.
-            sleep(Duration::from_millis(50)).await;
-            continue;
+        let (stream, address) = match socket.accept().await {
+            Ok(accepted) => accepted,
+            Err(cause) => {
+                if let Some(error) = out_of_descriptors(&cause)
+                    && exhausted.set(error.clone()).is_ok()
+                {
+                    tracing::warn!("{error}");
+                }
+                // Spinning would not bring any descriptor back.
+                sleep(Duration::from_millis(50)).await;
+                continue;
+            }
         };
         open.retain(|(task, _)| !task.is_finished());
         if open.len() >= MAX_CONNECTIONS {

@@ -25,13 +25,13 @@ const MAX_STALL: Duration = Duration::from_secs(600);
 const DRAIN_FOR_CLIENT: Duration = Duration::from_secs(30);
 const DRAIN_FOR_STRANGER: Duration = Duration::from_secs(2);
 
-pub(super) enum Event {
+pub(crate) enum Event {
     Data(Bytes),
     Idle,
     End,
 }
 
-pub(super) struct Body<'a> {
+pub(crate) struct Body<'a> {
     events: mpsc::Receiver<Event>,
     group: &'a LinkGroup,
     /// Set while someone else waits for the target.
@@ -41,7 +41,7 @@ pub(super) struct Body<'a> {
 }
 
 /// Reads a body in the background. If the queue is dropped, the rest is read and thrown away.
-pub(super) fn start(mut body: Incoming) -> mpsc::Receiver<Event> {
+pub(crate) fn start(mut body: Incoming) -> mpsc::Receiver<Event> {
     let (queue, events) = mpsc::channel(QUEUED_FRAMES);
     tokio::spawn(async move {
         loop {
@@ -59,7 +59,7 @@ pub(super) fn start(mut body: Incoming) -> mpsc::Receiver<Event> {
     events
 }
 
-pub(super) fn discard(body: Incoming) {
+pub(crate) fn discard(body: Incoming) {
     if !body.is_end_stream() {
         tokio::spawn(drain(body, DRAIN_FOR_STRANGER));
     }
@@ -70,7 +70,7 @@ async fn drain(mut body: Incoming, limit: Duration) {
 }
 
 impl<'a> Body<'a> {
-    pub(super) fn new(
+    pub(crate) fn new(
         events: mpsc::Receiver<Event>,
         group: &'a LinkGroup,
         wanted: &'a AtomicBool,

@@ -8,7 +8,7 @@ use crate::{
         pages::{Pages, page_range},
         piece::Piece,
     },
-    wire::{control::Compare, job::Held},
+    wire::{control::Compare, job::PageHashes},
 };
 
 const HASH_BYTES: usize = 16;
@@ -24,12 +24,15 @@ impl PageHasher {
     }
 
     /// What the receiver answers: a hash for each of `pages`.
-    pub(super) fn describe(&self, piece: &Piece, pages: Pages, slot: &[u8]) -> Held {
-        Held { pages, hashes: pages.iter().flat_map(|page| self.hash(piece, page, slot)).collect() }
+    pub(super) fn describe(&self, piece: &Piece, pages: Pages, slot: &[u8]) -> PageHashes {
+        PageHashes {
+            pages,
+            hashes: pages.iter().flat_map(|page| self.hash(piece, page, slot)).collect(),
+        }
     }
 
     /// The data pages of the source's piece that the target does not hold.
-    pub(super) fn lacking(&self, piece: &Piece, slot: &[u8], held: &Held) -> Result<Pages> {
+    pub(super) fn lacking(&self, piece: &Piece, slot: &[u8], held: &PageHashes) -> Result<Pages> {
         if !(held.pages - piece.data).is_empty()
             || held.hashes.len() != held.pages.iter().count() * HASH_BYTES
         {
@@ -115,8 +118,8 @@ mod tests {
         new[5000] ^= 1;
         let answer = hasher.describe(&piece, piece.data, &old);
         assert_eq!(hasher.lacking(&piece, &new, &answer).unwrap(), [1].into_iter().collect());
-        for bytes in mutations(&job::encode(&vec![answer]).unwrap()) {
-            for held in job::decode_bounded::<Held>(&bytes).into_iter().flatten() {
+        for bytes in mutations(&job::encode_hashes(&[answer]).unwrap()) {
+            for held in job::decode_hashes(&bytes).into_iter().flatten() {
                 assert!(
                     hasher
                         .lacking(&piece, &new, &held)

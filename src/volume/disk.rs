@@ -1,13 +1,20 @@
-//! The one door through which data reaches storage, so that tests can put faults behind it.
+//! The one door through which data and names reach storage, so that tests can put faults behind it.
 
-use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
+use std::{fs::File, io, ops::Range, os::unix::fs::FileExt, path::Path};
 
-use nix::fcntl::{FallocateFlags, FcntlArg, OFlag, fallocate, fcntl};
-use rustix::fs::{SeekFrom, XattrFlags};
+use rustix::{
+    fs::{
+        self, AtFlags, CWD, FallocateFlags, FileType, Mode, OFlags, RenameFlags, ResolveFlags,
+        SeekFrom, Stat, XattrFlags,
+    },
+    io::Errno,
+};
 
-use super::sys;
+use super::{filesystem::Filesystem, sys};
 
-/// A system call on an open file or device.
+const OWNER_ONLY: Mode = Mode::RUSR.union(Mode::WUSR);
+
+/// A system call on an open file, device or directory.
 #[derive(Debug)]
 pub(crate) enum Call<'a> {
     /// Gives the number of bytes read.
@@ -27,12 +34,77 @@ pub(crate) enum Call<'a> {
     AwaitWriteBack(Range<u64>),
     Sync,
     SyncFilesystem,
+    /// Closes a duplicate of the descriptor. NFS, SMB and FUSE write a file out at every `close`,
+    /// and may report a failed write only then.
+    Close,
     SetOwner(Option<u32>, u32),
     SetXattr(&'a [u8], &'a [u8]),
+    /// Adds a name to the directory.
+    Make(&'a [u8], Making<'a>),
+    /// Removes a name from the directory.
+    Remove(&'a [u8], AtFlags),
+    /// Gives the file another path.
+    Rename {
+        from: &'a Path,
+        to: &'a Path,
+        flags: RenameFlags,
+    },
+}
+
+/// What a new name leads to, other than a new file.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Making<'a> {
+    Directory {
+        mode: u32,
+    },
+    Symlink {
+        target: &'a [u8],
+    },
+    /// A FIFO, a socket or a device node.
+    Node {
+        kind: FileType,
+        device: u64,
+    },
+    HardLink {
+        directory: &'a File,
+        name: &'a [u8],
+    },
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Opening {
+    pub(crate) flags: OFlags,
+    /// Present for `openat2`.
+    pub(crate) resolve: Option<ResolveFlags>,
+}
+
+impl Opening {
+    pub(crate) fn plain(flags: OFlags) -> Self {
+        Self { flags, resolve: None }
+    }
 }
 
 pub(crate) trait Disk: Send + Sync {
     fn perform(&self, file: &File, call: Call<'_>) -> io::Result<u64>;
+
+    /// Does not follow a symbolic link at the end of `path`.
+    fn open(&self, directory: &File, path: &[u8], how: Opening) -> rustix::io::Result<File> {
+        let flags = how.flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let mode = if flags.contains(OFlags::CREATE) { OWNER_ONLY } else { Mode::empty() };
+        let opened = match how.resolve {
+            Some(resolve) => fs::openat2(directory, path, flags, mode, resolve),
+            None => fs::openat(directory, path, flags, mode),
+        };
+        opened.map(File::from)
+    }
+
+    fn stat(&self, directory: &File, name: &[u8]) -> rustix::io::Result<Stat> {
+        fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW)
+    }
+
+    fn filesystem(&self, file: &File) -> Filesystem {
+        Filesystem::of(file)
+    }
 }
 
 /// The real thing.
@@ -40,49 +112,52 @@ pub(crate) struct Kernel;
 
 impl Disk for Kernel {
     fn perform(&self, file: &File, call: Call<'_>) -> io::Result<u64> {
-        let keep_size = FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        let allocate = |flags, range: Range<u64>| {
+            fs::fallocate(file, flags, range.start, range.end - range.start)
+        };
+        let keep_size = FallocateFlags::KEEP_SIZE;
         match call {
             Call::Read(buffer, offset) => return Ok(file.read_at(buffer, offset)? as u64),
             Call::Write(buffer, offset) => return Ok(file.write_at(buffer, offset)? as u64),
-            Call::SeekData(from) => return Ok(rustix::fs::seek(file, SeekFrom::Data(from))?),
-            Call::SeekHole(from) => return Ok(rustix::fs::seek(file, SeekFrom::Hole(from))?),
+            Call::SeekData(from) => return Ok(fs::seek(file, SeekFrom::Data(from))?),
+            Call::SeekHole(from) => return Ok(fs::seek(file, SeekFrom::Hole(from))?),
             Call::SetDirect(on) => {
-                let mut flags = OFlag::from_bits_retain(fcntl(file, FcntlArg::F_GETFL)?);
-                flags.set(OFlag::O_DIRECT, on);
-                fcntl(file, FcntlArg::F_SETFL(flags))?;
+                let mut flags = fs::fcntl_getfl(file)?;
+                flags.set(OFlags::DIRECT, on);
+                fs::fcntl_setfl(file, flags)?;
             }
             Call::SetLength(length) => file.set_len(length)?,
-            Call::Allocate(range) => allocate(file, FallocateFlags::empty(), &range)?,
-            Call::Punch(range) => {
-                allocate(file, FallocateFlags::FALLOC_FL_PUNCH_HOLE | keep_size, &range)?;
-            }
-            Call::ZeroRange(range) => {
-                allocate(file, FallocateFlags::FALLOC_FL_ZERO_RANGE | keep_size, &range)?;
-            }
+            Call::Allocate(range) => allocate(FallocateFlags::empty(), range)?,
+            Call::Punch(range) => allocate(FallocateFlags::PUNCH_HOLE | keep_size, range)?,
+            Call::ZeroRange(range) => allocate(FallocateFlags::ZERO_RANGE | keep_size, range)?,
             Call::StartWriteBack(range) => write_back(file, &range, false)?,
             Call::AwaitWriteBack(range) => write_back(file, &range, true)?,
             Call::Sync => file.sync_all()?,
-            Call::SyncFilesystem => nix::unistd::syncfs(file)?,
+            Call::SyncFilesystem => fs::syncfs(file)?,
+            Call::Close => nix::unistd::close(file.try_clone()?)?,
             Call::SetOwner(user, group) => std::os::unix::fs::fchown(file, user, Some(group))?,
-            Call::SetXattr(name, value) => {
-                rustix::fs::fsetxattr(file, name, value, XattrFlags::empty())?;
-            }
+            Call::SetXattr(name, value) => fs::fsetxattr(file, name, value, XattrFlags::empty())?,
+            Call::Make(name, making) => make(file, name, making)?,
+            Call::Remove(name, flags) => fs::unlinkat(file, name, flags)?,
+            Call::Rename { from, to, flags } if flags.is_empty() => fs::rename(from, to)?,
+            Call::Rename { from, to, flags } => fs::renameat_with(CWD, from, CWD, to, flags)?,
         }
         Ok(0)
     }
 }
 
-fn allocate(file: &File, mode: FallocateFlags, range: &Range<u64>) -> io::Result<()> {
-    let (offset, length) = signed(range)?;
-    Ok(fallocate(file, mode, offset, length)?)
+fn make(parent: &File, name: &[u8], making: Making<'_>) -> rustix::io::Result<()> {
+    match making {
+        Making::Directory { mode } => fs::mkdirat(parent, name, Mode::from_raw_mode(mode)),
+        Making::Symlink { target } => fs::symlinkat(target, parent, name),
+        Making::Node { kind, device } => fs::mknodat(parent, name, kind, OWNER_ONLY, device),
+        Making::HardLink { directory, name: first } => {
+            fs::linkat(directory, first, parent, name, AtFlags::empty())
+        }
+    }
 }
 
 fn write_back(file: &File, range: &Range<u64>, wait: bool) -> io::Result<()> {
-    let (offset, length) = signed(range)?;
-    sys::write_back(file, offset, length, wait)
-}
-
-fn signed(range: &Range<u64>) -> io::Result<(i64, i64)> {
-    let convert = |number: u64| i64::try_from(number).map_err(|_| nix::errno::Errno::EFBIG);
-    Ok((convert(range.start)?, convert(range.end - range.start)?))
+    let signed = |number: u64| i64::try_from(number).map_err(|_| Errno::FBIG);
+    sys::write_back(file, signed(range.start)?, signed(range.end - range.start)?, wait)
 }

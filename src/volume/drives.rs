@@ -9,19 +9,18 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    device::Device,
-    device_target::{is_zero, looks_blank},
-    handle::{Handle, Storage},
-    identity::{VolumeIdentity, sysfs_directory},
+    device::{Device, is_zero, looks_blank},
+    identity::{mount_of, sysfs_directory},
+    marker,
     pages::BLOCK_BYTES,
     signature,
     sink::Sink,
+    storage::{Direct, Storage},
     sys,
 };
 use crate::{
     error::{Error, Result, bail},
     monitor::Monitor,
-    options::SharedOptions,
     text::{printable, quoted},
 };
 
@@ -57,23 +56,27 @@ pub fn list_drives() -> Result<Vec<Drive>> {
 pub fn describe_drive(path: &Path) -> Result<Drive> {
     let number = device_number(path)?;
     let device = Device::open_to_read(path)?;
-    let in_use = match VolumeIdentity::of(path).mounted_at() {
-        Some((point, _)) => Some(format!("mounted at {}", quoted(point))),
+    let in_use = match mount_of(path) {
+        Some(mount) => Some(format!("mounted at {}", quoted(mount.point))),
         None => device.is_claimed_elsewhere(path).then(|| "held by the kernel or a program".into()),
     };
     let identity = identity(&device, number);
     let size = device.size;
+    let sector_bytes = device.sector_bytes;
     let handle =
-        Handle::new(device.file, path.to_owned(), &Storage::of(&SharedOptions::default()))?;
+        device.into_handle(path, &Storage::of_kernel(Direct::Auto, &Monitor::default()))?;
     let edge = size.min(BLOCK_BYTES as u64);
     let is_blank = is_zero(&handle, 0, edge)?
         && is_zero(&handle, size - edge, edge)?
         && looks_blank(&handle, size)?;
-    let holds = signature::recognise(&handle, size)?.or((!is_blank).then_some("unknown data"));
+    let holds = match marker::is_unfinished(path) {
+        true => Some("an unfinished clone"),
+        false => signature::recognise(&handle, size)?.or((!is_blank).then_some("unknown data")),
+    };
     Ok(Drive {
         path: printable(&stable_name(number).as_deref().unwrap_or(path).to_string_lossy()),
         size_bytes: size,
-        sector_bytes: device.sector_bytes,
+        sector_bytes,
         identity,
         in_use,
         holds: holds.map(String::from),
@@ -96,9 +99,9 @@ pub fn wipe_drive(path: &Path, expected: &str, size: u64, monitor: &Monitor) -> 
             printable(expected)
         );
     }
-    let options = SharedOptions { monitor: monitor.clone(), ..SharedOptions::default() };
-    let handle = Handle::new(device.file, path.to_owned(), &Storage::of(&options))?;
-    let sink = Sink::new(handle, size, Some(device.sector_bytes), false);
+    let sector_bytes = device.sector_bytes;
+    let handle = device.into_handle(path, &Storage::of_kernel(Direct::Auto, monitor))?;
+    let sink = Sink::new(handle, size, Some(sector_bytes), false);
     sink.zero(0..size)?;
     sink.handle.sync()
 }

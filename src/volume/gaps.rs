@@ -11,24 +11,24 @@ const EAGER_BYTES: u64 = 256 << 20;
 #[derive(Default)]
 pub(crate) struct Gaps {
     /// Everything before this is written or zeroed.
-    settled: u64,
+    done: u64,
     /// Where a broken attempt may have written into a sink that began clean.
     stale: Range<u64>,
 }
 
 impl Gaps {
     /// Takes the next piece, after its data is written. `repeated` if it may have come before.
-    pub(crate) fn pass(&mut self, sink: &Sink, piece: &Piece, repeated: bool) -> Result<()> {
+    pub(crate) fn add(&mut self, sink: &Sink, piece: &Piece, repeated: bool) -> Result<()> {
         if repeated {
-            let pending = self.stale.end > self.settled;
+            let pending = self.stale.end > self.done;
             self.stale = if pending { self.stale.start } else { piece.offset }..piece.range().end;
         }
         for run in sink.covered(piece).byte_runs(piece.length) {
             let run = piece.locate(run);
             self.zero_up_to(sink, run.start)?;
-            self.settled = run.end;
+            self.done = run.end;
         }
-        if piece.range().end.saturating_sub(self.settled) >= EAGER_BYTES {
+        if piece.range().end.saturating_sub(self.done) >= EAGER_BYTES {
             self.zero_up_to(sink, piece.range().end)?;
         }
         Ok(())
@@ -36,19 +36,19 @@ impl Gaps {
 
     /// Completes the content.
     pub(crate) fn finish(mut self, sink: &Sink) -> Result<()> {
-        self.zero_up_to(sink, sink.size)?;
+        self.zero_up_to(sink, sink.size())?;
         sink.trim()
     }
 
     fn zero_up_to(&mut self, sink: &Sink, end: u64) -> Result<()> {
-        let mut gap = self.settled.max(sink.held_bytes)..end;
+        let mut gap = self.done..end;
         if sink.clean {
             gap = gap.start.max(self.stale.start)..gap.end.min(self.stale.end);
         }
         if !gap.is_empty() {
             sink.zero(gap)?;
         }
-        self.settled = end;
+        self.done = end;
         Ok(())
     }
 }

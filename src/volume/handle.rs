@@ -12,61 +12,28 @@ use std::{
     },
 };
 
-use nix::errno::Errno;
 use rustix::fs::{Advice, fadvise};
+use rustix::io::Errno;
 
 use super::{
     buffer,
-    disk::{Call, Disk},
+    disk::Call,
     pages::{PAGE_BYTES, Pages, within_block},
     piece::Piece,
+    storage::{Direct, Storage},
 };
 use crate::{
     error::{Error, Result, errno, failure},
-    monitor::Monitor,
-    options::{Direct, SharedOptions},
     text::quoted,
 };
-
-/// What all the files of one end share: how to reach them, and how that went.
-pub(crate) struct Storage {
-    pub(crate) disk: Arc<dyn Disk>,
-    pub(crate) monitor: Monitor,
-    pub(crate) direct: Direct,
-    used_direct: AtomicBool,
-    fell_back: AtomicBool,
-}
-
-impl Storage {
-    pub(crate) fn new(disk: &Arc<dyn Disk>, direct: Direct, monitor: &Monitor) -> Arc<Self> {
-        Arc::new(Self {
-            disk: Arc::clone(disk),
-            monitor: monitor.clone(),
-            direct,
-            used_direct: AtomicBool::new(false),
-            fell_back: AtomicBool::new(false),
-        })
-    }
-
-    pub(crate) fn of(end: &SharedOptions) -> Arc<Self> {
-        Self::new(&end.environment.disk, end.direct, &end.monitor)
-    }
-
-    /// The word for the summary.
-    pub(crate) fn mode_used(&self) -> &'static str {
-        match (self.used_direct.load(Relaxed), self.fell_back.load(Relaxed)) {
-            (true, false) => "direct",
-            (true, true) => "mixed",
-            (false, _) => "buffered",
-        }
-    }
-}
 
 pub(crate) struct Handle {
     pub(crate) file: File,
     pub(crate) storage: Arc<Storage>,
     path: PathBuf,
     direct: AtomicBool,
+    /// What offsets and lengths are multiples of, in reads of headers and maps.
+    alignment: usize,
 }
 
 impl Handle {
@@ -76,7 +43,7 @@ impl Handle {
         if storage.direct != Direct::Never {
             match handle.call(Call::SetDirect(true)) {
                 Ok(_) => handle.direct.store(true, Relaxed),
-                Err(cause) if errno(&cause) == Errno::EINVAL => handle.fall_back(&cause)?,
+                Err(cause) if errno(&cause) == Errno::INVAL => handle.fall_back(&cause)?,
                 Err(cause) => return Err(handle.error("prepare", cause)),
             }
         }
@@ -90,7 +57,12 @@ impl Handle {
     pub(crate) fn buffered(file: File, path: PathBuf, storage: &Arc<Storage>) -> Self {
         let storage = Arc::clone(storage);
         let direct = AtomicBool::new(false);
-        Self { file, storage, path, direct }
+        Self { file, storage, path, direct, alignment: PAGE_BYTES }
+    }
+
+    /// For a device, whose sectors may be larger than a page.
+    pub(super) fn with_sectors(self, sector_bytes: usize) -> Self {
+        Self { alignment: self.alignment.max(sector_bytes), ..self }
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -128,9 +100,9 @@ impl Handle {
 
     /// Reads at any alignment, through a buffer of its own. For headers and maps.
     pub(crate) fn read_unaligned(&self, into: &mut [u8], offset: u64) -> Result<()> {
-        let lead = within_block(offset % PAGE_BYTES as u64);
+        let lead = within_block(offset % self.alignment as u64);
         let wanted = lead + into.len();
-        let mut buffer = buffer::aligned(wanted)?;
+        let mut buffer = buffer::aligned(wanted.next_multiple_of(self.alignment))?;
         if self.read(&mut buffer, offset - lead as u64, wanted)? < wanted {
             return Err(self.error("read", io::ErrorKind::UnexpectedEof));
         }
@@ -143,7 +115,7 @@ impl Handle {
         while !buffer.is_empty() {
             let written = self.transfer("write", offset, || {
                 match self.call(Call::Write(buffer, offset))? {
-                    0 => Err(Errno::ENOSPC.into()),
+                    0 => Err(Errno::NOSPC.into()),
                     written => Ok(written),
                 }
             })?;
@@ -157,7 +129,7 @@ impl Handle {
     pub(crate) fn evict(&self, range: Range<u64>) -> Result<()> {
         // The wait consumes a write error that fsync would have reported, so it must not be lost.
         match self.call(Call::AwaitWriteBack(range.clone())) {
-            Err(cause) if errno(&cause) == Errno::ENOSYS => self.sync()?,
+            Err(cause) if errno(&cause) == Errno::NOSYS => self.sync()?,
             Err(cause) => return Err(self.error("write", cause)),
             Ok(_) => {}
         }
@@ -173,6 +145,20 @@ impl Handle {
 
     pub(crate) fn sync(&self) -> Result<()> {
         self.call(Call::Sync).map(drop).map_err(|cause| self.error("sync", cause))
+    }
+
+    /// Fails if the storage reports a failed write when the file is closed.
+    pub(crate) fn check_close(&self) -> Result<()> {
+        self.call(Call::Close).map(drop).map_err(|cause| self.error("write", cause))
+    }
+
+    /// The length of a file. That of a device reads as 0.
+    pub(crate) fn length(&self) -> Result<u64> {
+        self.file.metadata().map(|found| found.len()).map_err(|cause| self.error("measure", cause))
+    }
+
+    pub(crate) fn set_length(&self, length: u64) -> Result<()> {
+        self.call(Call::SetLength(length)).map(drop).map_err(|cause| self.error("resize", cause))
     }
 
     fn read(&self, buffer: &mut [u8], offset: u64, wanted: usize) -> Result<usize> {
@@ -209,11 +195,11 @@ impl Handle {
                 }
                 Err(cause) => cause,
             };
-            if direct && errno(&cause) == Errno::EINVAL {
+            if direct && errno(&cause) == Errno::INVAL {
                 self.fall_back(&cause)?;
                 self.call(Call::SetDirect(false)).map_err(|cause| self.error(verb, cause))?;
                 self.direct.store(false, Relaxed);
-            } else if errno(&cause) != Errno::EINTR {
+            } else if errno(&cause) != Errno::INTR {
                 let action = format_args!("{verb} {} at byte {offset}", quoted(&self.path));
                 return Err(Error::storage(action, cause));
             }

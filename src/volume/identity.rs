@@ -10,64 +10,85 @@ use std::{
 };
 
 use rustix::fs::{major, minor};
-use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
-use super::{mounts, sys};
+use super::{
+    mounts::{self, Mount, MountTable},
+    sys,
+};
+use crate::{
+    error::{Result, bail},
+    text::quoted,
+};
 
 const LOOP_MAJOR: u32 = 7;
-/// Bounds the walk through stacked devices and up through directories.
-const MAX_NAMES: usize = 512;
+/// For each list of names. Both must fit in one control message.
+const MAX_NAMES: usize = 1536;
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct VolumeIdentity {
-    /// Numbers mean something only within one boot of one kernel.
-    boot: String,
-    /// The volume under each of its names.
-    is: Vec<Name>,
-    /// The directories and devices that hold it.
-    within: Vec<Name>,
+    /// The kernel's boot id. Numbers mean something only within one boot of one kernel.
+    pub(crate) boot: String,
+    /// The volume under each of its names, and what is mounted inside it.
+    pub(crate) is: Vec<Name>,
+    /// The directories and devices that hold those.
+    pub(crate) within: Vec<Name>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Name {
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Name {
     Device(u64),
-    Inode(u64, u64),
-    /// A filesystem and a hashed path from its root, which sees through bind mounts.
-    Path(u64, u64),
+    Inode {
+        device: u64,
+        inode: u64,
+    },
+    /// A hashed path from a filesystem's own root, which sees through bind mounts.
+    Path {
+        device: u64,
+        hash: u64,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Relation {
+    Is,
+    Within,
 }
 
 impl VolumeIdentity {
-    /// The place of a path, which need not exist yet.
-    pub(crate) fn of(path: &Path) -> Self {
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        let mut place = Self { boot: boot.trim().to_owned(), ..Self::default() };
-        let path = resolve(path);
-        match fs::metadata(&path) {
-            Ok(found) if found.file_type().is_block_device() => {
-                place.add_device(found.rdev(), true);
-                place.add_loop_backing(&path, &found);
-            }
-            _ => place.add_path(&path, true),
+    /// The identity of a path, which need not exist yet.
+    pub(crate) fn of(path: &Path) -> Result<Self> {
+        let identity = Self::among(&resolve(path), &MountTable::read());
+        if identity.is.len().max(identity.within.len()) >= MAX_NAMES {
+            bail!(
+                Refused,
+                "too many filesystems are mounted inside {} to rule out that the source and the \
+                 target overlap; clone them one by one",
+                quoted(path)
+            );
         }
-        place
+        Ok(identity)
     }
 
-    /// Whether the two are one volume, or one holds the other.
+    /// Whether the two are one volume, or one holds the other or a part of it.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         !self.boot.is_empty() && self.boot == other.boot && (self.holds(other) || other.holds(self))
     }
 
-    /// The mount point of a filesystem on this volume; of a writable one if there is any.
-    pub(super) fn mounted_at(&self) -> Option<(PathBuf, bool)> {
-        let on_this = mounts::mounts().into_iter().filter(|mount| {
-            let mut under = Self::default();
-            under.add_device(mount.block_device(), true);
-            self.holds(&under)
-        });
-        let mount = on_this.max_by_key(|mount| mount.writable)?;
-        Some((mount.point, mount.writable))
+    fn among(path: &Path, table: &MountTable) -> Self {
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let mut identity = Self { boot: boot.trim().to_owned(), ..Self::default() };
+        match fs::metadata(path) {
+            Ok(found) if found.file_type().is_block_device() => {
+                identity.add_device(found.rdev(), Relation::Is, table);
+                identity.add_loop_backing(path, &found, table);
+            }
+            _ => identity.add_path(path, Relation::Is, table),
+        }
+        for mount in table.below(path) {
+            identity.add_within_filesystem(mount, &mount.point, Relation::Is, table);
+        }
+        identity
     }
 
     fn holds(&self, other: &Self) -> bool {
@@ -75,8 +96,8 @@ impl VolumeIdentity {
     }
 
     /// False if the name is known already, which ends any cycle.
-    fn add(&mut self, name: Name, same: bool) -> bool {
-        let names = if same { &mut self.is } else { &mut self.within };
+    fn add(&mut self, name: Name, relation: Relation) -> bool {
+        let names = if relation == Relation::Is { &mut self.is } else { &mut self.within };
         let new = !names.contains(&name) && names.len() < MAX_NAMES;
         if new {
             names.push(name);
@@ -84,24 +105,39 @@ impl VolumeIdentity {
         new
     }
 
-    fn add_path(&mut self, path: &Path, same: bool) {
-        for (height, above) in path.ancestors().enumerate() {
-            if let Ok(found) = fs::metadata(above) {
-                self.add(Name::Inode(found.dev(), found.ino()), same && height == 0);
+    fn add_path(&mut self, path: &Path, relation: Relation, table: &MountTable) {
+        for (above, relation) in upwards(path, relation) {
+            // The btrfs subvolumes of one export all have the same device and root inode.
+            let is_exported = || table.holding(above).is_some_and(Mount::is_network_share);
+            if let Ok(found) = fs::metadata(above)
+                && !(found.is_dir() && is_exported())
+            {
+                self.add(Name::Inode { device: found.dev(), inode: found.ino() }, relation);
             }
         }
-        let Some((device, inner)) = mounts::within_filesystem(path) else {
-            return;
-        };
-        for (height, above) in inner.components().as_path().ancestors().enumerate() {
-            let hash = XxHash3_64::oneshot(above.as_os_str().as_bytes());
-            self.add(Name::Path(device, hash), same && height == 0);
+        if let Some(mount) = table.holding(path) {
+            self.add_within_filesystem(mount, path, relation, table);
         }
-        self.add_device(device, false);
     }
 
-    fn add_device(&mut self, device: u64, same: bool) {
-        if major(device) == 0 || !self.add(Name::Device(device), same) {
+    fn add_within_filesystem(
+        &mut self,
+        mount: &Mount,
+        path: &Path,
+        relation: Relation,
+        table: &MountTable,
+    ) {
+        // Two mounts of one share can have different device numbers, and its path names the server.
+        let device = if mount.is_network_share() { 0 } else { mount.device };
+        for (above, relation) in upwards(&mount.path_in_filesystem(path), relation) {
+            let hash = XxHash3_64::oneshot(above.as_os_str().as_bytes());
+            self.add(Name::Path { device, hash }, relation);
+        }
+        self.add_device(mount.block_device(), Relation::Within, table);
+    }
+
+    fn add_device(&mut self, device: u64, relation: Relation, table: &MountTable) {
+        if major(device) == 0 || !self.add(Name::Device(device), relation) {
             return;
         }
         let directory = sysfs_directory(device);
@@ -110,7 +146,7 @@ impl VolumeIdentity {
         for lower in slaves.map(|slave| slave.path()).chain(disk) {
             let number = fs::read_to_string(lower.join("dev")).unwrap_or_default();
             if let Some(lower) = mounts::device_number(&number) {
-                self.add_device(lower, false);
+                self.add_device(lower, Relation::Within, table);
             }
         }
         let Ok(backing) = fs::read_to_string(directory.join("loop/backing_file")) else {
@@ -118,26 +154,40 @@ impl VolumeIdentity {
         };
         let backing = Path::new(backing.trim_end_matches('\n'));
         match fs::metadata(backing) {
-            Ok(found) if found.file_type().is_block_device() => self.add_device(found.rdev(), same),
-            Ok(_) => self.add_path(backing, same),
+            Ok(found) if found.file_type().is_block_device() => {
+                self.add_device(found.rdev(), relation, table);
+            }
+            Ok(_) => self.add_path(backing, relation, table),
             Err(_) => {}
         }
     }
 
     /// In a pod the backing file's path means nothing, but the device can still be asked.
-    fn add_loop_backing(&mut self, path: &Path, node: &Metadata) {
+    fn add_loop_backing(&mut self, path: &Path, node: &Metadata, table: &MountTable) {
         if major(node.rdev()) != LOOP_MAJOR {
             return;
         }
         match File::open(path).and_then(|device| sys::loop_backing(&device)) {
             Ok([device, inode, 0]) => {
-                self.add(Name::Inode(device, inode), true);
-                self.add_device(device, false);
+                self.add(Name::Inode { device, inode }, Relation::Is);
+                self.add_device(device, Relation::Within, table);
             }
-            Ok([_, _, lower]) => self.add_device(lower, true),
+            Ok([_, _, lower]) => self.add_device(lower, Relation::Is, table),
             Err(_) => {}
         }
     }
+}
+
+/// A filesystem on this device or image; a writable one if there is any.
+pub(crate) fn mount_of(path: &Path) -> Option<Mount> {
+    let table = MountTable::read();
+    let volume = VolumeIdentity::among(&resolve(path), &table);
+    let on_volume = table.all().filter(|mount| {
+        let mut under = VolumeIdentity::default();
+        under.add_device(mount.block_device(), Relation::Is, &table);
+        volume.holds(&under)
+    });
+    on_volume.max_by_key(|mount| mount.writable).cloned()
 }
 
 pub(super) fn sysfs_directory(device: u64) -> PathBuf {
@@ -153,4 +203,43 @@ pub(crate) fn resolve(path: &Path) -> PathBuf {
         }
     }
     path
+}
+
+/// The path itself with the given relation, and then the directories that it lies within.
+fn upwards(path: &Path, relation: Relation) -> impl Iterator<Item = (&Path, Relation)> {
+    let relations = std::iter::once(relation).chain(std::iter::repeat(Relation::Within));
+    path.ancestors().filter(|above| !above.as_os_str().is_empty()).zip(relations)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mounts_count_by_what_they_show_wherever_they_are() {
+        let table = MountTable::parse(
+            b"1 0 0:90 / /none/a rw - nfs4 server:/export/a rw\n\
+              2 0 0:90 / /none/b rw - nfs4 server:/export/b rw\n\
+              3 0 0:92 / /none/a-again rw - nfs4 server:/export/a/ rw\n\
+              4 0 0:90 / /none/export rw - nfs4 server:/export rw\n\
+              5 0 0:91 /one /none/one rw - tmpfs tmpfs rw\n\
+              6 0 0:91 /two /none/two rw - tmpfs tmpfs rw\n\
+              7 0 0:91 /three /none/three rw - tmpfs tmpfs rw\n\
+              8 5 0:91 /two/data /none/one/shared rw - tmpfs tmpfs rw\n",
+        );
+        let identity = |name: &str| VolumeIdentity::among(&Path::new("/none").join(name), &table);
+        for (left, right, overlap) in [
+            ("a", "b", false),
+            ("a", "export/b", false),
+            ("a", "a-again", true),
+            ("a", "export", true),
+            ("a/inner", "export/a", true),
+            ("one", "two", true),
+            ("one", "two/data/inner", true),
+            ("one", "two/other", false),
+            ("one", "three", false),
+        ] {
+            assert_eq!(identity(left).overlaps(&identity(right)), overlap, "{left}, {right}");
+        }
+    }
 }

@@ -12,15 +12,49 @@ use std::{
 
 use rustix::fs::makedev;
 
-#[derive(Debug, PartialEq)]
-pub(super) struct Mount {
+/// Types whose mounts all show `/` as their root. Only the source says which directory it is.
+const NETWORK_SHARES: [&[u8]; 5] = [b"nfs", b"nfs4", b"cifs", b"smb3", b"ceph"];
+
+pub(crate) struct MountTable(Vec<Mount>);
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Mount {
     pub(super) device: u64,
     /// The directory of the filesystem that is shown, which a bind mount changes.
-    pub(super) root: PathBuf,
-    pub(super) point: PathBuf,
+    root: PathBuf,
+    pub(crate) point: PathBuf,
+    kind: Vec<u8>,
     source: PathBuf,
     /// Of the filesystem itself, which may also be mounted elsewhere.
-    pub(super) writable: bool,
+    pub(crate) writable: bool,
+    /// It was mounted with an option to compress what is written.
+    pub(crate) compresses: bool,
+}
+
+impl MountTable {
+    /// Empty where /proc is not mounted.
+    pub(crate) fn read() -> Self {
+        Self::parse(&fs::read("/proc/self/mountinfo").unwrap_or_default())
+    }
+
+    pub(super) fn parse(table: &[u8]) -> Self {
+        Self(table.split(|&byte| byte == b'\n').filter_map(parse).collect())
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Mount> {
+        self.0.iter()
+    }
+
+    /// The mount that a canonical path lies on.
+    pub(crate) fn holding(&self, path: &Path) -> Option<&Mount> {
+        let above = self.all().filter(|mount| path.starts_with(&mount.point));
+        above.max_by_key(|mount| mount.point.as_os_str().len())
+    }
+
+    /// What is mounted inside the directory at a canonical path.
+    pub(crate) fn below<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Mount> {
+        self.all().filter(move |mount| mount.point.starts_with(path) && mount.point != path)
+    }
 }
 
 impl Mount {
@@ -30,19 +64,18 @@ impl Mount {
         let node = node.flatten().filter(|node| node.file_type().is_block_device());
         node.filter(|_| rustix::fs::major(self.device) == 0).map_or(self.device, |node| node.rdev())
     }
-}
 
-/// Empty where /proc is not mounted.
-pub(super) fn mounts() -> Vec<Mount> {
-    let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
-    table.split(|&byte| byte == b'\n').filter_map(parse).collect()
-}
+    pub(super) fn is_network_share(&self) -> bool {
+        NETWORK_SHARES.contains(&&self.kind[..])
+    }
 
-/// The filesystem that holds a canonical path, and the path from that filesystem's own root.
-pub(super) fn within_filesystem(path: &Path) -> Option<(u64, PathBuf)> {
-    let above = mounts().into_iter().filter(|mount| path.starts_with(&mount.point));
-    let mount = above.max_by_key(|mount| mount.point.as_os_str().len())?;
-    Some((mount.device, mount.root.join(path.strip_prefix(&mount.point).ok()?)))
+    /// Turns a path on this mount into one that is the same through every mount of the filesystem.
+    pub(super) fn path_in_filesystem(&self, path: &Path) -> PathBuf {
+        let top = if self.is_network_share() { &self.source } else { Path::new("/") };
+        let root = self.root.strip_prefix("/").unwrap_or(&self.root);
+        let inner = path.strip_prefix(&self.point).unwrap_or(path);
+        top.components().chain(root.components()).chain(inner.components()).collect()
+    }
 }
 
 /// Parses "MAJOR:MINOR".
@@ -54,12 +87,16 @@ pub(super) fn device_number(text: &str) -> Option<u64> {
 fn parse(line: &[u8]) -> Option<Mount> {
     let fields: Vec<&[u8]> = line.split(|&byte| byte == b' ').collect();
     let separator = fields.iter().position(|field| *field == b"-")?;
+    let options = fields.get(separator + 3)?;
+    let compresses = |option: &[u8]| option.starts_with(b"compress") && option != b"compress=no";
     Some(Mount {
+        kind: fields.get(separator + 1)?.to_vec(),
+        compresses: options.split(|&byte| byte == b',').any(compresses),
         device: device_number(str::from_utf8(fields.get(2)?).ok()?)?,
         root: unescape(fields.get(3)?),
         point: unescape(fields.get(4)?),
         source: unescape(fields.get(separator + 2)?),
-        writable: fields.get(separator + 3)?.starts_with(b"rw"),
+        writable: options.starts_with(b"rw"),
     })
 }
 
@@ -90,8 +127,12 @@ mod tests {
     }
 
     #[test]
-    fn damaged_lines_are_skipped_or_read_without_panic() {
-        let read = mutations(LINE).filter(|line| parse(line).is_some()).count();
-        assert!(read > 0 && read < mutations(LINE).count());
+    fn a_path_in_the_filesystem_is_absolute_whatever_the_line_says() {
+        let mounts: Vec<Mount> = mutations(LINE).filter_map(|line| parse(&line)).collect();
+        assert!(mounts.len() > 1000);
+        for mount in mounts {
+            let inner = mount.path_in_filesystem(&mount.point.join("inner"));
+            assert!(inner.is_absolute() && inner.ends_with("inner"), "{mount:?}");
+        }
     }
 }

@@ -2,8 +2,6 @@
 
 use std::ops::{BitAnd, BitOr, Range, Sub};
 
-use serde::{Deserialize, Serialize};
-
 /// The grain of zero detection and of comparison.
 pub const PAGE_BYTES: usize = 4096;
 /// The most that one request moves. 256 KiB measured slower, and 4 MiB no faster.
@@ -11,11 +9,18 @@ pub const BLOCK_BYTES: usize = 1 << 20;
 pub(crate) const BLOCK_PAGES: usize = BLOCK_BYTES / PAGE_BYTES;
 /// A shorter gap is cheaper to read or write through than to go around.
 const BRIDGED_PAGES: usize = 16;
+/// The unit that the digest checksums, and the largest sector that a device may have.
+pub(crate) const LEAF_BYTES: usize = 64 << 10;
+// A buffer is cleared only in the leaves that hold data. A bridged gap with a whole leaf in it
+// would be written with whatever the buffer held before, and the digest would not show that.
+const _: () = assert!(BRIDGED_PAGES * PAGE_BYTES <= LEAF_BYTES);
+const _: () =
+    assert!(BLOCK_BYTES.is_multiple_of(LEAF_BYTES) && LEAF_BYTES.is_multiple_of(PAGE_BYTES));
 
 static ZERO_PAGE: [u8; PAGE_BYTES] = [0; PAGE_BYTES];
 
 /// A set of pages within one block.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Pages([u64; BLOCK_PAGES / 64]);
 
 impl Pages {
@@ -33,10 +38,20 @@ impl Pages {
         self.iter().filter(|&page| has_data(&block[page_range(page, block.len())])).collect()
     }
 
+    /// Bit `n` of word `w` is page `64 * w + n`.
+    pub(crate) fn words(self) -> [u64; BLOCK_PAGES / 64] {
+        self.0
+    }
+
+    pub(crate) fn from_words(words: [u64; BLOCK_PAGES / 64]) -> Self {
+        Self(words)
+    }
+
     pub(crate) fn is_empty(self) -> bool {
         self == Self::default()
     }
 
+    #[cfg(test)]
     pub(crate) fn contains(self, page: usize) -> bool {
         self.0.get(page / 64).is_some_and(|word| word >> (page % 64) & 1 == 1)
     }
@@ -60,6 +75,17 @@ impl Pages {
         let gaps = self.runs().zip(self.runs().skip(1));
         let short = gaps.map(|(left, right)| left.end..right.start);
         self | short.filter(|gap| gap.len() < BRIDGED_PAGES).flatten().collect()
+    }
+
+    /// These pages, and the others of each unit that they touch, within a block of `length` bytes.
+    pub(crate) fn rounded_out(self, unit_bytes: usize, length: usize) -> Self {
+        if unit_bytes <= PAGE_BYTES {
+            return self;
+        }
+        self.byte_runs(length).fold(self, |pages, run| {
+            let start = run.start - run.start % unit_bytes;
+            pages | Self::covering(start..run.end.next_multiple_of(unit_bytes).min(length))
+        })
     }
 
     fn runs(self) -> impl Iterator<Item = Range<usize>> {

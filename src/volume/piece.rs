@@ -2,12 +2,10 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
-use super::pages::{BLOCK_BYTES, PAGE_BYTES, Pages, within_block};
+use super::pages::{BLOCK_BYTES, LEAF_BYTES, PAGE_BYTES, Pages, within_block};
 
 /// Up to one block of a file or device.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Piece {
     /// Where it starts: a multiple of the block size.
     pub offset: u64,
@@ -60,12 +58,8 @@ impl Piece {
 
     /// Zeroes what a reused buffer still holds near the data: in the same digest leaf, in a gap
     /// that a write may bridge, and after the end. Pages far from any data are never looked at.
-    pub(crate) fn clear_around_data(&self, slot: &mut [u8], leaf_bytes: usize) {
-        let mut near = Pages::default();
-        for run in self.data.byte_runs(self.length) {
-            let start = run.start - run.start % leaf_bytes;
-            near = near | Pages::covering(start..run.end.next_multiple_of(leaf_bytes));
-        }
+    pub(crate) fn clear_around_data(&self, slot: &mut [u8]) {
+        let near = self.data.rounded_out(LEAF_BYTES, self.length);
         for run in (near - self.data).byte_runs(self.length) {
             slot[run].fill(0);
         }

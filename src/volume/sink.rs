@@ -2,38 +2,51 @@
 
 use std::{
     ops::Range,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 
-use nix::errno::Errno;
+use memmap2::MmapMut;
+use parking_lot::Mutex;
+use rustix::io::Errno;
 
 use super::{
     buffer,
     disk::Call,
     handle::Handle,
-    pages::{BLOCK_BYTES, PAGE_BYTES, Pages, within_block},
+    pages::{PAGE_BYTES, Pages, within_block},
     piece::Piece,
 };
-use crate::error::{Result, errno};
+use crate::{
+    error::{Result, bail, errno},
+    text::quoted,
+};
 
-/// Bounds how long one call may keep a stop request waiting, where the kernel writes the zeros.
+/// Bounds how long one call may keep a cancellation waiting, where the kernel writes the zeros.
 const ZERO_RANGE_STEP_BYTES: u64 = 64 << 20;
 const PUNCH_STEP_BYTES: u64 = 1 << 30;
 
 pub(crate) struct Sink {
     pub(crate) handle: Handle,
-    pub(crate) size: u64,
+    /// The length of the content. It changes only for a stream whose length was not known.
+    size: AtomicU64,
     /// The logical sector size, if this is a device.
     sector_bytes: Option<usize>,
     /// Whatever is not written needs no work: it reads as zero, and is allocated if it must be.
-    pub(super) clean: bool,
-    /// Zeroing leaves the bytes before this alone; their owner zeroes them last.
-    pub(super) held_bytes: u64,
+    pub(crate) clean: bool,
     /// The owner evicts the written pages later, for many files at once.
-    pub(super) evict_later: bool,
+    pub(crate) evict_later: bool,
+    /// Stands in for the start of a device, whose owner writes that last.
+    pub(crate) withheld: Option<Withheld>,
     may_punch: AtomicBool,
     may_zero_range: AtomicBool,
+    /// A file may be longer than its content.
     overshot: AtomicBool,
+}
+
+/// The first bytes of a sink, kept in memory. They cover all of the first piece.
+pub(crate) struct Withheld {
+    pub(crate) length: usize,
+    pub(crate) bytes: Mutex<MmapMut>,
 }
 
 impl Sink {
@@ -46,7 +59,7 @@ impl Sink {
     ) -> Result<Self> {
         // Writes that extend a file take its lock exclusively, so the length comes first.
         if size != old_size {
-            handle.call(Call::SetLength(size)).map_err(|cause| handle.error("resize", cause))?;
+            handle.set_length(size)?;
         }
         let mut sink = Self::new(handle, size, None, preallocate);
         // An empty file may be about to grow, and its gaps must then be allocated one by one.
@@ -65,45 +78,56 @@ impl Sink {
         Ok(sink)
     }
 
-    pub(super) fn new(handle: Handle, size: u64, sector: Option<usize>, preallocate: bool) -> Self {
+    pub(crate) fn new(handle: Handle, size: u64, sector: Option<usize>, preallocate: bool) -> Self {
         Self {
             handle,
-            size,
+            size: size.into(),
             sector_bytes: sector,
             clean: false,
-            held_bytes: 0,
             evict_later: false,
+            withheld: None,
             may_punch: AtomicBool::new(!preallocate),
             may_zero_range: AtomicBool::new(true),
             overshot: AtomicBool::new(false),
         }
     }
 
-    /// Sets the size of what was opened before that was known.
-    pub(crate) fn end_at(&mut self, size: u64) -> Result<()> {
-        self.size = size;
-        self.held_bytes = self.held_bytes.min(size);
-        self.overshot.store(self.sector_bytes.is_none(), Relaxed);
-        self.trim()
+    pub(crate) fn size(&self) -> u64 {
+        self.size.load(Relaxed)
+    }
+
+    /// Sets the size of what was opened before that was known. [`Self::trim`] gives it to a file.
+    pub(crate) fn end_at(&self, size: u64) {
+        self.size.store(size, Relaxed);
+        self.overshot.store(!self.is_device(), Relaxed);
     }
 
     pub(crate) fn is_device(&self) -> bool {
         self.sector_bytes.is_some()
     }
 
-    /// Whether the sink held nothing when it was opened.
-    pub(crate) fn is_clean(&self) -> bool {
-        self.clean
+    /// Fails if another program has cut a file short. Later writes would extend it again, and
+    /// leave a hole where earlier data was.
+    pub(crate) fn check_not_truncated(&self, least: u64) -> Result<()> {
+        if !self.is_device() && self.handle.length()? < least {
+            let name = quoted(self.handle.path());
+            bail!(
+                Storage,
+                "{name} was truncated during the clone; stop what did it, and run again"
+            );
+        }
+        Ok(())
     }
 
     /// Starts what a finished file has in the cache on its way to the disk: all of a small file,
     /// and the last page of a trimmed one. True if its owner must evict it later.
     pub(crate) fn start_eviction(&self) -> Result<bool> {
-        if self.size == 0 || (!self.evict_later && self.size.is_multiple_of(PAGE_BYTES as u64)) {
+        let size = self.size();
+        if size == 0 || (!self.evict_later && size.is_multiple_of(PAGE_BYTES as u64)) {
             return Ok(false);
         }
-        match self.handle.call(Call::StartWriteBack(0..self.size)) {
-            Err(cause) if errno(&cause) != Errno::ENOSYS => Err(self.handle.error("write", cause)),
+        match self.handle.call(Call::StartWriteBack(0..size)) {
+            Err(cause) if errno(&cause) != Errno::NOSYS => Err(self.handle.error("write", cause)),
             _ => Ok(true),
         }
     }
@@ -112,7 +136,7 @@ impl Sink {
     /// A file keeps the source's holes, however short.
     pub(crate) fn covered(&self, piece: &Piece) -> Pages {
         match self.sector_bytes {
-            Some(_) => piece.data.bridged(),
+            Some(sector) => piece.data.bridged().rounded_out(sector, piece.length),
             None => piece.dense(),
         }
     }
@@ -120,7 +144,12 @@ impl Sink {
     /// Reads what the target holds of a piece, and gives the pages that are not zero there.
     pub(crate) fn fetch(&self, piece: &Piece, slot: &mut [u8]) -> Result<Pages> {
         let covered = self.covered(piece);
-        self.handle.read_pages(piece, covered, slot)?;
+        match self.withheld.as_ref().filter(|_| piece.offset == 0) {
+            Some(withheld) => {
+                slot[..piece.length].copy_from_slice(&withheld.bytes.lock()[..piece.length]);
+            }
+            None => drop(self.handle.read_pages(piece, covered, slot)?),
+        }
         Ok(covered.holding_data(&slot[..piece.length]))
     }
 
@@ -128,21 +157,35 @@ impl Sink {
     pub(crate) fn outdated(&self, piece: &Piece, sent: Pages, held: Pages) -> Pages {
         let gaps = self.covered(piece) - piece.data;
         let outdated = sent | (gaps & held);
-        // On thin LVM a first write can expose old bytes nearby that had read as zero.
-        let exposed = self.sector_bytes.is_some() && !outdated.is_empty();
-        if exposed { outdated | gaps } else { outdated }
+        match self.sector_bytes {
+            // On thin LVM a first write can expose old bytes nearby that had read as zero.
+            Some(sector) if !outdated.is_empty() => {
+                (outdated | gaps).rounded_out(sector, piece.length)
+            }
+            _ => outdated,
+        }
     }
 
     pub(crate) fn write_pages(&self, piece: &Piece, pages: Pages, slot: &[u8]) -> Result<()> {
         for run in pages.byte_runs(piece.length) {
-            let padded = &slot[run.start..run.end.next_multiple_of(PAGE_BYTES)];
-            self.write(padded, run.len(), piece.offset + run.start as u64)?;
+            match self.withheld.as_ref().filter(|_| piece.offset == 0) {
+                Some(withheld) => withheld.bytes.lock()[run.clone()].copy_from_slice(&slot[run]),
+                None => {
+                    let padded = &slot[run.start..run.end.next_multiple_of(PAGE_BYTES)];
+                    self.write(padded, run.len(), piece.offset + run.start as u64)?;
+                }
+            }
         }
         Ok(())
     }
 
     /// Makes a range read as zero. Plain discard is never used: it does not promise that.
-    pub(crate) fn zero(&self, range: Range<u64>) -> Result<()> {
+    pub(crate) fn zero(&self, mut range: Range<u64>) -> Result<()> {
+        if let Some(Withheld { length, bytes }) = &self.withheld {
+            let inside = |offset: u64| within_block(offset).min(*length);
+            bytes.lock()[inside(range.start)..inside(range.end)].fill(0);
+            range.start = range.start.max(*length as u64).min(range.end);
+        }
         let grain = self.sector_bytes.unwrap_or(1) as u64;
         let inner_end = range.end - range.end % grain;
         let mut at = range.start.next_multiple_of(grain).min(range.end);
@@ -154,13 +197,35 @@ impl Sink {
         self.patch(at..range.end, None)
     }
 
-    /// Cuts off the padding of a direct write at the end of a file.
+    /// Cuts off what a file has beyond its content, such as the padding of a direct write.
     pub(crate) fn trim(&self) -> Result<()> {
         if self.overshot.swap(false, Relaxed) {
-            let resized = self.handle.call(Call::SetLength(self.size));
-            resized.map_err(|cause| self.handle.error("resize", cause))?;
+            self.handle.set_length(self.size())
+        } else {
+            Ok(())
         }
-        Ok(())
+    }
+
+    /// Writes `length` bytes of `padded`, which has zeros from there to the end of the page.
+    /// Nothing is withheld.
+    pub(crate) fn write(&self, padded: &[u8], length: usize, offset: u64) -> Result<()> {
+        let end = offset + length as u64;
+        match self.sector_bytes {
+            Some(sector) => {
+                let whole = length - length % sector;
+                self.handle.write(&padded[..whole], offset)?;
+                self.patch(offset + whole as u64..end, Some(&padded[whole..length]))?;
+            }
+            None if self.handle.is_direct() => {
+                self.overshot.fetch_or(padded.len() > length, Relaxed);
+                self.handle.write(padded, offset)?;
+            }
+            None => self.handle.write(&padded[..length], offset)?,
+        }
+        if self.handle.is_direct() || self.evict_later {
+            return Ok(());
+        }
+        self.handle.evict(offset..end)
     }
 
     /// Zeroes the start of `range` and says how far it got. Storage may refuse a method that it
@@ -190,27 +255,6 @@ impl Sink {
         Ok(range.start + length as u64)
     }
 
-    /// Writes `length` bytes of `padded`, which has zeros from there to the end of the page.
-    fn write(&self, padded: &[u8], length: usize, offset: u64) -> Result<()> {
-        let end = offset + length as u64;
-        match self.sector_bytes {
-            Some(sector) => {
-                let whole = length - length % sector;
-                self.handle.write(&padded[..whole], offset)?;
-                self.patch(offset + whole as u64..end, Some(&padded[whole..length]))?;
-            }
-            None if self.handle.is_direct() => {
-                self.overshot.fetch_or(padded.len() > length, Relaxed);
-                self.handle.write(padded, offset)?;
-            }
-            None => self.handle.write(&padded[..length], offset)?,
-        }
-        if self.handle.is_direct() || self.evict_later {
-            return Ok(());
-        }
-        self.handle.evict(offset..end)
-    }
-
     /// Changes part of one sector, to `bytes` or to zeros, and keeps the rest of it.
     fn patch(&self, range: Range<u64>, bytes: Option<&[u8]>) -> Result<()> {
         let Some(sector) = self.sector_bytes.filter(|_| !range.is_empty()) else {
@@ -218,7 +262,7 @@ impl Sink {
         };
         let start = range.start - range.start % sector as u64;
         let inside = within_block(range.start - start)..within_block(range.end - start);
-        let mut buffer = buffer::aligned(sector.min(BLOCK_BYTES))?;
+        let mut buffer = buffer::aligned(sector)?;
         self.handle.read_unaligned(&mut buffer[..sector], start)?;
         match bytes {
             Some(bytes) => buffer[inside].copy_from_slice(bytes),
@@ -228,6 +272,6 @@ impl Sink {
     }
 }
 
-fn is_unsupported(errno: Errno) -> bool {
-    matches!(errno, Errno::EOPNOTSUPP | Errno::EINVAL | Errno::ENOSYS | Errno::ENODEV)
+pub(crate) fn is_unsupported(errno: Errno) -> bool {
+    matches!(errno, Errno::OPNOTSUPP | Errno::INVAL | Errno::NOSYS | Errno::NODEV)
 }

@@ -1,19 +1,49 @@
 //! Compresses and expands one payload. The receiver knows the expanded size beforehand.
 
+use std::str::FromStr;
+
 use zstd::{
     bulk::{Compressor, Decompressor},
     zstd_safe::CParameter,
 };
 
-use crate::{
-    error::{Result, bail},
-    options::Compression,
-};
+use crate::error::{Error, Result, bail, failure};
 
 /// Smaller payloads gain less than a call costs.
 const MIN_BYTES: usize = 512;
 const SAMPLE_BYTES: usize = 1024;
 const SAMPLE_EVERY_BYTES: usize = 64 << 10;
+
+/// How data is compressed on the wire. Parses from `auto`, `off`, `lz4` and `zstd[:LEVEL]`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compression {
+    /// As much as makes the clone faster, decided as it runs.
+    #[default]
+    Auto,
+    /// None.
+    Off,
+    /// LZ4.
+    Lz4,
+    /// Zstandard at a level from -7 to 19.
+    Zstd(i32),
+}
+
+impl FromStr for Compression {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let level = text.strip_prefix("zstd:").and_then(|level| level.parse().ok());
+        match (text, level) {
+            ("auto", _) => Ok(Self::Auto),
+            ("off", _) => Ok(Self::Off),
+            ("lz4", _) => Ok(Self::Lz4),
+            ("zstd", _) => Ok(Self::Zstd(1)),
+            (_, Some(level @ -7..=19)) => Ok(Self::Zstd(level)),
+            _ => Err(failure!(Usage, "use auto, off, lz4, zstd, or zstd:LEVEL with -7 to 19")),
+        }
+    }
+}
 
 /// How a payload is compressed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,17 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::offer::{Offer, Patterns, Seal, Token};
 use crate::{
-    digest::Digest,
+    digest::{Checksum, Digest},
+    dry_run::{Change, DryRun},
     error::{Error, ErrorKind, Result, failure},
-    options::Checksum,
     summary::Summary,
     text::printable,
-    volume::identity::VolumeIdentity,
+    volume::outline::Detail,
 };
 
-/// A random number that names a session or an attempt, as hex.
-pub(crate) type Token = String;
+/// So many changes fit in one message, however their paths are escaped.
+pub(crate) const CHANGES_PER_MESSAGE: usize = 32;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -22,6 +23,23 @@ pub(crate) enum Control {
     Measure,
     Measured {
         bytes: u64,
+    },
+    /// The receiver has these patterns too, and asks for an offer that honours them.
+    Exclude {
+        patterns: Patterns,
+    },
+    /// Asks for the outline of the directory, or else of the image.
+    Outline {
+        as_tree: bool,
+        detail: OutlineDetail,
+    },
+    /// The next changes that a dry run lists.
+    Changes {
+        changes: Vec<Change>,
+    },
+    /// The end of a dry run. Its changes came before.
+    DryRun {
+        result: DryRun,
     },
     Accept(Accept),
     /// The first message on a data connection.
@@ -58,40 +76,6 @@ pub(crate) enum Control {
     Unknown,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Offer {
-    /// The same for every attempt of one sender.
-    pub(crate) session: Token,
-    pub(crate) place: VolumeIdentity,
-    /// Present if the source is a directory.
-    #[serde(rename = "folder")]
-    pub(crate) directory: Option<DirectoryOffer>,
-    /// Present if the source is an image, or a directory with `disk.img`.
-    pub(crate) image: Option<ImageOffer>,
-    pub(crate) checksum: Checksum,
-    pub(crate) verify: bool,
-    pub(crate) preallocate: bool,
-    pub(crate) image_only: bool,
-    pub(crate) strict_metadata: bool,
-    /// The sender had asked to commit the copy with this seal, and heard no answer.
-    pub(crate) committing: Option<Seal>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct DirectoryOffer {
-    /// A name other than `disk.img`, quoted, if there is any.
-    pub(crate) other_name: Option<String>,
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct ImageOffer {
-    pub(crate) size: u64,
-    /// The most that can be data.
-    pub(crate) mapped_bytes: u64,
-    pub(crate) sector_bytes: Option<usize>,
-    pub(crate) mode: u32,
-}
-
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Accept {
     /// Data connections join by it, and it keys the page hashes.
@@ -102,6 +86,8 @@ pub(crate) struct Accept {
     pub(crate) compare: Compare,
     pub(crate) checksum: Checksum,
     pub(crate) verify: bool,
+    /// How many data connections the receiver's memory limit has room for.
+    pub(crate) most_streams: Option<usize>,
 }
 
 /// When it is worth asking what the target holds.
@@ -115,13 +101,33 @@ pub(crate) enum Compare {
     Sampled,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Seal {
-    pub(crate) digest: Digest,
-    pub(crate) source_io: String,
-    pub(crate) consistent: bool,
-    pub(crate) free_bytes: u64,
-    pub(crate) notes: Vec<String>,
+/// A [`Detail`] as it is sent.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum OutlineDetail {
+    Names,
+    Holes,
+    Content,
+}
+
+impl From<Detail> for OutlineDetail {
+    fn from(detail: Detail) -> Self {
+        match detail {
+            Detail::Names => Self::Names,
+            Detail::Holes => Self::Holes,
+            Detail::Content => Self::Content,
+        }
+    }
+}
+
+impl From<OutlineDetail> for Detail {
+    fn from(detail: OutlineDetail) -> Self {
+        match detail {
+            OutlineDetail::Names => Self::Names,
+            OutlineDetail::Holes => Self::Holes,
+            OutlineDetail::Content => Self::Content,
+        }
+    }
 }
 
 impl Control {
@@ -149,9 +155,9 @@ impl Control {
     }
 
     /// The error for a message that is not the one awaited: the peer's own, if it sent one.
-    pub(crate) fn into_error(self, peer: &str) -> Error {
+    pub(crate) fn into_error(self, peer: &'static str) -> Error {
         match self {
-            Self::Fail { kind, message } => Error::new(kind, format!("the {peer} says: {message}")),
+            Self::Fail { kind, message } => Error::from_peer(peer, kind, message),
             _ => failure!(Protocol, "the {peer} sent a message out of turn; upgrade both ends"),
         }
     }

@@ -26,6 +26,8 @@ pub enum Kind {
     Hashes = 4,
     /// The pages of the probed job that the target lacks.
     Patch = 5,
+    /// Part of an outline, on the control connection.
+    Outline = 6,
 }
 
 /// The start of every frame.
@@ -59,7 +61,8 @@ impl Header {
         let unknown = |what| {
             failure!(Protocol, "the peer sent a frame with an unknown {what}; upgrade this end")
         };
-        let kinds = [Kind::Control, Kind::Job, Kind::Probe, Kind::Hashes, Kind::Patch];
+        let kinds =
+            [Kind::Control, Kind::Job, Kind::Probe, Kind::Hashes, Kind::Patch, Kind::Outline];
         let codecs = [Codec::Raw, Codec::Lz4, Codec::Zstd];
         let header = Self {
             kind: kinds
@@ -75,7 +78,7 @@ impl Header {
         };
         let (max_message, max_payload) = match header.kind {
             Kind::Control | Kind::Hashes => (MAX_CONTROL_BYTES, 0),
-            Kind::Probe => (MAX_MESSAGE_BYTES, 0),
+            Kind::Probe | Kind::Outline => (MAX_MESSAGE_BYTES, 0),
             Kind::Job | Kind::Patch => (MAX_MESSAGE_BYTES, BLOCK_BYTES),
         };
         if header.message_bytes > max_message || header.payload_bytes > max_payload {

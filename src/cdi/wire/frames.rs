@@ -6,15 +6,15 @@ use bytes::Bytes;
 
 use super::layout::{Segment, padding, whole};
 use crate::{
+    cdi::snappy::{CHUNK_BYTES, STREAM_START, append_chunk},
     error::Result,
-    ingest::snappy::{CHUNK_BYTES, STREAM_START, append_chunk},
+    source::changed,
     volume::{
+        job::{Item, Job},
         pages::{Pages, within_block},
         piece::Piece,
-        source::changed,
         tree::Node,
     },
-    wire::job::{Item, Job},
 };
 
 /// How many chunks of zeros go out at a time.

@@ -7,10 +7,9 @@ use rustix::fs::{FileType, fstat};
 use super::header::Member;
 use crate::{
     error::Result,
-    transfer::read::{ReadSettings, Source, Step},
+    source::{ReadSettings, Source, SourceFile, Step},
     volume::{
         marker::IMAGE_NAME,
-        source::Content,
         tree::{Metadata, Node, Root, TreePath, unless_vanished},
     },
 };
@@ -57,12 +56,15 @@ impl<'a> Layout<'a> {
             large: None,
             segments: Vec::new(),
         };
-        match (settings.as_tree, &source.root) {
+        match (settings.as_tree, source.root()) {
             (true, _) => {}
-            (false, Some(_)) => layout
-                .begin_content(&TreePath::new(IMAGE_NAME).unwrap_or_default(), source.image()?)?,
+            (false, Some(_)) => layout.begin_content(
+                &TreePath::new(IMAGE_NAME).unwrap_or_default(),
+                source.require_image()?,
+            )?,
             (false, None) => {
-                layout.large = Some(Large { runs: whole(source.image()?.size).into(), padding: 0 })
+                layout.large =
+                    Some(Large { runs: whole(source.require_image()?.size).into(), padding: 0 })
             }
         }
         Ok(layout)
@@ -72,10 +74,10 @@ impl<'a> Layout<'a> {
     pub(super) fn plan(&mut self, steps: &[Step]) -> Result<Vec<Segment>> {
         for step in steps {
             match step {
-                Step::Part { content, path, piece } => {
+                Step::Part { file, path, piece } => {
                     if self.large.is_none() {
                         self.enter(path, false)?;
-                        self.begin_content(path, content)?;
+                        self.begin_content(path, file)?;
                     }
                     self.advance(piece.offset, |run| Segment::Zeros(run.end - run.start));
                     self.advance(piece.range().end, Segment::Content);
@@ -120,7 +122,7 @@ impl<'a> Layout<'a> {
             path: path.clone(),
             node,
             metadata,
-            is_decoy: has_name && self.source.image.is_none(),
+            is_decoy: has_name && self.source.image().is_none(),
             sparse: !self.preallocate,
         }
     }
@@ -138,7 +140,7 @@ impl<'a> Layout<'a> {
             .skip((!is_directory).into())
             .take_while(|directory| !is_written(directory))
             .collect();
-        for (directory, root) in new.iter().rev().zip(self.source.root.iter().cycle()) {
+        for (directory, root) in new.iter().rev().zip(self.source.root().into_iter().cycle()) {
             if let Some(metadata) = directory_metadata(root, directory, self.settings.live)? {
                 self.segments.push(Segment::Bytes(
                     self.member(directory, Node::Directory, metadata).header(&[]),
@@ -149,7 +151,7 @@ impl<'a> Layout<'a> {
         Ok(())
     }
 
-    fn begin_content(&mut self, path: &TreePath, content: &Content) -> Result<()> {
+    fn begin_content(&mut self, path: &TreePath, content: &SourceFile) -> Result<()> {
         let stat =
             fstat(&content.handle.file).map_err(|cause| content.handle.error("read", cause))?;
         let member =
@@ -199,7 +201,7 @@ fn directory_metadata(root: &Root, path: &TreePath, live: bool) -> Result<Option
     Ok(stat.as_ref().map(Metadata::from_stat))
 }
 
-fn mapped_runs(content: &Content, ignore_holes: bool) -> Result<Vec<Range<u64>>> {
+fn mapped_runs(content: &SourceFile, ignore_holes: bool) -> Result<Vec<Range<u64>>> {
     let mut extents = content.extents(ignore_holes);
     let mut runs = Vec::<Range<u64>>::new();
     let mut bridged = 0;

@@ -15,8 +15,8 @@ use tokio::sync::mpsc;
 
 use super::frames::Frames;
 use crate::{
+    cdi::CLONE_HEADER,
     error::{Error, Result, bail, failure},
-    ingest::CLONE_HEADER,
     monitor::{Counter, Monitor},
     net::{
         dial::{Destination, Dialer},

@@ -17,7 +17,7 @@ pub(crate) struct Checksum {
 
 impl Checksum {
     /// `subject` says where `text` came from, for the error.
-    pub(super) fn parse(subject: &str, text: &str) -> Result<Self, Error> {
+    pub(crate) fn parse(subject: &str, text: &str) -> Result<Self, Error> {
         let bad = |cause: &str| {
             let remedy = "write ALGORITHM:HEX with md5, sha1, sha256 or sha512";
             Error::setting(subject, cause, remedy)

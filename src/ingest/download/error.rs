@@ -45,7 +45,7 @@ impl Error {
         }
     }
 
-    pub(super) fn setting(
+    pub(crate) fn setting(
         subject: impl Into<String>,
         cause: impl ToString,
         remedy: &'static str,

@@ -36,6 +36,7 @@ pub(crate) use self::checksum::Checksum;
 use self::client::Client;
 pub(crate) use self::error::{Error, Failure};
 use self::guard::Guard;
+pub(crate) use self::headers::MAX_HEADERS;
 pub(crate) use self::settings::{Credentials, Limits, Protocol, Secret, Settings};
 use self::transfer::{Event, Transfer};
 

@@ -1,11 +1,10 @@
-//! What to download and how, and the reading of that from the variables of CDI's importer pod.
+//! What to download and how.
 
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::headers::MAX_HEADERS;
-use super::{Checksum, Error};
+use super::Checksum;
 
 /// Everything about a download. `Download::open` checks it before it opens a socket.
 #[derive(Clone, Debug, Default)]
@@ -40,72 +39,6 @@ impl Settings {
     /// An anonymous, direct download of `url`.
     pub(crate) fn new(url: impl Into<Secret>) -> Self {
         Self { url: url.into(), ..Self::default() }
-    }
-
-    /// Reads the importer's variables through `lookup`. An empty one counts as unset, since CDI
-    /// sets unused ones so.
-    pub(crate) fn from_variables(
-        url: &str,
-        lookup: impl Fn(&str) -> Option<String>,
-    ) -> Result<Self, Error> {
-        let get = |name: &str| lookup(name).filter(|value| !value.is_empty());
-        let either_case = |name: &str| get(name).or_else(|| get(&name.to_ascii_uppercase()));
-        let protocol = match get("IMPORTER_SOURCE").as_deref() {
-            None | Some("http") => Protocol::Http,
-            Some("s3") => Protocol::S3,
-            Some(_) => {
-                let cause = "unsupported kind of source";
-                return Err(Error::setting("IMPORTER_SOURCE", cause, "use http or s3"));
-            }
-        };
-        let credentials = match (get("IMPORTER_ACCESS_KEY_ID"), get("IMPORTER_SECRET_KEY")) {
-            (Some(id), Some(secret)) => Some(Credentials { id: id.into(), secret: secret.into() }),
-            (None, None) => None,
-            _ => {
-                tracing::warn!(
-                    "using no credentials: only one of IMPORTER_ACCESS_KEY_ID and \
-                     IMPORTER_SECRET_KEY is set"
-                );
-                None
-            }
-        };
-        // The spellings of Go's `strconv.ParseBool`.
-        let insecure_tls = match get("INSECURE_TLS").as_deref() {
-            Some("1" | "t" | "T" | "true" | "True" | "TRUE") => true,
-            None | Some("0" | "f" | "F" | "false" | "False" | "FALSE") => false,
-            Some(_) => {
-                let remedy = "use true or false";
-                return Err(Error::setting("INSECURE_TLS", "not a boolean", remedy));
-            }
-        };
-        let checksum = get("IMPORTER_CHECKSUM")
-            .map(|text| Checksum::parse("IMPORTER_CHECKSUM", &text))
-            .transpose()?;
-        Ok(Self {
-            credentials,
-            // One past the limit, so that too many are refused and not dropped.
-            headers: (0..=MAX_HEADERS)
-                .filter_map(|index| get(&format!("IMPORTER_EXTRA_HEADER_{index}")))
-                .map(Secret::from)
-                .collect(),
-            secret_header_dir: Some("/extraheaders".into()),
-            ca_paths: ["IMPORTER_CERT_DIR", "IMPORTER_PROXY_CERT_DIR"]
-                .into_iter()
-                .filter_map(get)
-                .map(PathBuf::from)
-                .collect(),
-            insecure_tls: insecure_tls
-                && protocol == Protocol::Http
-                && !url::Url::parse(url).is_ok_and(|url| url.scheme() == "s3"),
-            checksum,
-            http_proxy: either_case("http_proxy").map(Secret::from),
-            https_proxy: either_case("https_proxy").map(Secret::from),
-            no_proxy: either_case("no_proxy").unwrap_or_default(),
-            s3_region: get("AWS_REGION"),
-            s3_endpoint: get("AWS_ENDPOINT_URL").map(Secret::from),
-            protocol,
-            ..Self::new(url.to_owned())
-        })
     }
 }
 
@@ -162,7 +95,7 @@ impl Default for Limits {
 pub(crate) struct Secret(String);
 
 impl Secret {
-    pub(super) fn expose(&self) -> &str {
+    pub(crate) fn expose(&self) -> &str {
         &self.0
     }
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    volume::tree::{MAX_XATTRS, Metadata, Time},
+    volume::tree::{InodeFlags, MAX_XATTRS, Metadata, Time},
 };
 
 const ACCESS_ACL: &[u8] = b"system.posix_acl_access";
@@ -21,7 +21,11 @@ const MAJOR_OFFSET: usize = 329;
 const MINOR_OFFSET: usize = 337;
 
 /// Gives the metadata, and whether the member has an ACL that is not in it.
-pub(super) fn read(header: &Header, extensions: &Extensions) -> Result<(Metadata, bool)> {
+pub(super) fn read(
+    header: &Header,
+    extensions: &Extensions,
+    flag_bits: u32,
+) -> Result<(Metadata, bool)> {
     let records = &extensions.records;
     let fields = header.as_old();
     let mut mode = header.mode().map_err(|_| malformed("a mode is not a number"))? & 0o7777;
@@ -42,6 +46,7 @@ pub(super) fn read(header: &Header, extensions: &Extensions) -> Result<(Metadata
         accessed: time(records, "atime")?.or_else(|| gnu_accessed(header)).unwrap_or(modified),
         modified,
         xattrs: xattrs.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
+        flags: InodeFlags { bits: flag_bits, project: 0 },
     };
     Ok((metadata, has_lost_acl))
 }

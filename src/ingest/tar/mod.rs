@@ -56,11 +56,7 @@ pub(super) struct Member {
     pub(super) runs: Vec<Range<u64>>,
     /// It has an ACL that is not restored. One that can be is among the entry's xattrs.
     pub(super) has_acl: bool,
-    /// Its file flags, as Linux's `FS_*_FL` bits.
-    #[allow(dead_code)]
-    pub(super) inode_flags: u32,
     /// It has a file flag that Linux does not.
-    #[allow(dead_code)]
     pub(super) has_unknown_flags: bool,
 }
 
@@ -199,8 +195,8 @@ impl<'a> Archive<'a> {
             b'6' => Node::Fifo,
             _ => return Err(malformed(&format!("{} is of an unknown type", shown(&name)))),
         };
-        let (metadata, has_acl) = metadata::read(header, &extensions)?;
         let flags = extensions.records.get("SCHILY.fflags").map(Flags::parse).unwrap_or_default();
+        let (metadata, has_acl) = metadata::read(header, &extensions, flags.bits)?;
         let path = inside(&name)?;
         if path.is_root() && node != Node::Directory {
             return Err(malformed("a member has no name"));
@@ -209,7 +205,7 @@ impl<'a> Archive<'a> {
             entry: Entry { path, node, linked: false, metadata },
             runs,
             has_acl,
-            inode_flags: flags.bits,
+
             has_unknown_flags: flags.has_unknown,
         })
     }

@@ -254,7 +254,11 @@ fn file_flags_become_linux_bits_or_are_reported() {
         ("hidden,noatime", 0x80, true),
     ] {
         let member = file_with(&[("SCHILY.fflags", text)]);
-        assert_eq!((member.inode_flags, member.has_unknown_flags), (bits, has_unknown), "{text}");
+        assert_eq!(
+            (member.entry.metadata.flags.bits, member.has_unknown_flags),
+            (bits, has_unknown),
+            "{text}"
+        );
     }
 }
 
@@ -375,7 +379,10 @@ fn bsdtar_keeps_xattrs_acls_and_flags() {
     for options in ["", "--options xattrheader=LIBARCHIVE"] {
         let found = archived_by(&format!("bsdtar --format pax --fflags {options} -cf"));
         assert_xattrs_kept(&found, "");
-        assert_eq!((found[0].0.inode_flags, found[0].0.has_unknown_flags), (0xc0, false));
+        assert_eq!(
+            (found[0].0.entry.metadata.flags.bits, found[0].0.has_unknown_flags),
+            (0xc0, false)
+        );
     }
     assert!(!archived_by("setfacl -m u:root:r f; bsdtar -cf")[0].0.has_acl);
 }

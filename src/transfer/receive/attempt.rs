@@ -1,323 +1,272 @@
-//! The receiver's side of one connection, from its first message to the confirmation.
+//! The receiver's side of one control connection, from the offer to the confirmation.
 
 use std::{
-    path::PathBuf,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    path::Path,
+    sync::{Arc, atomic::Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
-
 use super::{
-    gate::{Gate, Pass},
-    plan::Plan,
-    session::{self, Finished, Session},
+    lifecycle::{Ending, Lease, Stage},
+    offer::{agreed_policy, plan},
+    session::{Finished, Session},
     stream::Stream,
 };
 use crate::{
     error::{Error, Result, bail, failure},
+    limits::MAX_STREAMS,
     monitor::{Counter, Phase},
-    net::{
-        link::{Link, LinkGroup},
-        listener::GREETING_TIMEOUT,
-    },
-    options::{MAX_STREAMS, ReceiveOptions},
+    net::link::LinkGroup,
+    options::ReceiveOptions,
+    target::{Existing, Target},
     threads::Failures,
     transfer::{
         compare::PageHasher,
         connections::{CONTROL_TICK, DataConnections},
-        control::new_token,
+        control::ControlConnection,
     },
     wire::{
         PROTOCOL,
-        control::{Accept, Control, Offer, Token},
+        control::{Accept, CHANGES_PER_MESSAGE, Compare, Control},
+        offer::{Offer, Patterns, Token},
     },
 };
 
 /// An acknowledgement also steers the sender's compression, so it comes even without progress.
 const ACK_AT_LEAST_EVERY: Duration = Duration::from_millis(100);
-/// An upload that has just failed, or has stalled, gets this long to make way for the next.
-const HANDOVER: Duration = Duration::from_secs(1);
 
-pub(crate) struct Receiver {
-    pub(crate) target: PathBuf,
-    pub(crate) options: ReceiveOptions,
-    /// False where the sender is in this process, and does the logging.
-    log: bool,
-    pub(crate) gate: Gate,
-    /// Only the holder of the gate locks this.
-    memory: Mutex<Memory>,
-    /// The result, and when it was reached.
-    pub(crate) finished: Mutex<Option<(Finished, Instant)>>,
-    pub(crate) confirmed: AtomicBool,
-    pub(crate) closed: AtomicBool,
+pub(super) struct Attempt<'a> {
+    pub(super) target: &'a Path,
+    pub(super) options: &'a ReceiveOptions,
+    pub(super) control: &'a ControlConnection,
+    pub(super) lease: &'a Lease<'a>,
+    /// How many streams the memory limit allows.
+    pub(super) most_streams: usize,
+    pub(super) logs: bool,
 }
 
+/// What a receiver keeps from one attempt for the next.
 #[derive(Default)]
-struct Memory {
-    session: Option<Session>,
-    /// For a sender that lost its connection before it heard why it failed.
-    failure: Option<(Token, Error)>,
-    /// What the target holds is the work of this server.
-    has_written: bool,
+pub(super) enum Memory {
+    #[default]
+    Nothing,
+    /// The sender may go on from where it was.
+    Session(Box<Session>),
+    /// The sender may have lost its connection before it heard why it failed.
+    Failure(Token, Error),
 }
 
-impl Receiver {
-    pub(crate) fn new(target: PathBuf, options: &ReceiveOptions, log: bool) -> Self {
-        let gate = Default::default();
-        let memory = Default::default();
-        let finished = Default::default();
-        let confirmed = Default::default();
-        let closed = Default::default();
-        Self { target, options: options.clone(), log, gate, memory, finished, confirmed, closed }
-    }
-
-    pub(crate) fn group(&self) -> Arc<LinkGroup> {
-        let shared = &self.options.shared;
-        LinkGroup::new(&shared.monitor, "sender", shared.environment.silence)
-    }
-
-    /// Lets go of the target. The gate must be free.
-    pub(crate) fn forget(&self) {
-        self.memory.lock().session = None;
-    }
-
-    /// Lends the target to an upload, with whether this server has written there before.
-    /// Nothing may use it after a success. None if that has been.
-    pub(crate) fn lend<T>(
-        &self,
-        write: impl FnOnce(&LinkGroup, &mut bool) -> Result<T>,
-    ) -> Result<Option<T>> {
-        let session = new_token()?;
-        let group = self.group();
-        let start = Instant::now();
-        let _pass = loop {
-            match self.gate.try_enter(&session, &group) {
-                Err(_) if start.elapsed() < HANDOVER => thread::sleep(CONTROL_TICK),
-                entered => break entered?,
+impl Attempt<'_> {
+    pub(super) fn run(&self, offer: Offer, memory: &mut Memory) -> Result<()> {
+        let finished = match self.lease.stage() {
+            Stage::Open => match self.try_clone(offer, memory)? {
+                Some(finished) => finished,
+                None => return Ok(()),
+            },
+            Stage::Unconfirmed(finished, _) if finished.session == offer.session => *finished,
+            Stage::Unconfirmed(..) | Stage::Ended(_) => bail!(
+                Mismatch,
+                "this server has already finished another clone; to update that copy, start a new \
+                 server with --overwrite"
+            ),
+            Stage::Closed => {
+                bail!(Interrupted, "the server is shutting down; start it again to resume")
             }
         };
-        if self.closed.load(Relaxed) || self.finished.lock().is_some() {
-            return Ok(None);
-        }
-        let memory = &mut *self.memory.lock();
-        let monitor = &self.options.shared.monitor;
-        memory.session = None;
-        let written = write(&group, &mut memory.has_written).inspect_err(|_| {
-            monitor.add(Counter::Failures, 1);
-            monitor.enter(Phase::Waiting);
+        let summary = Box::new(finished.summary.clone());
+        self.control.send(&Control::Done {
+            source: finished.source,
+            is_tree: finished.is_tree,
+            summary,
         })?;
-        self.closed.store(true, Relaxed);
-        Ok(Some(written))
-    }
-
-    pub(crate) fn greet(&self, mut link: Link) {
-        link.deadline = Some(Instant::now() + GREETING_TIMEOUT);
-        let first = link.receive_control();
-        link.deadline = None;
-        let outcome = match first {
-            Ok(Control::Join { attempt }) => return self.gate.join(&attempt, link),
-            Ok(Control::Offer(offer)) => self.attempt(&mut link, &offer),
-            Ok(other) => Err(link.unexpected(other)),
-            Err(error) => Err(error),
-        };
-        if let Err(error) = outcome {
-            self.options.shared.monitor.add(Counter::Failures, 1);
-            if self.log && self.options.shared.monitor.check().is_ok() {
-                tracing::warn!("an attempt failed, and the server stays up: {error}");
+        match self.control.receive()? {
+            Control::Confirm => {
+                self.lease.advance(Stage::Ended(Box::new(Ending::of_clone(&finished))))
             }
-            link.give_up(&error);
-        }
-    }
-
-    fn attempt(&self, control: &mut Link, offer: &Offer) -> Result<()> {
-        let pass = self.gate.enter(&offer.session, control)?;
-        if self.closed.load(Relaxed) {
-            bail!(Interrupted, "the server is shutting down; start it again to resume");
-        }
-        let memory = &mut *self.memory.lock();
-        if let Some((_, error)) =
-            memory.failure.as_ref().filter(|(session, _)| *session == offer.session)
-        {
-            return Err(error.clone());
-        }
-        let earlier = self.finished.lock().clone();
-        let outcome = match earlier {
-            Some((finished, _)) => Ok(finished),
-            None => self
-                .clone_volume(control, offer, &pass, memory)
-                .map_err(|error| control.explain(error)),
-        };
-        let monitor = &self.options.shared.monitor;
-        let finished = outcome.inspect_err(|error| {
-            monitor.enter(Phase::Waiting);
-            if !error.is_transient() {
-                memory.session = None;
-                memory.failure = Some((offer.session.clone(), error.clone()));
-            }
-        })?;
-        // The target is free before the sender hears that it is ready.
-        memory.session = None;
-        self.finished.lock().get_or_insert_with(|| (finished.clone(), Instant::now()));
-        monitor.enter(Phase::Done);
-        let Finished { source, is_tree, summary } = finished;
-        control.send_control(&Control::Done { source, is_tree, summary: Box::new(summary) })?;
-        match control.receive_control()? {
-            Control::Confirm => self.confirmed.store(true, Relaxed),
-            other => return Err(control.unexpected(other)),
+            other => return Err(self.control.unexpected(other)),
         }
         Ok(())
     }
 
-    fn clone_volume(
-        &self,
-        control: &mut Link,
-        offer: &Offer,
-        pass: &Pass<'_>,
-        memory: &mut Memory,
-    ) -> Result<Finished> {
+    /// None after a dry run.
+    fn try_clone(&self, offer: Offer, memory: &mut Memory) -> Result<Option<Finished>> {
         let monitor = &self.options.shared.monitor;
-        monitor.enter(Phase::Preparing);
-        let remembered = memory.session.take().filter(|session| session.token == offer.session);
-        let resume_at = remembered.as_ref().map(|session| session.ledger.next());
-        monitor.add(Counter::Retries, resume_at.is_some().into());
-        let session = match remembered {
-            Some(session) => session,
-            None => {
-                let options = session::agree(&self.options, offer);
-                if let Some(finished) = control
-                    .with_keepalive(|| session::find_finished(&self.target, offer, &options))?
-                {
-                    return Ok(finished);
-                }
-                self.begin(control, offer, options, memory.has_written)?
+        let token = offer.session.clone();
+        let mut session = match std::mem::take(memory) {
+            Memory::Failure(failed, error) if failed == token => {
+                *memory = Memory::Failure(failed, error.clone());
+                return Err(error);
             }
+            Memory::Session(session) if session.token == token && session.target.rewind() => {
+                Some(session)
+            }
+            _ => None,
         };
-        if self.log {
+        monitor.enter(Phase::Preparing);
+        let outcome =
+            self.converse(offer, &mut session).map_err(|error| self.control.explain(error));
+        // Unless the session is kept, the target is free before the sender hears anything more.
+        *memory = match (&outcome, session) {
+            (Err(error), Some(session)) if error.is_transient() => Memory::Session(session),
+            (Err(error), _) if !error.is_transient() => Memory::Failure(token, error.clone()),
+            _ => Memory::Nothing,
+        };
+        match &outcome {
+            Ok(Some(finished)) => {
+                monitor.enter(Phase::Done);
+                self.lease.advance(Stage::Unconfirmed(Box::new(finished.clone()), Instant::now()));
+            }
+            Ok(None) | Err(_) => monitor.enter(Phase::Waiting),
+        }
+        outcome
+    }
+
+    fn converse(
+        &self,
+        offer: Offer,
+        session: &mut Option<Box<Session>>,
+    ) -> Result<Option<Finished>> {
+        let control = self.control;
+        let monitor = &self.options.shared.monitor;
+        let resume_at = session.as_ref().map(|session| session.target.next_job());
+        monitor.add(Counter::Retries, resume_at.is_some().into());
+        let session = match session {
+            Some(session) => session,
+            None => match self.open(offer)? {
+                Some(opened) => session.insert(Box::new(opened)),
+                None => return Ok(None),
+            },
+        };
+        if self.logs {
             tracing::info!("receiving a clone in pvclone's own protocol, {PROTOCOL}");
         }
-        memory.has_written = true;
-        let session = &*memory.session.insert(session);
-        session.ledger.rewind();
-        control.send_control(&Control::Accept(Accept {
-            attempt: pass.attempt.clone(),
+        let target = &session.target;
+        control.send(&Control::Accept(Accept {
+            attempt: self.lease.attempt.clone(),
             resume_at,
-            is_tree: session.target.image().is_none(),
-            compare: session.target.compare(),
-            checksum: session.options.shared.checksum,
-            verify: session.options.shared.verify,
+            is_tree: target.is_tree(),
+            compare: match target.existing() {
+                Existing::Nothing => Compare::Never,
+                Existing::Unknown => Compare::Sampled,
+                Existing::Copy => Compare::Always,
+            },
+            checksum: session.checksum,
+            verify: session.verify,
+            most_streams: Some(self.most_streams),
         }))?;
         monitor.enter(Phase::Copying);
         // The sender hangs these up first, so that it never takes our close for a failure.
         let connections = DataConnections::new(MAX_STREAMS);
-        self.stream(control, session, pass, &connections)?;
+        self.stream(target, &connections)?;
         let seal = loop {
-            match control.receive_control()? {
+            match control.receive()? {
                 Control::Seal(seal) => break seal,
                 Control::Total { .. } => {}
                 other => return Err(control.unexpected(other)),
             }
         };
+        target.show_progress();
         monitor.set(Counter::Total, monitor.get(Counter::Done));
-        control.with_keepalive(|| session.seal(&seal))?;
-        control.send_control(&Control::Sealed)?;
-        match control.receive_control()? {
-            Control::Commit => control.with_keepalive(|| session.publish(seal)),
-            other => Err(control.unexpected(other)),
-        }
-    }
-
-    fn begin(
-        &self,
-        control: &mut Link,
-        offer: &Offer,
-        options: ReceiveOptions,
-        ours: bool,
-    ) -> Result<Session> {
-        let plan = control.with_keepalive(|| Plan::new(&self.target, offer, &options))?;
-        plan.check_room(offer, options.shared.preallocate, || {
-            control.send_control(&Control::Measure)?;
-            match control.receive_control()? {
-                Control::Measured { bytes } => Ok(bytes),
+        let approve = || {
+            control.send(&Control::Sealed)?;
+            match control.receive()? {
+                Control::Commit => Ok(()),
                 other => Err(control.unexpected(other)),
             }
-        })?;
-        for counter in [Counter::Total, Counter::Done, Counter::Data] {
-            options.shared.monitor.set(counter, 0);
+        };
+        session.finish(seal, approve).map(Some)
+    }
+
+    /// Opens the target for a new session. None after a dry run.
+    fn open(&self, offer: Offer) -> Result<Option<Session>> {
+        let offer = self.with_our_exclusions(offer)?;
+        let policy = agreed_policy(self.options, &offer)?;
+        let checksum = policy.checksum;
+        let verify = policy.verify;
+        let plan = plan(self.target, &offer, policy, self.options)?;
+        if offer.dry_run {
+            let mut result = plan.dry_run(self.control)?;
+            for changes in std::mem::take(&mut result.changes).chunks(CHANGES_PER_MESSAGE) {
+                self.control.send(&Control::Changes { changes: changes.to_vec() })?;
+            }
+            self.control.close_with(&Control::DryRun { result });
+            return Ok(None);
         }
-        control.with_keepalive(|| Session::open(plan, offer, options, ours))
+        for counter in [Counter::Total, Counter::Done, Counter::Data] {
+            self.options.shared.monitor.set(counter, 0);
+        }
+        let target = plan.open(self.control)?;
+        Ok(Some(Session { token: offer.session, target, checksum, verify }))
+    }
+
+    /// Asks for a new offer if this one was made without some of our patterns.
+    fn with_our_exclusions(&self, offer: Offer) -> Result<Offer> {
+        let ours = &self.options.shared.exclude;
+        if self.control.peer_revision.is_first()
+            || ours.iter().all(|pattern| offer.exclude.0.contains(pattern))
+        {
+            return Ok(offer);
+        }
+        self.control.send(&Control::Exclude { patterns: Patterns(ours.clone()) })?;
+        match self.control.receive()? {
+            Control::Offer(again) if again.session == offer.session => Ok(*again),
+            other => Err(self.control.unexpected(other)),
+        }
     }
 
     /// Runs a stream for each connection that joins, until every job is written and acknowledged.
-    fn stream(
-        &self,
-        control: &mut Link,
-        session: &Session,
-        pass: &Pass<'_>,
-        connections: &DataConnections,
-    ) -> Result<()> {
+    fn stream(&self, target: &Target, connections: &DataConnections) -> Result<()> {
+        let control = self.control;
         let failures = Failures::default();
-        let group = self.group();
-        let hasher = PageHasher::new(&pass.attempt);
-        let acknowledge = |control: &mut Link, next: u64| {
-            control.send_control(&Control::Ack {
-                next,
-                starved_micros: group.starved_micros.load(Relaxed),
-            })
+        let group =
+            LinkGroup::new(&control.group.monitor, control.group.peer, control.group.silence);
+        let hasher = PageHasher::new(&self.lease.attempt);
+        let acknowledge = |next: u64| {
+            target.show_progress();
+            control.send(&Control::Ack { next, starved_micros: group.starved_micros.load(Relaxed) })
         };
         let outcome = thread::scope(|scope| {
             let mut unused = connections.all.iter();
-            let mut acknowledged = (session.ledger.next(), Instant::now());
+            let mut acknowledged = target.next_job();
+            let mut acknowledged_at = Instant::now();
             let mut follow = || {
-                while !session.ledger.is_complete() {
+                while !target.has_all_jobs() {
                     failures.check()?;
                     // A stream finds out for itself that its connection is dead.
                     connections.keep_alive().ok();
-                    for mut link in pass.joins.try_iter() {
-                        let connection = unused.next().ok_or_else(|| {
-                            failure!(
-                                Protocol,
-                                "the sender opened over {MAX_STREAMS} streams; lower --streams"
-                            )
-                        })?;
+                    for mut link in self.lease.joins.try_iter() {
+                        let connection = unused.next().ok_or_else(too_many_streams)?;
                         link.group = Arc::clone(&group);
                         connection.open(link);
-                        let stream = Stream::new(session, connection, &group, &hasher);
+                        let stream = Stream::new(target, connection, &group, &hasher);
                         failures.spawn(scope, "receiver", || stream.run());
                     }
-                    let next = session.ledger.next();
-                    if next != acknowledged.0 || acknowledged.1.elapsed() >= ACK_AT_LEAST_EVERY {
-                        acknowledge(control, next)?;
-                        acknowledged = (next, Instant::now());
+                    let next = target.next_job();
+                    if next != acknowledged || acknowledged_at.elapsed() >= ACK_AT_LEAST_EVERY {
+                        acknowledge(next)?;
+                        acknowledged = next;
+                        acknowledged_at = Instant::now();
                     }
                     // The last acknowledgement may be out already, and its answer is not for here.
-                    if !control.has_frame(CONTROL_TICK)? || session.ledger.is_complete() {
+                    if !control.has_frame(CONTROL_TICK)? || target.has_all_jobs() {
                         continue;
                     }
-                    match control.receive_control_within(Duration::ZERO)? {
+                    match control.receive_within(Duration::ZERO)? {
                         Some(Control::Total { bytes }) => group.monitor.set(Counter::Total, bytes),
                         Some(other) => return Err(control.unexpected(other)),
                         None => {}
                     }
                 }
-                acknowledge(control, session.ledger.next())
+                acknowledge(target.next_job())
             };
-            let outcome = follow();
-            if outcome.is_err() {
-                group.cancel();
-            }
-            // A stream may wait long for storage, and the sender must not take that for our death.
-            while failures.any_running() {
-                control.send_keepalive().ok();
-                thread::sleep(Duration::from_millis(1));
-            }
-            outcome
+            follow().inspect_err(|_| group.cancel())
         });
         outcome.map_err(|error| failures.best_of(error))?;
         failures.check()
     }
+}
+
+fn too_many_streams() -> Error {
+    failure!(Protocol, "the sender opened over {MAX_STREAMS} streams; lower --streams")
 }

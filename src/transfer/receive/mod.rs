@@ -1,17 +1,13 @@
-//! The receiver: checks an offer against its target, writes jobs, and makes the copy durable.
+//! The receiver: takes an offer, writes its jobs into a target, and finishes that.
 
 mod attempt;
-mod gate;
-mod ledger;
-mod plan;
+mod lifecycle;
+mod offer;
+mod receiver;
 mod session;
 mod stream;
-mod target;
-mod tree_ledger;
 
 pub(crate) use self::{
-    attempt::Receiver,
-    plan::{Plan, check_target},
-    target::Target,
-    tree_ledger::{kept_extras_note, settle_extra},
+    lifecycle::{Ending, Received},
+    receiver::{Receiver, Role},
 };

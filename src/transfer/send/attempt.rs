@@ -1,262 +1,275 @@
 //! The sender's side of one control connection, from the offer to the confirmation.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     thread,
     time::Instant,
 };
 
-use super::{Sender, compression::Waits, stream::Stream};
+use super::{
+    answers::{measure_image, send_outline},
+    compression::Waits,
+    sender::{Sender, Stage},
+    stream::Stream,
+};
 use crate::{
-    digest::Digest,
+    digest::{Digest, Fold},
+    dry_run::{DryRun, MAX_LISTED_CHANGES},
     error::{Result, bail},
     monitor::{Counter, Phase},
-    net::link::{Link, LinkGroup},
-    options::Checksum,
+    net::link::LinkGroup,
+    source::{JobWindow, ReadSettings, TreeFingerprint, scan},
     summary::Summary,
     text::quoted,
     threads::Failures,
     transfer::{
         compare::{PageHasher, Sampler},
         connections::{CONTROL_TICK, DataConnections},
-        fold::Fold,
-        read::{ReadSettings, Reading, TreeFingerprint, scan},
+        control::ControlConnection,
     },
+    volume::filesystem::Filesystem,
     wire::{
-        PROTOCOL,
-        control::{Accept, Control, Seal},
+        control::{Accept, Control},
+        offer::Seal,
     },
 };
 
-impl Sender<'_> {
-    pub(super) fn attempt(&mut self) -> Result<Summary> {
-        let mut control = self.dialer.connect(&self.group())?;
-        if self.reading.is_none() && self.options.in_pod {
-            tracing::info!("the server speaks pvclone's own protocol, {PROTOCOL}");
-        }
-        let outcome = self.converse(&mut control).map_err(|error| control.explain(error));
-        if let Err(error) = &outcome {
-            control.give_up(error);
-        }
-        outcome
-    }
+pub(super) enum Outcome {
+    Done(Summary),
+    DryRun(DryRun),
+}
 
-    fn group(&self) -> Arc<LinkGroup> {
-        let shared = &self.options.shared;
-        LinkGroup::new(&shared.monitor, "receiver", shared.environment.silence)
+/// `connected` is called if no receiver has taken up the offer before.
+pub(super) fn run(sender: &mut Sender<'_>, connected: &dyn Fn()) -> Result<Outcome> {
+    let control = ControlConnection::new(sender.dialer.connect(&new_link_group(sender))?);
+    if sender.jobs_taken().is_none() {
+        connected();
     }
-
-    fn converse(&mut self, control: &mut Link) -> Result<Summary> {
-        let monitor = &self.options.shared.monitor;
-        monitor.enter(Phase::Preparing);
-        control.send_control(&Control::Offer(Box::new(self.offer.clone())))?;
-        let accept = loop {
-            match control.receive_control()? {
-                Control::Measure => {
-                    let bytes = control.with_keepalive(|| self.measure())?;
-                    control.send_control(&Control::Measured { bytes })?;
-                }
-                Control::Accept(accept) => break accept,
-                done => return self.confirm(control, done),
-            }
-        };
-        let reading = self.reading_for(&accept)?;
-        let outcome = self
-            .stream(control, &accept, &reading)
-            .and_then(|()| self.seal(control, &accept, &reading));
-        self.reading = Some(reading);
-        self.offer.committing = Some(outcome?);
-        control.send_control(&Control::Commit)?;
-        let done = control.receive_control()?;
-        self.confirm(control, done)
-    }
-
-    fn settings(&self, as_tree: bool, checksum: Checksum) -> ReadSettings {
-        ReadSettings {
-            as_tree,
-            checksum,
-            ignore_holes: self.options.ignore_holes,
-            live: self.options.live,
-        }
-    }
-
-    /// The space that the image takes in a sparse file.
-    fn measure(&self) -> Result<u64> {
-        let total = AtomicU64::new(0);
-        scan(&self.source, self.settings(false, Checksum::Xxh3), |job| {
-            let written = job.slots().map(|(piece, _)| piece.dense().byte_count(piece.length));
-            total.fetch_add(written.sum::<usize>() as u64, Relaxed);
-        })?;
-        Ok(total.into_inner())
-    }
-
-    /// Goes on with the pass under way if the receiver remembers it, and starts one otherwise.
-    fn reading_for(&mut self, accept: &Accept) -> Result<Reading> {
-        let settings = self.settings(accept.is_tree, accept.checksum);
-        let kept = self
-            .reading
-            .take()
-            .filter(|kept| accept.resume_at.is_some() && kept.settings == settings);
-        let reading = kept.map_or_else(|| Reading::new(&self.source, settings), Ok)?;
-        reading.resume_at(accept.resume_at.unwrap_or(0))?;
-        Ok(reading)
-    }
-
-    /// Returns once the receiver has acknowledged every job.
-    fn stream(&self, control: &mut Link, accept: &Accept, reading: &Reading) -> Result<()> {
-        self.options.shared.monitor.enter(Phase::Copying);
-        let connections = DataConnections::new(self.streams);
-        let failures = Failures::default();
-        let group = self.group();
-        let hasher = PageHasher::new(&accept.attempt);
-        let sampler = Sampler::new(accept.compare);
-        let stream = Stream {
-            sender: self,
-            reading,
-            attempt: &accept.attempt,
-            group: &group,
-            hasher,
-            sampler,
-        };
-        let outcome = thread::scope(|scope| {
-            for connection in &connections.all {
-                failures.spawn(scope, "sender", || stream.run(connection));
-            }
-            if let Some(root) = self
-                .source
-                .root
-                .as_ref()
-                .filter(|_| accept.is_tree && self.tree_bytes.get().is_none())
-            {
-                // Only for progress: the main walk reports whatever is wrong with the tree.
-                failures.spawn(scope, "census", || {
-                    TreeFingerprint::take(root, || group.check())
-                        .map(|census| self.tree_bytes.set(census.mapped_bytes))
-                        .ok();
-                    Ok(())
-                });
-            }
-            let outcome = self.follow(control, reading, &group, || {
-                failures.check().and_then(|()| connections.keep_alive())
-            });
-            group.cancel();
-            outcome
-        });
-        outcome.map_err(|error| failures.best_of(error))
-    }
-
-    /// Takes acknowledgements, and with them steers the compression.
-    fn follow(
-        &self,
-        control: &mut Link,
-        reading: &Reading,
-        streams: &LinkGroup,
-        check_cancelled: impl Fn() -> Result<()>,
-    ) -> Result<()> {
-        let monitor = &self.options.shared.monitor;
-        let mut waits = Waits { at: Instant::now(), blocked_micros: 0, starved_micros: 0 };
-        let mut announced = None;
-        while !reading.is_settled() {
-            check_cancelled()?;
-            let total = match reading.settings.as_tree {
-                true => self.tree_bytes.get().copied(),
-                false => self.offer.image.as_ref().map(|image| image.mapped_bytes),
-            };
-            if let Some(bytes) = total.filter(|_| total != announced) {
-                monitor.set(Counter::Total, bytes);
-                control.send_control(&Control::Total { bytes })?;
-                announced = total;
-            }
-            match control.receive_control_within(CONTROL_TICK * 4)? {
-                Some(Control::Ack { next, starved_micros }) => {
-                    reading.settle(Some(next))?;
-                    reading.with_fold(|fold| fold.show(monitor));
-                    let blocked_micros = streams.blocked_micros.load(Relaxed);
-                    self.compression.adjust(
-                        &mut waits,
-                        Waits { at: Instant::now(), blocked_micros, starved_micros },
-                        self.streams,
-                    );
-                }
-                Some(other) => return Err(control.unexpected(other)),
-                None => {}
-            }
-        }
-        Ok(())
-    }
-
-    /// Has the receiver make the copy durable, and meanwhile checks that the source has not changed.
-    fn seal(&self, control: &mut Link, accept: &Accept, reading: &Reading) -> Result<Seal> {
-        let monitor = &self.options.shared.monitor;
-        let digest = reading.with_fold(Fold::digests).0;
-        monitor.set(Counter::Total, monitor.get(Counter::Done));
-        monitor.enter(if accept.verify { Phase::Verifying } else { Phase::Flushing });
-        let seal = Seal {
-            digest,
-            source_io: self.source.storage.mode_used().to_owned(),
-            consistent: !self.options.live,
-            free_bytes: self.source.free_bytes(),
-            notes: self.notes.clone(),
-        };
-        control.send_control(&Control::Seal(seal.clone()))?;
-        control.with_keepalive(|| {
-            if accept.verify && !self.options.live {
-                self.verify(reading.settings, digest)?;
-            }
-            reading.check_unchanged(&self.source)
-        })?;
-        loop {
-            match control.receive_control()? {
-                Control::Sealed => return Ok(seal),
-                Control::Ack { .. } => {}
-                other => return Err(control.unexpected(other)),
-            }
-        }
-    }
-
-    /// Reads every byte, so that a wrong map of holes cannot fool both passes.
-    fn verify(&self, settings: ReadSettings, sent: Digest) -> Result<()> {
-        let now = scan(&self.source, ReadSettings { ignore_holes: true, ..settings }, |_| {})?
-            .digests()
-            .0;
-        if now != sent {
-            bail!(
-                Mismatch,
-                "the source {} now reads as {now}, but {sent} was sent; stop whatever writes to it, \
-                 or use --ignore-holes if its filesystem misreports holes",
-                quoted(&self.source.path)
-            );
-        }
-        Ok(())
-    }
-
-    /// Accepts a result only if it is that of our source. A receiver repeats its result to anyone.
-    fn confirm(&self, control: &mut Link, done: Control) -> Result<Summary> {
-        let Control::Done { source, is_tree, summary } = done else {
-            return Err(control.unexpected(done));
-        };
-        let read =
-            || Ok(scan(&self.source, self.settings(is_tree, source.checksum), |_| {})?.digests().0);
-        let ours = self
-            .offer
-            .committing
-            .as_ref()
-            .map_or_else(|| control.with_keepalive(read), |seal| Ok(seal.digest))?;
-        if ours != source {
-            bail!(
-                Mismatch,
-                "the receiver has already finished a clone of {source}, and {} is {ours}; start a \
-                 new server for this source",
-                quoted(&self.source.path)
-            );
-        }
+    let outcome = control.with_keepalive(|| converse(sender, &control));
+    let outcome = outcome.map_err(|error| control.explain(error));
+    match &outcome {
         // The copy is good whether or not this arrives.
-        if control.send_control(&Control::Confirm).is_ok() {
-            control.linger();
-        }
-        Ok(*summary)
+        Ok(Outcome::Done(_)) => control.close_with(&Control::Confirm),
+        Ok(Outcome::DryRun(_)) => {}
+        Err(error) => control.close_with(&Control::fail(error)),
     }
+    outcome
+}
+
+fn new_link_group(sender: &Sender<'_>) -> Arc<LinkGroup> {
+    let shared = &sender.options.shared;
+    LinkGroup::new(&shared.monitor, "receiver", shared.environment.silence)
+}
+
+fn converse(sender: &mut Sender<'_>, control: &ControlConnection) -> Result<Outcome> {
+    sender.options.shared.monitor.enter(Phase::Preparing);
+    // An older receiver would ignore both, and write or delete what it should not.
+    let needs =
+        [(sender.offer.dry_run, "--dry-run"), (!sender.offer.exclude.0.is_empty(), "--exclude")];
+    if let Some((_, flag)) =
+        needs.iter().find(|(is_set, _)| *is_set && control.peer_revision.is_first())
+    {
+        bail!(Refused, "the receiver is too old for {flag}; upgrade it, or leave that option out");
+    }
+    control.send(&Control::Offer(Box::new(sender.offer.clone())))?;
+    let mut changes = Vec::new();
+    let accept = loop {
+        match control.receive()? {
+            Control::Measure => {
+                note_question(sender);
+                control.send(&Control::Measured { bytes: measure_image(sender)? })?;
+            }
+            Control::Outline { as_tree, detail } => {
+                note_question(sender);
+                send_outline(sender, control, as_tree, detail.into())?;
+            }
+            Control::Exclude { patterns } => {
+                sender.exclude_too(&patterns.0)?;
+                control.send(&Control::Offer(Box::new(sender.offer.clone())))?;
+            }
+            Control::Changes { changes: more } if changes.len() < MAX_LISTED_CHANGES => {
+                changes.extend(more)
+            }
+            Control::DryRun { result } => {
+                let notes = [&sender.notes[..], &result.notes].concat();
+                return Ok(Outcome::DryRun(DryRun { changes, notes, ..result }));
+            }
+            Control::Accept(accept) if !sender.offer.dry_run => break accept,
+            done => return take_result(sender, control, done),
+        }
+    };
+    let window = window_for(sender, &accept)?;
+    let sealed = stream(sender, control, &accept, &window)
+        .and_then(|()| seal(sender, control, &accept, &window));
+    sender.stage = Stage::Accepted(window);
+    sender.offer.committing = Some(sealed?);
+    control.send(&Control::Commit)?;
+    take_result(sender, control, control.receive()?)
+}
+
+fn note_question(sender: &mut Sender<'_>) {
+    if matches!(sender.stage, Stage::Unanswered) {
+        sender.stage = Stage::Asked;
+    }
+}
+
+/// Goes on with the pass under way if the receiver remembers it, and starts one otherwise.
+fn window_for(sender: &mut Sender<'_>, accept: &Accept) -> Result<Box<JobWindow>> {
+    let settings = sender.settings(accept.is_tree, accept.checksum);
+    let window = match std::mem::replace(&mut sender.stage, Stage::Asked) {
+        Stage::Accepted(window) if accept.resume_at.is_some() && window.settings == settings => {
+            window
+        }
+        _ => Box::new(JobWindow::new(&sender.source, settings)?),
+    };
+    window.resume_at(accept.resume_at.unwrap_or(0))?;
+    Ok(window)
+}
+
+/// Returns once the receiver has acknowledged every job.
+fn stream(
+    sender: &Sender<'_>,
+    control: &ControlConnection,
+    accept: &Accept,
+    window: &JobWindow,
+) -> Result<()> {
+    sender.options.shared.monitor.enter(Phase::Copying);
+    let streams = sender.streams.min(accept.most_streams.unwrap_or(usize::MAX)).max(1);
+    let connections = DataConnections::new(streams);
+    let failures = Failures::default();
+    let group = new_link_group(sender);
+    let stream = Stream {
+        sender,
+        window,
+        attempt: &accept.attempt,
+        group: &group,
+        hasher: PageHasher::new(&accept.attempt),
+        sampler: Sampler::new(accept.compare),
+        peer_revision: control.peer_revision,
+    };
+    let outcome = thread::scope(|scope| {
+        for connection in &connections.all {
+            failures.spawn(scope, "sender", || stream.run(connection));
+        }
+        let is_uncounted = accept.is_tree && sender.tree_bytes.get().is_none();
+        if let Some(root) = sender.source.root().filter(|_| is_uncounted) {
+            // Only for progress: the main walk reports whatever is wrong with the tree.
+            failures.spawn(scope, "counter", || {
+                let counted = TreeFingerprint::take(root, || group.check());
+                counted.map(|tree| sender.tree_bytes.set(tree.mapped_bytes)).ok();
+                Ok(())
+            });
+        }
+        let check_streams = || failures.check().and_then(|()| connections.keep_alive());
+        let outcome = follow(control, &stream, streams, check_streams);
+        group.cancel();
+        outcome
+    });
+    outcome.map_err(|error| failures.best_of(error))
+}
+
+/// Takes acknowledgements, and with them steers the compression.
+fn follow(
+    control: &ControlConnection,
+    &Stream { sender, window, group, .. }: &Stream<'_>,
+    streams: usize,
+    check_streams: impl Fn() -> Result<()>,
+) -> Result<()> {
+    let monitor = &sender.options.shared.monitor;
+    let mut waits = Waits { at: Instant::now(), blocked_micros: 0, starved_micros: 0 };
+    let mut announced = None;
+    while !window.is_all_acknowledged() {
+        check_streams()?;
+        let total = match window.settings.as_tree {
+            true => sender.tree_bytes.get().copied(),
+            false => sender.offer.image.as_ref().map(|image| image.mapped_bytes),
+        };
+        if let Some(bytes) = total.filter(|_| total != announced) {
+            monitor.set(Counter::Total, bytes);
+            control.send(&Control::Total { bytes })?;
+            announced = total;
+        }
+        match control.receive_within(CONTROL_TICK * 4)? {
+            Some(Control::Ack { next, starved_micros }) => {
+                window.acknowledge(next)?;
+                window.with_fold(|fold| fold.show(monitor));
+                let blocked_micros = group.blocked_micros.load(Relaxed);
+                let now = Waits { at: Instant::now(), blocked_micros, starved_micros };
+                sender.compression.adjust(&mut waits, now, streams);
+            }
+            Some(other) => return Err(control.unexpected(other)),
+            None => {}
+        }
+    }
+    Ok(())
+}
+
+/// Has the receiver make the copy durable, and meanwhile checks that the source has not changed.
+fn seal(
+    sender: &Sender<'_>,
+    control: &ControlConnection,
+    accept: &Accept,
+    window: &JobWindow,
+) -> Result<Seal> {
+    let monitor = &sender.options.shared.monitor;
+    let digest = window.with_fold(Fold::digest);
+    monitor.set(Counter::Total, monitor.get(Counter::Done));
+    monitor.enter(if accept.verify { Phase::Verifying } else { Phase::Flushing });
+    let seal = Seal {
+        digest,
+        source_io: sender.source.storage.mode_used().to_owned(),
+        consistent: !sender.options.live,
+        free_bytes: sender.source.free_bytes(),
+        notes: sender.notes.clone(),
+    };
+    control.send(&Control::Seal(seal.clone()))?;
+    if accept.verify && !sender.options.live {
+        verify(sender, window.settings, digest)?;
+    }
+    window.check_unchanged(&sender.source)?;
+    loop {
+        match control.receive()? {
+            Control::Sealed => return Ok(seal),
+            Control::Ack { .. } => {}
+            other => return Err(control.unexpected(other)),
+        }
+    }
+}
+
+/// Reads every byte, so that neither a wrong map of holes nor a server's made-up inode numbers can
+/// fool both passes.
+fn verify(sender: &Sender<'_>, first: ReadSettings, sent: Digest) -> Result<()> {
+    let source = &sender.source;
+    let find_hard_links = source.root().is_none_or(|root| root.filesystem != Filesystem::Remote);
+    let settings = ReadSettings { ignore_holes: true, attributes: false, find_hard_links, ..first };
+    let now = scan(source, settings, |_| {})?.digest();
+    if now != sent {
+        bail!(
+            Mismatch,
+            "the source {} now reads as {now}, but {sent} was sent; stop whatever writes to it, \
+             or use --ignore-holes if its filesystem misreports holes",
+            quoted(&source.path)
+        );
+    }
+    Ok(())
+}
+
+/// Accepts a result only for the copy that we asked to commit. An older receiver repeats its
+/// result to any sender.
+fn take_result(
+    sender: &Sender<'_>,
+    control: &ControlConnection,
+    message: Control,
+) -> Result<Outcome> {
+    let Control::Done { source, summary, .. } = message else {
+        return Err(control.unexpected(message));
+    };
+    if sender.offer.committing.as_ref().is_none_or(|seal| seal.digest != source) {
+        bail!(
+            Mismatch,
+            "the receiver has already finished another clone, of {source}; to update that copy, \
+             start a new server with --overwrite"
+        );
+    }
+    Ok(Outcome::Done(*summary))
 }

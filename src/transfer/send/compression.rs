@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::options::Compression;
+use crate::wire::codec::Compression;
 
 const LADDER: [Compression; 4] =
     [Compression::Off, Compression::Lz4, Compression::Zstd(1), Compression::Zstd(3)];

@@ -2,62 +2,64 @@
 
 use std::sync::Arc;
 
-use super::Sender;
+use super::sender::Sender;
 use crate::{
     error::{Result, bail},
     net::link::LinkGroup,
-    options::Compression,
+    source::{JobWindow, Loader},
     transfer::{
         compare::{PageHasher, Sampler},
         connections::DataConnection,
-        read::{Loader, Reading},
+        control::{receive_data, send_control},
     },
-    volume::{buffer::Workspace, pages::Pages},
+    volume::{buffer::Workspace, job::Job, pages::Pages},
     wire::{
-        codec::{Codec, Packer},
+        Revision,
+        codec::{Codec, Compression, Packer},
         control::Control,
         frame::Kind,
-        job::{self, Held, Job},
+        job::{decode_hashes, encode_job, encode_patch},
     },
 };
 
 /// What the streams of one attempt share.
 pub(super) struct Stream<'a> {
     pub(super) sender: &'a Sender<'a>,
-    pub(super) reading: &'a Reading,
+    pub(super) window: &'a JobWindow,
     pub(super) attempt: &'a str,
     pub(super) group: &'a Arc<LinkGroup>,
     pub(super) hasher: PageHasher,
     pub(super) sampler: Sampler,
+    pub(super) peer_revision: Revision,
 }
 
 impl Stream<'_> {
     pub(super) fn run(&self, connection: &DataConnection) -> Result<()> {
-        let mut loader = Loader::new(&self.sender.source, self.reading.settings);
+        let mut loader = Loader::new(&self.sender.source, self.window.settings);
         let mut workspace = Workspace::new()?;
         let mut packer = Packer::default();
-        while let Some(task) = self.reading.take(|| self.group.check())? {
+        while let Some(task) = self.window.take(|| self.group.check())? {
             // Connecting only with a job in hand means that no stream joins after the end.
             if !connection.is_open() {
                 let mut link = self.sender.dialer.connect(self.group)?;
-                link.send_control(&Control::Join { attempt: self.attempt.to_owned() })?;
+                send_control(&mut link, &Control::Join { attempt: self.attempt.to_owned() })?;
                 connection.open(link);
             }
             let (block, scratch) = workspace.split();
             let loaded = loader.load(task.sequence, &task.steps, block)?;
             let mut kind = Kind::Job;
-            let mut message = job::encode(&loaded.job)?;
+            let mut message = encode_job(&loaded.job, self.peer_revision)?;
             let mut pages = loaded.job.data();
             if pages.iter().any(|pages| !pages.is_empty())
                 && (task.repeated || self.sampler.should_probe())
             {
                 pages = self.probe(connection, &loaded.job, &message, block)?;
                 kind = Kind::Patch;
-                message = job::encode(&pages)?;
+                message = encode_patch(&pages)?;
             }
             let parts: Vec<&[u8]> =
                 loaded.job.runs(&pages).into_iter().map(|run| &block[run]).collect();
-            self.reading.record(loaded);
+            self.window.record(loaded);
             let packed = match self.sender.compression.choose() {
                 Compression::Off => None,
                 setting => packer.pack(setting, gather(&parts, scratch)),
@@ -84,15 +86,15 @@ impl Stream<'_> {
         block: &[u8],
     ) -> Result<Vec<Pages>> {
         let throttle = self.sender.throttle.as_ref();
-        let (header, answer) = {
+        let (_, answer) = {
             let mut link = connection.hold()?;
             link.send(Kind::Probe, message, Codec::Raw, &[], throttle)?;
-            link.receive()?
+            receive_data(&mut link, &[Kind::Hashes])?
         };
         // The answers share the link, so they count against the cap too.
         throttle.map(|throttle| throttle.book(answer.len()));
-        let held: Vec<Held> = job::decode_bounded(&answer)?;
-        if header.kind != Kind::Hashes || held.len() != job.slots().count() {
+        let held = decode_hashes(&answer)?;
+        if held.len() != job.slots().count() {
             bail!(Protocol, "the receiver answered a question that was not asked; upgrade it");
         }
         let lacking = job

@@ -1,68 +1,35 @@
-//! Reads and applies owners, modes, times and xattrs, and counts what cannot be kept.
+//! Reads and applies the owner, mode, times, xattrs and flags of one inode.
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    io,
-    os::fd::AsRawFd,
-    path::{Path, PathBuf},
+use std::{fs::File, os::fd::AsRawFd, path::Path};
+
+use rustix::{
+    fs::{self, AtFlags, CWD, Gid, Mode, Timespec, Timestamps, Uid, XattrFlags},
+    io::Errno,
 };
-
-use nix::errno::Errno;
-use rustix::fs::{self, AtFlags, CWD, Gid, Mode, Timespec, Timestamps, Uid, XattrFlags};
 use serde_bytes::ByteBuf;
 
-use super::entry::{MAX_XATTRS, Metadata, Time, modified};
+use super::{
+    entry::{MAX_XATTRS, Metadata, Time, modified},
+    losses::{Loss, Losses, tolerate},
+    xattrs::{is_bookkeeping, is_content, is_removable, loss_of},
+};
 use crate::{
-    error::{Error, Result, bail, errno},
+    error::{Error, Result, errno, failure},
     text::quoted,
     volume::disk::{Call, Disk},
 };
 
 /// For all the names and values of one entry.
 const MAX_XATTR_BYTES: usize = 256 << 10;
+/// The kernel's limit for one value, and for the list of names.
+const KERNEL_XATTR_BYTES: usize = 64 << 10;
 /// So many bytes of xattrs fit in ext4's smallest block, beside a label.
 const SURELY_FITS_BYTES: usize = 800;
-/// An SELinux label belongs to the mount and the node. The others are XFS's second names for an
-/// ACL: on another filesystem they would go stale, and could later bring a removed ACL back.
-const NOT_CONTENT: [&[u8]; 3] =
-    [b"security.selinux", b"trusted.SGI_ACL_FILE", b"trusted.SGI_ACL_DEFAULT"];
 const SET_USER: u32 = 0o4000;
 const SET_GROUP: u32 = 0o2000;
-
-/// A kind of metadata that a target could not take.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Loss {
-    Owner,
-    Mode,
-    Time,
-    Xattr,
-    Acl,
-    DeviceNode,
-}
-
-impl Loss {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Owner => "owner",
-            Self::Mode => "mode",
-            Self::Time => "time",
-            Self::Xattr => "xattr",
-            Self::Acl => "acl",
-            Self::DeviceNode => "device_node",
-        }
-    }
-}
-
-/// What one entry lost, and the cause of each loss.
-pub(crate) type Losses = BTreeMap<Loss, Errno>;
-
-/// Adds one entry's losses to a summary's counts.
-pub(crate) fn count_losses(counts: &mut BTreeMap<String, u64>, losses: &Losses) {
-    for loss in losses.keys() {
-        *counts.entry(loss.name().to_owned()).or_default() += 1;
-    }
-}
+/// The steps, in nanoseconds, in which filesystems keep times: SMB and NTFS; many FUSE daemons
+/// (two); exFAT; ext4 with small inodes; and FAT.
+const TIME_STEPS: [i128; 6] = [100, 1000, 1_000_000, 10_000_000, 1_000_000_000, 2_000_000_000];
 
 /// An inode, held by a descriptor so that it cannot be swapped for a link.
 #[derive(Clone, Copy)]
@@ -76,9 +43,20 @@ pub(crate) enum Inode<'a> {
 }
 
 impl<'a> Inode<'a> {
-    pub(crate) fn read_xattrs(self, path: impl Fn() -> PathBuf) -> Result<Vec<(ByteBuf, ByteBuf)>> {
-        let fail =
-            |cause| Error::storage(format_args!("read the xattrs of {}", quoted(path())), cause);
+    /// Those that a copy must have. `path` is for messages.
+    pub(crate) fn read_xattrs(self, path: &Path) -> Result<Vec<(ByteBuf, ByteBuf)>> {
+        let too_many = || {
+            failure!(
+                Refused,
+                "{} has too many xattrs: the most is {MAX_XATTRS}, with {KERNEL_XATTR_BYTES} bytes \
+                 of names and {MAX_XATTR_BYTES} in all; remove some, or leave it out with --exclude",
+                quoted(path)
+            )
+        };
+        let fail = |cause| match cause {
+            Errno::TOOBIG | Errno::RANGE => too_many(),
+            _ => Error::storage(format_args!("read the xattrs of {}", quoted(path)), cause),
+        };
         let mut xattrs = Vec::new();
         let mut total = 0;
         for name in self.xattr_names().map_err(fail)? {
@@ -87,40 +65,38 @@ impl<'a> Inode<'a> {
                 _ => fs::getxattr(self.proc_path(), &name[..], buffer),
             });
             match value {
-                Ok(value) => {
+                Ok(value) if is_content(&name, &value) => {
                     total += name.len() + value.len();
                     xattrs.push((name.into(), value.into()));
                 }
-                Err(rustix::io::Errno::NODATA) => {}
+                // NFS lists its ACLs even on kinds of file that cannot have one.
+                Ok(_) | Err(Errno::NODATA | Errno::OPNOTSUPP) => {}
                 Err(cause) => return Err(fail(cause)),
             }
             if total > MAX_XATTR_BYTES || xattrs.len() > MAX_XATTRS {
-                let path = quoted(path());
-                bail!(
-                    Refused,
-                    "{path} has over {MAX_XATTRS} xattrs or {MAX_XATTR_BYTES} bytes of them; remove some"
-                );
+                return Err(too_many());
             }
         }
         Ok(xattrs)
     }
 
-    /// The order matters: a new owner clears special bits, and xattrs need write permission.
+    /// Gives what could not be kept. `path` is for messages.
     pub(crate) fn apply(self, wanted: &Metadata, disk: &dyn Disk, path: &Path) -> Result<Losses> {
         self.try_apply(wanted, disk).map_err(|cause| {
             Error::storage(format_args!("set the metadata of {}", quoted(path)), cause)
         })
     }
 
-    pub(super) fn set_mode(self, mode: u32) -> io::Result<()> {
-        Ok(match self {
+    pub(crate) fn set_mode(self, mode: u32) -> rustix::io::Result<()> {
+        match self {
             Self::Open(file) => fs::fchmod(file, Mode::from_raw_mode(mode)),
             Self::Special(_) => fs::chmod(self.proc_path(), Mode::from_raw_mode(mode)),
             Self::Symlink(_) => Ok(()),
-        }?)
+        }
     }
 
-    fn try_apply(self, wanted: &Metadata, disk: &dyn Disk) -> io::Result<Losses> {
+    /// The order matters: a new owner clears special bits, and xattrs need write permission.
+    fn try_apply(self, wanted: &Metadata, disk: &dyn Disk) -> rustix::io::Result<Losses> {
         let mut losses = Losses::new();
         let mut now = fs::fstat(self.file())?;
         if (now.st_uid, now.st_gid) != (wanted.user, wanted.group) {
@@ -130,15 +106,21 @@ impl<'a> Inode<'a> {
             }
             now = fs::fstat(self.file())?;
         }
-        let has_xattrs = self.replace_xattrs(wanted, now.st_mode, disk, &mut losses)?;
+        if self.replace_xattrs(wanted, now.st_mode, disk, &mut losses)? {
+            now = fs::fstat(self.file())?;
+        }
         // A set-id bit under another owner would hand out that owner's rights.
         let mut mode = wanted.mode & 0o7777;
         if !fs::FileType::from_raw_mode(now.st_mode).is_dir() {
             mode &= if now.st_uid == wanted.user { !0 } else { !SET_USER };
             mode &= if now.st_gid == wanted.group { !0 } else { !SET_GROUP };
         }
-        if has_xattrs || now.st_mode & 0o7777 != mode {
+        if now.st_mode & 0o7777 != mode {
             tolerate(self.set_mode(mode), Loss::Mode, &mut losses)?;
+        }
+        match self {
+            Self::Open(file) => wanted.flags.apply(file, &mut losses)?,
+            _ => losses.extend(wanted.flags.losses(0)),
         }
         tolerate(self.set_times(wanted), Loss::Time, &mut losses)?;
         // Some filesystems accept a change and ignore it.
@@ -147,10 +129,10 @@ impl<'a> Inode<'a> {
         for (lost, loss) in [
             ((now.st_uid, now.st_gid) != (wanted.user, wanted.group), Loss::Owner),
             (has_mode && now.st_mode & 0o7777 != wanted.mode, Loss::Mode),
-            (modified(&now) != wanted.modified, Loss::Time),
+            (!is_same_time(wanted.modified, modified(&now)), Loss::Time),
         ] {
             if lost {
-                losses.entry(loss).or_insert(Errno::EOPNOTSUPP);
+                losses.entry(loss).or_insert(Errno::OPNOTSUPP);
             }
         }
         Ok(losses)
@@ -163,43 +145,41 @@ impl<'a> Inode<'a> {
         mode: u32,
         disk: &dyn Disk,
         losses: &mut Losses,
-    ) -> io::Result<bool> {
-        let present = self.xattr_names()?;
-        if present.is_empty() && wanted.xattrs.is_empty() {
+    ) -> rustix::io::Result<bool> {
+        let mut added: Vec<_> =
+            wanted.xattrs.iter().filter(|(name, value)| is_content(name, value)).collect();
+        let mut removed = self.xattr_names()?;
+        removed.retain(|name| is_removable(name) && added.iter().all(|(kept, _)| kept != name));
+        if removed.is_empty() && added.is_empty() {
             return Ok(false);
         }
         if mode & 0o200 == 0 {
             tolerate(self.set_mode(mode & 0o7777 | 0o200), Loss::Mode, losses)?;
         }
-        for name in
-            present.iter().filter(|name| wanted.xattrs.iter().all(|(kept, _)| kept != *name))
-        {
-            let removed = match self {
+        for name in removed {
+            let outcome = match self {
                 Self::Open(file) => fs::fremovexattr(file, &name[..]),
                 _ => fs::removexattr(self.proc_path(), &name[..]),
             };
-            tolerate(removed.map_err(Into::into), kind_of(name), losses)?;
+            tolerate(outcome, loss_of(&name), losses)?;
         }
         // An access ACL can take away the write permission that the others need.
-        let mut ordered: Vec<_> =
-            wanted.xattrs.iter().filter(|(name, _)| !NOT_CONTENT.contains(&&name[..])).collect();
-        ordered.sort_by_key(|(name, _)| kind_of(name));
+        added.sort_by_key(|(name, _)| loss_of(name) == Loss::Acl);
         let stored_bytes: usize =
-            ordered.iter().map(|(name, value)| 20 + name.len() + value.len()).sum();
-        for (name, value) in ordered {
-            let set = match self {
-                Self::Open(file) => disk.perform(file, Call::SetXattr(name, value)).map(drop),
-                _ => fs::setxattr(self.proc_path(), &name[..], value, XattrFlags::empty())
-                    .map_err(Into::into),
+            added.iter().map(|(name, value)| 20 + name.len() + value.len()).sum();
+        for (name, value) in added {
+            let outcome = match self {
+                Self::Open(file) => perform(disk, file, Call::SetXattr(name, value)),
+                _ => fs::setxattr(self.proc_path(), &name[..], value, XattrFlags::empty()),
             };
             // ext4 answers ENOSPC when one inode's xattrs outgrow a block.
-            let set = set.map_err(|cause| match errno(&cause) {
-                Errno::ENOSPC if stored_bytes > SURELY_FITS_BYTES && self.has_free_space() => {
-                    Errno::E2BIG.into()
+            let outcome = outcome.map_err(|cause| match cause {
+                Errno::NOSPC if stored_bytes > SURELY_FITS_BYTES && self.has_free_space() => {
+                    Errno::TOOBIG
                 }
                 _ => cause,
             });
-            tolerate(set, kind_of(name), losses)?;
+            tolerate(outcome, loss_of(name), losses)?;
         }
         Ok(true)
     }
@@ -208,28 +188,27 @@ impl<'a> Inode<'a> {
         fs::fstatvfs(self.file()).is_ok_and(|space| space.f_bavail > 256)
     }
 
-    fn set_owner(self, user: Option<u32>, group: u32, disk: &dyn Disk) -> io::Result<()> {
+    fn set_owner(self, user: Option<u32>, group: u32, disk: &dyn Disk) -> rustix::io::Result<()> {
         if user == Some(u32::MAX) || group == u32::MAX {
-            return Err(Errno::EINVAL.into());
+            return Err(Errno::INVAL);
         }
         if let Self::Open(file) = self {
-            return disk.perform(file, Call::SetOwner(user, group)).map(drop);
+            return perform(disk, file, Call::SetOwner(user, group));
         }
         let user = user.map(Uid::from_raw);
-        let group = Some(Gid::from_raw(group));
-        Ok(fs::chownat(self.file(), "", user, group, AtFlags::EMPTY_PATH)?)
+        fs::chownat(self.file(), "", user, Some(Gid::from_raw(group)), AtFlags::EMPTY_PATH)
     }
 
-    fn set_times(self, wanted: &Metadata) -> io::Result<()> {
+    fn set_times(self, wanted: &Metadata) -> rustix::io::Result<()> {
         let spec = |(tv_sec, nanoseconds): Time| Timespec { tv_sec, tv_nsec: nanoseconds.into() };
         let times = Timestamps {
             last_access: spec(wanted.accessed),
             last_modification: spec(wanted.modified),
         };
-        Ok(match self {
+        match self {
             Self::Open(file) => fs::futimens(file, &times),
             _ => fs::utimensat(CWD, self.proc_path(), &times, AtFlags::empty()),
-        }?)
+        }
     }
 
     fn xattr_names(self) -> rustix::io::Result<Vec<Vec<u8>>> {
@@ -238,12 +217,11 @@ impl<'a> Inode<'a> {
             _ => fs::listxattr(self.proc_path(), buffer),
         });
         let list = match list {
-            Err(rustix::io::Errno::OPNOTSUPP | rustix::io::Errno::NOENT) => Vec::new(),
+            Err(Errno::OPNOTSUPP | Errno::NOENT) => Vec::new(),
             list => list?,
         };
-        let names = list
-            .split(|&byte| byte == 0)
-            .filter(|name| !name.is_empty() && !NOT_CONTENT.contains(name));
+        let names = list.split(|&byte| byte == 0);
+        let names = names.filter(|name| !name.is_empty() && !is_bookkeeping(name));
         Ok(names.map(<[u8]>::to_vec).collect())
     }
 
@@ -257,28 +235,39 @@ impl<'a> Inode<'a> {
     }
 }
 
+/// Whether `stored` is `wanted`, as nearly as a filesystem with coarser times can keep it.
+pub(crate) fn is_same_time(wanted: Time, stored: Time) -> bool {
+    let nanoseconds =
+        |(seconds, fraction): Time| i128::from(seconds) * 1_000_000_000 + i128::from(fraction);
+    let error = (nanoseconds(stored) - nanoseconds(wanted)).abs();
+    error == 0 || TIME_STEPS.iter().any(|step| error < *step && nanoseconds(stored) % step == 0)
+}
+
+fn perform(disk: &dyn Disk, file: &File, call: Call<'_>) -> rustix::io::Result<()> {
+    disk.perform(file, call).map(drop).map_err(|cause| errno(&cause))
+}
+
 /// Tries a small buffer, then the kernel's limit for a list or a value.
 fn sized(call: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> rustix::io::Result<Vec<u8>> {
     let read = |buffer: &mut [u8]| call(buffer).map(|length| buffer[..length].to_vec());
     match read(&mut [0; 512]) {
-        Err(rustix::io::Errno::RANGE) => read(&mut vec![0; 64 << 10]),
+        Err(Errno::RANGE) => read(&mut vec![0; KERNEL_XATTR_BYTES]),
         outcome => outcome,
     }
 }
 
-pub(crate) fn kind_of(name: &[u8]) -> Loss {
-    let is_acl = name.starts_with(b"system.posix_acl_") || name == b"system.nfs4_acl";
-    if is_acl { Loss::Acl } else { Loss::Xattr }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// Turns "not allowed here" into a loss. A failure of the storage stays an error.
-fn tolerate(outcome: io::Result<()>, loss: Loss, losses: &mut Losses) -> io::Result<bool> {
-    use Errno::{E2BIG, EACCES, EINVAL, ENOENT, ENOSYS, EOPNOTSUPP, EPERM, ERANGE};
-    match outcome.as_ref().map_err(errno) {
-        Err(cause @ (EPERM | EACCES | EINVAL | EOPNOTSUPP | ENOSYS | E2BIG | ERANGE | ENOENT)) => {
-            losses.entry(loss).or_insert(cause);
-            Ok(false)
+    #[test]
+    fn a_time_may_be_rounded_to_a_filesystems_step_and_not_otherwise_changed() {
+        let wanted = (1001, 123_456_789);
+        for stored in [wanted, (1001, 123_456_700), (1001, 120_000_000), (1001, 0), (1002, 0)] {
+            assert!(is_same_time(wanted, stored), "{stored:?}");
         }
-        _ => outcome.map(|()| true),
+        for stored in [(1001, 123_456_788), (1001, 123_456_600), (999, 0), (1004, 0), (0, 0)] {
+            assert!(!is_same_time(wanted, stored), "{stored:?}");
+        }
     }
 }

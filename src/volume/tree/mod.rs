@@ -1,28 +1,34 @@
-//! Directories: walking one as a source, and building one as a target.
+//! Directories: reaching into one safely, walking it, and the metadata of its entries.
 
 mod attributes;
 mod entry;
-mod extras;
-mod journal;
+mod exclusions;
+mod flags;
 mod listing;
-mod order;
+mod losses;
 mod path;
-mod removal;
+mod reserved;
 mod root;
-mod target;
 mod walk;
+mod xattrs;
 
+pub use self::losses::MetadataPolicy;
 pub(crate) use self::{
-    attributes::{Inode, Loss, Losses, count_losses, kind_of},
+    attributes::{Inode, is_same_time},
     entry::{
-        Entry, MAX_XATTRS, Metadata, Node, Time, allocated, bounded_list, links, modified, size_of,
+        Entry, FileIdentity, MAX_XATTRS, Metadata, Node, Time, allocated_bytes, link_count,
+        modified, size_bytes,
     },
-    extras::Extras,
-    listing::is_reserved,
-    order::Order,
+    exclusions::Exclusions,
+    flags::InodeFlags,
+    listing::{
+        BATCH_NAMES, Listing, first_name_except, for_each_content_name, for_each_name,
+        lost_and_found_note, storage_entry_notes,
+    },
+    losses::{Loss, LossCounts, Losses},
     path::TreePath,
-    removal::{for_others_than, other_than, remove},
-    root::{Cursor, Root},
-    target::{TreeTarget, extra_entry},
-    walk::{Found, Walk, unless_vanished},
+    reserved::{LOST_AND_FOUND, is_reserved},
+    root::{Cursor, Mounts, Root},
+    walk::{Found, Walk, has_vanished, unless_vanished},
+    xattrs::{loss_of, xattrs_hash},
 };

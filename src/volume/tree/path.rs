@@ -2,17 +2,14 @@
 
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
-use serde::{Deserialize, Serialize};
-use serde_bytes::ByteBuf;
 use twox_hash::XxHash3_64;
 
 /// Sixteen times PATH_MAX. It also bounds the depth of a tree.
 pub(crate) const MAX_PATH_BYTES: usize = 64 << 10;
 
 /// Names joined by slashes. None is empty, `.` or `..`. The root itself has no names.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(try_from = "ByteBuf")]
-pub(crate) struct TreePath(#[serde(with = "serde_bytes")] Vec<u8>);
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct TreePath(Vec<u8>);
 
 impl TreePath {
     pub(crate) fn new(bytes: impl Into<Vec<u8>>) -> Option<Self> {
@@ -52,6 +49,18 @@ impl TreePath {
             .take_while(|path| !path.is_root())
     }
 
+    /// Finds the longest of this path and those above it that `is_known`, or else the root. Also
+    /// gives the paths that lead from there to this one.
+    pub(crate) fn split_after_last<'a>(
+        &'a self,
+        is_known: &mut dyn FnMut(&Self) -> bool,
+    ) -> (Self, impl Iterator<Item = Self> + use<'a>) {
+        let known = self.and_above().find(|path| is_known(path)).unwrap_or_default();
+        let is_end = |&at: &usize| self.0.get(at).is_none_or(|&byte| byte == b'/');
+        let ends = (known.0.len() + 1..=self.0.len()).filter(is_end);
+        (known, ends.map(|end| Self(self.0[..end].to_vec())))
+    }
+
     /// The directory that holds this, and the name in it. The root gives itself and `.`.
     pub(crate) fn split(&self) -> (Self, &[u8]) {
         match self.0.iter().rposition(|&byte| byte == b'/') {
@@ -65,14 +74,6 @@ impl TreePath {
 impl AsRef<Path> for TreePath {
     fn as_ref(&self) -> &Path {
         Path::new(OsStr::from_bytes(&self.0))
-    }
-}
-
-impl TryFrom<ByteBuf> for TreePath {
-    type Error = &'static str;
-
-    fn try_from(bytes: ByteBuf) -> Result<Self, Self::Error> {
-        Self::new(bytes.into_vec()).ok_or("a path is too long or leaves the tree")
     }
 }
 

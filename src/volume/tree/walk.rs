@@ -3,11 +3,16 @@
 use std::{fs::File, sync::Arc};
 
 use rustix::{
-    fs::{AtFlags, FileType, Stat, statat},
+    fs::{FileType, Stat},
     io::Errno,
 };
 
-use super::{Cursor, Root, TreePath, listing::Listing, path::MAX_PATH_BYTES};
+use super::{
+    entry::{Entry, Metadata, Node},
+    listing::Listing,
+    path::{MAX_PATH_BYTES, TreePath},
+    root::{Cursor, Root},
+};
 use crate::{
     error::{Error, Result, failure},
     text::quoted,
@@ -21,6 +26,12 @@ pub(crate) struct Found {
 impl Found {
     pub(crate) fn kind(&self) -> FileType {
         FileType::from_raw_mode(self.stat.st_mode)
+    }
+
+    /// Its entry, with the metadata that `stat` shows.
+    pub(crate) fn entry(&self, node: &Node, linked: bool) -> Entry {
+        let metadata = Metadata::from_stat(&self.stat);
+        Entry { path: self.path.clone(), node: node.clone(), linked, metadata }
     }
 }
 
@@ -46,13 +57,13 @@ impl Walk {
     }
 
     pub(crate) fn next(&mut self) -> Result<Option<Found>> {
-        self.next_entering(|_| Ok(()))
+        self.next_entering(|_| true)
     }
 
-    /// Calls `entering` on each directory before listing it.
+    /// Asks `enters` about each directory before listing it. If not, the directory alone is given.
     pub(crate) fn next_entering(
         &mut self,
-        mut entering: impl FnMut(&Found) -> Result<()>,
+        mut enters: impl FnMut(&Found) -> bool,
     ) -> Result<Option<Found>> {
         while let Some((listing, stat)) = self.levels.last_mut() {
             let stat = *stat;
@@ -69,15 +80,14 @@ impl Walk {
             let stat = self
                 .cursor
                 .enter(&self.directory, |path| self.root.open_directory(path))
-                .and_then(|directory| statat(directory, &*name, AtFlags::SYMLINK_NOFOLLOW));
+                .and_then(|directory| self.root.stat_in(directory, &name));
             let Some(stat) = self.unless_vanished(stat, &path)? else {
                 continue;
             };
             let found = Found { path, stat };
-            if found.kind() != FileType::Directory {
+            if found.kind() != FileType::Directory || !enters(&found) {
                 return Ok(Some(found));
             }
-            entering(&found)?;
             self.directory = found.path;
             self.levels.push((Listing::default(), stat));
         }
@@ -112,8 +122,8 @@ pub(crate) fn unless_vanished<T>(
 ) -> Result<Option<T>> {
     match outcome {
         Ok(value) => Ok(Some(value)),
-        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) if allowed => Ok(None),
-        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Err(failure!(
+        Err(cause) if has_vanished(cause) && allowed => Ok(None),
+        Err(cause) if has_vanished(cause) => Err(failure!(
             SourceChanged,
             "the source changed: {} vanished while it was being read; stop its writer, or use \
              --live for an early pass",
@@ -121,4 +131,13 @@ pub(crate) fn unless_vanished<T>(
         )),
         Err(cause) => Err(root.error("read", path, cause)),
     }
+}
+
+/// Whether a call failed because its name has gone, or leads to another type of file by now.
+/// Opening a socket or a device without a driver gives `ENXIO` or `ENODEV`, and NFS gives `ESTALE`.
+pub(crate) fn has_vanished(cause: Errno) -> bool {
+    matches!(
+        cause,
+        Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NXIO | Errno::NODEV | Errno::STALE
+    )
 }

@@ -239,8 +239,6 @@ proptest! {
     ) {
         let _ = (text.parse::<Checksum>(), parse_content_range(&text));
         let _ = s3::region_of(&Host::Domain(&text));
-        let lookup = |name: &str| (name != "IMPORTER_SOURCE").then(|| text.clone());
-        let _ = Settings::from_variables(&text, lookup);
         let mut map = HeaderMap::new();
         if let Ok(value) = HeaderValue::from_bytes(text.as_bytes()) {
             for name in ["etag", "date", "last-modified", "content-range", "retry-after"] {

@@ -1,0 +1,89 @@
+//! Adds up a volume's items, in order, into its digest and its totals. Both ends do the same.
+
+use super::{Checksum, ContentFold, Digest, Leaf, tree::TreeFold};
+use crate::{
+    error::Result,
+    monitor::{Counter, Monitor},
+    volume::{job::Item, tree::Node},
+};
+
+#[derive(Clone)]
+pub(crate) struct Fold {
+    content: ContentFold,
+    /// None for an image.
+    tree: Option<TreeFold>,
+    /// The length of the image, or of the files with hard links counted once.
+    pub(crate) file_bytes: u64,
+    pub(crate) mapped_bytes: u64,
+    pub(crate) data_bytes: u64,
+    pub(crate) entries: u64,
+}
+
+/// What adding an item has shown about it.
+pub(crate) struct Added {
+    /// The digest of a file, at its entry.
+    pub(crate) content: Option<Digest>,
+    /// False for a device node that the target lacks, and for a hard link to one.
+    pub(crate) kept: bool,
+}
+
+impl Fold {
+    /// An image that is longer than `size` shows that in its parts.
+    pub(crate) fn image(checksum: Checksum, size: u64) -> Self {
+        let content = ContentFold::new(checksum);
+        Self { content, tree: None, file_bytes: size, mapped_bytes: 0, data_bytes: 0, entries: 0 }
+    }
+
+    pub(crate) fn tree(checksum: Checksum) -> Self {
+        Self { tree: Some(TreeFold::new(checksum)), ..Self::image(checksum, 0) }
+    }
+
+    /// Takes the next item of an image or of a walk. `kept` is false for a device node that the
+    /// target lacks.
+    pub(crate) fn add(&mut self, item: &Item, leaves: &[Leaf], kept: bool) -> Result<Added> {
+        let content = self.count(item, leaves);
+        let kept = match (item, &mut self.tree) {
+            (Item::Entry { entry, .. }, Some(tree)) => tree.add(entry, content, kept)?,
+            _ => true,
+        };
+        Ok(Added { content, kept })
+    }
+
+    /// Adds an item to the totals, but not to the digest of a tree, which needs the order of a
+    /// walk. Gives the digest of a file, at its entry.
+    pub(crate) fn count(&mut self, item: &Item, leaves: &[Leaf]) -> Option<Digest> {
+        if let Some(piece) = item.piece() {
+            self.content.add(leaves);
+            self.mapped_bytes += piece.mapped.byte_count(piece.length) as u64;
+            self.data_bytes += piece.data.byte_count(piece.length) as u64;
+        }
+        match item {
+            Item::Part { size, .. } if self.tree.is_none() => self.file_bytes = *size,
+            Item::Part { .. } => {}
+            Item::Entry { entry, .. } => {
+                self.entries += u64::from(!entry.path.is_root());
+                if let Node::File { size } = entry.node {
+                    self.file_bytes = self.file_bytes.saturating_add(size);
+                    return Some(self.content.finish(size));
+                }
+            }
+        }
+        None
+    }
+
+    pub(crate) fn show(&self, monitor: &Monitor) {
+        monitor.set(Counter::Done, self.mapped_bytes);
+        monitor.set(Counter::Data, self.data_bytes);
+    }
+
+    /// The digest of everything that was added.
+    pub(crate) fn digest(&self) -> Digest {
+        let of_image = || self.content.clone().finish(self.file_bytes);
+        self.tree.as_ref().map_or_else(of_image, |tree| tree.finish().0)
+    }
+
+    /// The digest of what the target has kept of that.
+    pub(crate) fn kept_digest(&self) -> Digest {
+        self.tree.as_ref().map_or_else(|| self.digest(), |tree| tree.finish().1)
+    }
+}

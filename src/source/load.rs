@@ -1,0 +1,157 @@
+//! Reads what a job's steps name into a block: content, zero detection, checksums and metadata.
+
+use std::{fs::File, sync::Arc};
+
+use super::{
+    file::SourceFile,
+    open::{Source, open_entry},
+    plan::{ReadSettings, Step},
+};
+use crate::{
+    digest::{self, Leaf},
+    error::Result,
+    volume::{
+        handle::Handle,
+        job::{Item, Job},
+        piece::Piece,
+        storage::Direct,
+        tree::{
+            Cursor, Entry, Found, Inode, InodeFlags, Node, Root, allocated_bytes, has_vanished,
+            size_bytes, unless_vanished,
+        },
+    },
+};
+
+/// A job whose data is in the block, and the leaves of each of its items.
+pub(crate) struct Loaded {
+    pub(crate) job: Job,
+    pub(crate) leaves: Vec<Vec<Leaf>>,
+}
+
+/// One thread's reader.
+pub(crate) struct Loader<'a> {
+    source: &'a Source,
+    settings: ReadSettings,
+    cursor: Cursor,
+    /// The project id of the root, which its entries inherit.
+    root_project: u32,
+    /// The last device found to have no inode flags. Asking costs a round trip on FUSE.
+    without_flags: Option<u64>,
+}
+
+impl<'a> Loader<'a> {
+    pub(crate) fn new(source: &'a Source, settings: ReadSettings) -> Self {
+        let root_flags = source.root().and_then(|root| InodeFlags::read(&root.directory).ok()?);
+        let root_project = root_flags.unwrap_or_default().project;
+        Self { source, settings, cursor: Cursor::default(), root_project, without_flags: None }
+    }
+
+    pub(crate) fn load(
+        &mut self,
+        sequence: u64,
+        steps: &[Step],
+        mut block: &mut [u8],
+    ) -> Result<Loaded> {
+        let mut items = Vec::new();
+        let mut leaves = Vec::new();
+        for step in steps {
+            let Some(item) = self.load_step(step, block)? else {
+                continue;
+            };
+            let piece = item.piece().copied().unwrap_or_default();
+            leaves.push(digest::leaves(self.settings.checksum, &piece, block));
+            block = &mut block[piece.slot_bytes()..];
+            items.push(item);
+        }
+        Ok(Loaded { job: Job { sequence, items, last: steps.is_empty() }, leaves })
+    }
+
+    /// None for an entry that has vanished from a live source.
+    fn load_step(&mut self, step: &Step, block: &mut [u8]) -> Result<Option<Item>> {
+        match (step, self.source.root()) {
+            (Step::Part { file, path, piece }, _) => {
+                let piece = file.read(*piece, block, self.settings.live)?;
+                Ok(Some(Item::Part { path: path.clone(), size: file.size, piece }))
+            }
+            (Step::Entry { found, node, linked, inline }, Some(root)) => {
+                let entry = found.entry(node, *linked);
+                self.complete(root, found, entry, *inline, block)
+            }
+            (Step::Entry { .. }, None) => Ok(None),
+        }
+    }
+
+    /// Adds an entry's xattrs, flags and inline content.
+    fn complete(
+        &mut self,
+        root: &Arc<Root>,
+        found: &Found,
+        mut entry: Entry,
+        inline: bool,
+        block: &mut [u8],
+    ) -> Result<Option<Item>> {
+        if matches!(entry.node, Node::HardLink { .. }) {
+            return Ok(Some(Item::Entry { entry, content: None }));
+        }
+        let (parent, name) = found.path.split();
+        let parent = self.cursor.enter(&parent, |path| root.open_directory(path));
+        let opened = parent.and_then(|parent| open_entry(root, parent, name, found.kind()));
+        let Some((file, _)) = unless_vanished(root, opened, &found.path, self.settings.live)?
+        else {
+            // Other jobs depend on a directory, on a file sent in parts, and on a first name.
+            let needed = entry.linked
+                || (!inline && matches!(entry.node, Node::Directory | Node::File { .. }));
+            if inline {
+                entry.node = Node::File { size: 0 };
+            }
+            return Ok(needed.then(|| Item::Entry { entry, content: inline.then(Piece::default) }));
+        };
+        match self.add_attributes(root, found, &file, &mut entry) {
+            Err(error) if self.settings.live && error.errno().is_some_and(has_vanished) => {}
+            outcome => outcome?,
+        }
+        if !inline {
+            return Ok(Some(Item::Entry { entry, content: None }));
+        }
+        let path = root.locate(&found.path);
+        let handle = match root.storage.direct {
+            Direct::Never => Handle::buffered(file, path, &root.storage),
+            _ => Handle::new(file, path, &root.storage)?,
+        };
+        let file = SourceFile::of_file(handle, &found.stat);
+        let mut piece = file.read(Piece::at(0, file.size), block, self.settings.live)?;
+        if allocated_bytes(&found.stat) < size_bytes(&found.stat) {
+            // It has holes. Taking every zero page for one keeps them, without asking where.
+            piece.mapped = piece.data;
+        }
+        Ok(Some(Item::Entry { entry, content: Some(piece) }))
+    }
+
+    fn add_attributes(
+        &mut self,
+        root: &Root,
+        found: &Found,
+        file: &File,
+        entry: &mut Entry,
+    ) -> Result<()> {
+        if !self.settings.attributes {
+            return Ok(());
+        }
+        let is_open = matches!(entry.node, Node::File { .. } | Node::Directory);
+        let inode = if is_open { Inode::Open(file) } else { Inode::Special(file) };
+        entry.metadata.xattrs = inode.read_xattrs(&root.locate(&found.path))?;
+        if !is_open || self.without_flags == Some(found.stat.st_dev) {
+            return Ok(());
+        }
+        let flags = InodeFlags::read(file);
+        match flags.map_err(|cause| root.error("read the flags of", &found.path, cause))? {
+            // A storage class gives each volume a project of its own, and the root reports that.
+            Some(flags) if flags.project == self.root_project && !found.path.is_root() => {
+                entry.metadata.flags = InodeFlags { project: 0, ..flags };
+            }
+            Some(flags) => entry.metadata.flags = flags,
+            None => self.without_flags = Some(found.stat.st_dev),
+        }
+        Ok(())
+    }
+}

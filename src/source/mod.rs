@@ -1,0 +1,29 @@
+//! Reads a volume as numbered jobs, on many threads. Sending, digests and verifying share this.
+
+mod extents;
+mod file;
+mod fingerprint;
+mod inspect;
+mod load;
+mod open;
+mod outline;
+mod plan;
+mod read;
+mod scan;
+mod tree_plan;
+mod window;
+
+pub(crate) use self::{
+    file::{SourceFile, changed},
+    fingerprint::TreeFingerprint,
+    load::Loader,
+    open::Source,
+    outline::outline,
+    plan::{ReadSettings, Step},
+    scan::{digest_of_file, scan},
+    window::JobWindow,
+};
+pub use self::{
+    inspect::{DiskLayout, Inspection, inspect},
+    read::{DigestOptions, check, digest},
+};

@@ -1,0 +1,192 @@
+//! One pass over a source. It hands jobs out, hands them out again after a lost connection, and
+//! folds them into the digest once they are acknowledged.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::{
+    fingerprint::TreeFingerprint,
+    load::Loaded,
+    open::Source,
+    plan::{Parts, ReadSettings, Step},
+    tree_plan::TreePlan,
+};
+use crate::{
+    digest::Fold,
+    error::{Result, bail},
+    volume::{
+        job::{Item, WINDOW_JOBS},
+        tree::TreePath,
+    },
+};
+
+pub(crate) struct JobWindow {
+    pub(crate) settings: ReadSettings,
+    /// Also held while a job gets its number, so that numbers follow the plan's order.
+    plan: Mutex<Plan>,
+    state: Mutex<State>,
+    moved: Condvar,
+}
+
+pub(crate) struct Task {
+    pub(crate) sequence: u64,
+    pub(crate) steps: Arc<[Step]>,
+    /// The receiver may have got some of it before.
+    pub(crate) repeated: bool,
+}
+
+/// Gives the steps of each job in turn.
+pub(super) enum Plan {
+    Image(Parts),
+    Tree(Box<TreePlan>),
+}
+
+struct State {
+    /// The jobs that were handed out and are not acknowledged, each with what was read for it.
+    jobs: VecDeque<(Arc<[Step]>, Option<Loaded>)>,
+    /// The number of the first of them.
+    acknowledged: u64,
+    /// How many of them are out in this attempt.
+    taken: usize,
+    /// The last job has been planned.
+    ended: bool,
+    fold: Fold,
+}
+
+impl Plan {
+    /// Also gives the fold for its jobs.
+    pub(super) fn new(source: &Source, settings: ReadSettings) -> Result<(Self, Fold)> {
+        if let Some(root) = source.root().filter(|_| settings.as_tree) {
+            let plan = TreePlan::new(source, root, settings)?;
+            return Ok((Self::Tree(Box::new(plan)), Fold::tree(settings.checksum)));
+        }
+        let image = source.require_image()?;
+        let parts = Parts::new(image, TreePath::default(), settings);
+        Ok((Self::Image(parts), Fold::image(settings.checksum, image.size)))
+    }
+
+    /// The steps of the next job; none at the end.
+    pub(super) fn next(&mut self) -> Result<Vec<Step>> {
+        match self {
+            Self::Image(parts) => Ok(parts.next()?.into_iter().collect()),
+            Self::Tree(tree) => tree.next(),
+        }
+    }
+}
+
+impl JobWindow {
+    pub(crate) fn new(source: &Source, settings: ReadSettings) -> Result<Self> {
+        let (plan, fold) = Plan::new(source, settings)?;
+        let state = State { jobs: VecDeque::new(), acknowledged: 0, taken: 0, ended: false, fold };
+        Ok(Self { settings, plan: plan.into(), state: state.into(), moved: Condvar::new() })
+    }
+
+    /// The next job, once the window has room; None after the last.
+    pub(crate) fn take(&self, check_cancelled: impl Fn() -> Result<()>) -> Result<Option<Task>> {
+        let mut plan = self.plan.lock();
+        let mut state = self.state.lock();
+        check_cancelled()?;
+        let repeated = state.taken < state.jobs.len();
+        if !repeated {
+            if state.ended {
+                return Ok(None);
+            }
+            while state.jobs.len() as u64 >= WINDOW_JOBS {
+                self.moved.wait_for(&mut state, Duration::from_millis(50));
+                check_cancelled()?;
+            }
+            // Planning may wait for the disk, and must not hold up those who finish a job.
+            drop(state);
+            let steps = plan.next()?;
+            state = self.state.lock();
+            state.ended = steps.is_empty();
+            state.jobs.push_back((steps.into(), None));
+        }
+        let sequence = state.acknowledged + state.taken as u64;
+        let steps = Arc::clone(&state.jobs[state.taken].0);
+        state.taken += 1;
+        Ok(Some(Task { sequence, steps, repeated }))
+    }
+
+    /// Keeps what was read of a job, for the digest. Must come before the job is sent.
+    pub(crate) fn record(&self, mut loaded: Loaded) {
+        for item in &mut loaded.job.items {
+            if let Item::Entry { entry, .. } = item {
+                entry.metadata.xattrs = Vec::new();
+            }
+        }
+        let mut state = self.state.lock();
+        let index = loaded.job.sequence.checked_sub(state.acknowledged);
+        let index = index.and_then(|index| usize::try_from(index).ok());
+        if let Some((_, outcome)) = index.and_then(|index| state.jobs.get_mut(index)) {
+            *outcome = Some(loaded);
+        }
+    }
+
+    /// Folds the jobs before `next`, which the receiver has written.
+    pub(crate) fn acknowledge(&self, next: u64) -> Result<()> {
+        if self.fold_recorded_before(next)? < next {
+            bail!(Protocol, "the receiver acknowledged data that was not sent; upgrade it");
+        }
+        Ok(())
+    }
+
+    /// Folds as many jobs as are recorded, where no receiver acknowledges them.
+    pub(crate) fn acknowledge_recorded(&self) -> Result<()> {
+        self.fold_recorded_before(u64::MAX).map(drop)
+    }
+
+    /// Goes back to the first job that the receiver lacks. No thread may be at work.
+    pub(crate) fn resume_at(&self, next: u64) -> Result<()> {
+        self.acknowledge(next)?;
+        let mut state = self.state.lock();
+        if state.acknowledged != next {
+            bail!(Protocol, "the receiver forgot data that it had acknowledged; restart it");
+        }
+        state.taken = 0;
+        Ok(())
+    }
+
+    pub(crate) fn acknowledged_jobs(&self) -> u64 {
+        self.state.lock().acknowledged
+    }
+
+    pub(crate) fn is_all_acknowledged(&self) -> bool {
+        let state = self.state.lock();
+        state.ended && state.jobs.is_empty()
+    }
+
+    pub(crate) fn with_fold<T>(&self, read: impl FnOnce(&Fold) -> T) -> T {
+        read(&self.state.lock().fold)
+    }
+
+    /// Fails if the source is no longer what this pass read.
+    pub(crate) fn check_unchanged(&self, source: &Source) -> Result<()> {
+        match (&*self.plan.lock(), source.root()) {
+            _ if self.settings.live => Ok(()),
+            (Plan::Tree(tree), Some(root)) => {
+                let now = TreeFingerprint::take(root, || source.storage.monitor.check())?;
+                now.check_same_as(&tree.fingerprint, root)
+            }
+            _ => source.require_image()?.check_still_named(),
+        }
+    }
+
+    /// Gives the number of the first job that is not folded.
+    fn fold_recorded_before(&self, next: u64) -> Result<u64> {
+        let mut state = self.state.lock();
+        while state.acknowledged < next
+            && let Some(loaded) = state.jobs.front_mut().and_then(|(_, outcome)| outcome.take())
+        {
+            for (item, leaves) in loaded.job.items.iter().zip(&loaded.leaves) {
+                state.fold.add(item, leaves, true)?;
+            }
+            state.jobs.pop_front();
+            state.acknowledged += 1;
+            state.taken = state.taken.saturating_sub(1);
+        }
+        self.moved.notify_all();
+        Ok(state.acknowledged)
+    }
+}

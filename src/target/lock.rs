@@ -1,0 +1,99 @@
+//! Keeps two clones from writing to one target, or to one target inside another.
+//! Storage without locks is let through.
+
+use std::{
+    fs::{File, TryLockError},
+    os::unix::fs::MetadataExt,
+    path::Path,
+};
+
+use nix::{
+    errno::Errno,
+    fcntl::{FcntlArg, fcntl},
+    libc,
+};
+use rustix::fs::{Mode, OFlags};
+
+use crate::{
+    error::{Error, Result, bail, failure},
+    text::quoted,
+    volume::{filesystem::Filesystem, marker},
+};
+
+/// Shared locks on the directories above a target. They keep out a clone to any of those.
+pub(super) struct AncestorLocks {
+    _directories: Vec<File>,
+}
+
+impl AncestorLocks {
+    /// Fails if a clone to one of those directories is running.
+    pub(super) fn take(target: &Path) -> Result<Self> {
+        let mut directories = Vec::new();
+        let mut filesystem = target.metadata().ok().map(|found| found.dev());
+        for above in target.ancestors().skip(1).filter(|above| above.is_dir()) {
+            let Ok(directory) = File::open(above) else { continue };
+            let device = directory.metadata().ok().map(|found| found.dev());
+            // A target ends where another filesystem begins.
+            if filesystem.is_some_and(|ours| Some(ours) != device) {
+                break;
+            }
+            filesystem = device;
+            // Other programs lock directories too, and those leave no marker.
+            let is_locked = matches!(directory.try_lock_shared(), Err(TryLockError::WouldBlock));
+            if (is_locked && marker::is_unfinished(above)) || has_locked_marker(&directory) {
+                bail!(
+                    Busy,
+                    "the target {} lies inside {}, which another clone is writing to; wait for \
+                     it, or stop it",
+                    quoted(target),
+                    quoted(above)
+                );
+            }
+            directories.push(directory);
+        }
+        Ok(Self { _directories: directories })
+    }
+}
+
+/// The lock lasts as long as the descriptor.
+pub(super) fn lock_directory(directory: &File, target: &Path) -> Result<()> {
+    match directory.try_lock() {
+        Err(TryLockError::WouldBlock) => Err(busy(target)),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn lock_file(file: &File, filesystem: Filesystem, target: &Path) -> Result<()> {
+    if let Err(TryLockError::WouldBlock) = file.try_lock() {
+        return Err(busy(target));
+    }
+    if filesystem != Filesystem::Remote {
+        return Ok(());
+    }
+    // On SMB a lock forbids I/O through any other descriptor, which `--verify` and qemu-img need.
+    // So the lock on the whole file gives way to one on a byte that no image has.
+    file.unlock().ok();
+    match fcntl(file, FcntlArg::F_OFD_SETLK(&byte_beyond_the_end())) {
+        Err(Errno::EAGAIN | Errno::EACCES) => Err(busy(target)),
+        _ => Ok(()),
+    }
+}
+
+/// A network filesystem shows the lock on a directory to no other client, but that on its marker.
+fn has_locked_marker(directory: &File) -> bool {
+    let flags = OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let mut lock = byte_beyond_the_end();
+    rustix::fs::openat(directory, marker::DIRECTORY_MARKER, flags, Mode::empty())
+        .is_ok_and(|marker| fcntl(marker, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok())
+        && i32::from(lock.l_type) != libc::F_UNLCK
+}
+
+fn byte_beyond_the_end() -> libc::flock {
+    let l_type = libc::F_WRLCK.try_into().unwrap_or_default();
+    libc::flock { l_type, l_whence: 0, l_start: 1 << 62, l_len: 1, l_pid: 0 }
+}
+
+fn busy(target: &Path) -> Error {
+    let name = quoted(target);
+    failure!(Busy, "another program is writing to the target {name}; wait for it, or stop it")
+}

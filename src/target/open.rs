@@ -1,0 +1,180 @@
+//! A target that is open for writing, and what is done for its jobs in their order.
+
+use std::{sync::Arc, time::Instant};
+
+use parking_lot::Mutex;
+
+use super::{
+    image::ImageTarget,
+    location::Location,
+    parts::out_of_order,
+    reorder::{ReorderBuffer, Written},
+    tree::{ArchiveTarget, TreeTarget, WalkTarget},
+};
+use crate::{
+    digest::{Digest, Fold},
+    error::Result,
+    volume::{job::Item, tree::Loss},
+};
+
+pub(crate) struct Target {
+    pub(super) location: Location,
+    pub(super) volume: Volume,
+    pub(super) reorder: ReorderBuffer,
+    pub(super) committed: Mutex<Committed>,
+    pub(super) stage: Mutex<Stage>,
+    pub(super) began: Instant,
+}
+
+pub(super) enum Volume {
+    /// With the sector size of a source that is a device.
+    Image(ImageTarget, Option<usize>),
+    /// A tree whose entries come in the order of a walk.
+    Walk(Box<WalkTarget>),
+    /// A tree whose entries come in any order.
+    Archive(Arc<ArchiveTarget>),
+}
+
+/// The totals of the committed jobs.
+pub(super) struct Committed {
+    pub(super) fold: Fold,
+    pub(super) reused_bytes: u64,
+}
+
+pub(super) enum Stage {
+    Writing,
+    /// Synced, and verified if that was asked for. Only the marker remains.
+    Durable {
+        digest: Option<Digest>,
+        notes: Vec<String>,
+    },
+}
+
+/// What a target may hold of the source before anything is written.
+#[derive(Clone, Copy)]
+pub(crate) enum Existing {
+    Nothing,
+    /// A device may hold anything.
+    Unknown,
+    /// An older or an unfinished copy.
+    Copy,
+}
+
+impl Volume {
+    pub(super) fn tree(&self) -> Option<&TreeTarget> {
+        match self {
+            Self::Image(..) => None,
+            Self::Walk(walk) => Some(&walk.tree),
+            Self::Archive(archive) => Some(&archive.tree),
+        }
+    }
+}
+
+impl Target {
+    pub(super) fn new(location: Location, volume: Volume, began: Instant) -> Self {
+        let checksum = location.policy.checksum;
+        let fold = match &volume {
+            Volume::Image(image, _) => Fold::image(checksum, image.sink.size()),
+            Volume::Walk(_) | Volume::Archive(_) => Fold::tree(checksum),
+        };
+        Self {
+            location,
+            volume,
+            reorder: ReorderBuffer::default(),
+            committed: Mutex::new(Committed { fold, reused_bytes: 0 }),
+            stage: Mutex::new(Stage::Writing),
+            began,
+        }
+    }
+
+    pub(crate) fn is_tree(&self) -> bool {
+        self.volume.tree().is_some()
+    }
+
+    pub(crate) fn existing(&self) -> Existing {
+        match &self.volume {
+            Volume::Image(image, _) if image.has_base() => Existing::Copy,
+            Volume::Image(image, _) if image.sink.is_device() && !image.sink.clean => {
+                Existing::Unknown
+            }
+            Volume::Walk(walk) if !walk.tree.directory.was_empty => Existing::Copy,
+            _ => Existing::Nothing,
+        }
+    }
+
+    /// Every job before this one is committed.
+    pub(crate) fn next_job(&self) -> u64 {
+        self.reorder.next()
+    }
+
+    /// Whether the last job is committed. [`Self::next_job`] then has its final value.
+    pub(crate) fn has_all_jobs(&self) -> bool {
+        self.reorder.is_complete()
+    }
+
+    /// Waits until every job before `sequence` is committed.
+    pub(crate) fn wait_for_jobs_before(
+        &self,
+        sequence: u64,
+        check_cancelled: impl Fn() -> Result<()>,
+    ) -> Result<()> {
+        self.reorder.wait_for(sequence, check_cancelled)
+    }
+
+    /// Prepares to take the jobs from [`Self::next_job`] on once more. No writer may be at work.
+    /// False if the target must be opened anew.
+    pub(crate) fn rewind(&self) -> bool {
+        self.volume.tree().inspect(|tree| tree.rewind());
+        self.reorder.rewind()
+    }
+
+    /// The digest of the committed jobs.
+    pub(crate) fn received_digest(&self) -> Digest {
+        self.committed.lock().fold.digest()
+    }
+
+    /// Gives up a streamed image, on which no later attempt could build.
+    pub(crate) fn discard(&self) {
+        if let Volume::Image(image, _) = &self.volume {
+            image.discard();
+        }
+    }
+
+    /// Does what depends on earlier jobs: the digest, the zeros between pieces, and in a tree the
+    /// hard links, the directories and the extra entries.
+    pub(super) fn commit(&self, written: &Written) -> Result<()> {
+        let Committed { fold, reused_bytes } = &mut *self.committed.lock();
+        let repeated = written.repeated;
+        for (item, (leaves, losses)) in written.job.items.iter().zip(&written.outcomes) {
+            let was_made = !losses.contains_key(&Loss::DeviceNode);
+            self.volume.tree().inspect(|tree| tree.count(losses));
+            match (&self.volume, item) {
+                (Volume::Image(image, _), Item::Part { piece, .. }) => {
+                    fold.add(item, leaves, true)?;
+                    image.commit(piece, repeated)?;
+                }
+                (Volume::Image(..), Item::Entry { .. }) => return Err(out_of_order()),
+                (Volume::Walk(walk), _) => {
+                    walk.commit(item, fold.add(item, leaves, was_made)?.kept, repeated)?;
+                }
+                (Volume::Archive(archive), _) => {
+                    archive.commit(item, fold.count(item, leaves), was_made)?;
+                }
+            }
+        }
+        *reused_bytes += written.reused_bytes;
+        match &self.volume {
+            _ if !written.job.last => Ok(()),
+            Volume::Image(image, _) => image.complete(fold.file_bytes),
+            Volume::Walk(walk) => walk.complete(),
+            Volume::Archive(archive) => archive.complete(),
+        }
+    }
+
+    /// Shows the committed bytes as the monitor's progress, unless a commit is under way.
+    pub(crate) fn show_progress(&self) {
+        if let Some(committed) = self.committed.try_lock() {
+            committed.fold.show(&self.location.storage.monitor);
+        }
+    }
+}

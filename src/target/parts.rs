@@ -1,0 +1,81 @@
+//! Follows the parts of one image or large file, in rising order.
+
+use std::{ops::Range, sync::Arc};
+
+use crate::{
+    error::{Error, Result, errno, failure},
+    volume::{
+        disk::Call,
+        gaps::Gaps,
+        handle::Handle,
+        piece::Piece,
+        sink::{Sink, is_unsupported},
+    },
+};
+
+/// Takes each part once it is written, and zeroes what lies between them.
+pub(super) struct WrittenParts {
+    pub(super) sink: Arc<Sink>,
+    gaps: Gaps,
+    end: u64,
+}
+
+impl WrittenParts {
+    pub(super) fn new(sink: &Arc<Sink>) -> Self {
+        Self { sink: Arc::clone(sink), gaps: Gaps::default(), end: 0 }
+    }
+
+    /// `repeated` if an earlier attempt may have written the piece.
+    pub(super) fn add(&mut self, piece: &Piece, repeated: bool) -> Result<()> {
+        if piece.offset < self.end {
+            return Err(out_of_order());
+        }
+        self.end = piece.range().end;
+        self.gaps.add(&self.sink, piece, repeated)
+    }
+
+    pub(super) fn finish(&mut self) -> Result<()> {
+        std::mem::take(&mut self.gaps).finish(&self.sink)
+    }
+}
+
+/// Takes each part of an outline, and frees the space of an older copy that lies between them.
+#[derive(Default)]
+pub(super) struct HolePuncher {
+    /// Everything before this is data in the source, or has been freed.
+    done: u64,
+    is_unsupported: bool,
+}
+
+impl HolePuncher {
+    pub(super) fn add(&mut self, file: &Handle, piece: &Piece) -> Result<()> {
+        for run in piece.dense().byte_runs(piece.length).map(|run| piece.locate(run)) {
+            self.punch(file, self.done..run.start)?;
+            self.done = run.end;
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish(mut self, file: &Handle, size: u64) -> Result<()> {
+        self.punch(file, self.done..size)
+    }
+
+    fn punch(&mut self, file: &Handle, range: Range<u64>) -> Result<()> {
+        if range.is_empty() || self.is_unsupported {
+            return Ok(());
+        }
+        match file.call(Call::Punch(range)) {
+            // Writing zeros in its place would free nothing.
+            Err(cause) if is_unsupported(errno(&cause)) => self.is_unsupported = true,
+            outcome => drop(outcome.map_err(|cause| file.error("free part of", cause))?),
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn out_of_order() -> Error {
+    failure!(
+        Protocol,
+        "the sender sent data out of order, or for another kind of volume; upgrade it"
+    )
+}

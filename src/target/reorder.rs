@@ -1,0 +1,148 @@
+//! The reorder buffer. Jobs are written in any order, and committed in the order of their numbers.
+
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    time::Duration,
+};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::parts::out_of_order;
+use crate::{
+    digest::Leaf,
+    error::Result,
+    volume::{
+        job::{Item, Job, WINDOW_JOBS},
+        tree::Losses,
+    },
+};
+
+/// For the paths and xattrs of jobs that wait for an earlier one.
+const MAX_WAITING_BYTES: usize = 16 << 20;
+const POLL: Duration = Duration::from_millis(50);
+
+/// A job whose data is in the target.
+pub(super) struct Written {
+    pub(super) job: Job,
+    /// For each item: its leaves, and the metadata that it has lost so far.
+    pub(super) outcomes: Vec<(Vec<Leaf>, Losses)>,
+    pub(super) reused_bytes: u64,
+    /// An earlier attempt may have written some of it.
+    pub(super) repeated: bool,
+}
+
+#[derive(Default)]
+pub(super) struct ReorderBuffer {
+    state: Mutex<State>,
+    moved: Condvar,
+    /// Every job before this is committed.
+    next: AtomicU64,
+    complete: AtomicBool,
+}
+
+#[derive(Default)]
+struct State {
+    /// None while a thread is writing the job.
+    jobs: BTreeMap<u64, Option<Written>>,
+    waiting_bytes: usize,
+    committer: Committer,
+    /// One more than the greatest job that any attempt has begun.
+    begun: u64,
+    /// What `begun` was when this attempt started. Jobs before it are coming for a second time.
+    begun_earlier: u64,
+}
+
+#[derive(Default, PartialEq)]
+enum Committer {
+    #[default]
+    Idle,
+    /// One thread is committing, and will also take whatever becomes due meanwhile.
+    Busy,
+    /// A job is half committed, so no other can follow it.
+    Failed,
+}
+
+impl ReorderBuffer {
+    pub(super) fn next(&self) -> u64 {
+        self.next.load(SeqCst)
+    }
+
+    /// Once this is true, [`Self::next`] has its final value.
+    pub(super) fn is_complete(&self) -> bool {
+        self.complete.load(SeqCst)
+    }
+
+    /// Forgets the jobs that are not committed. No thread may be at work. False if that is not
+    /// possible, because a commit has failed.
+    pub(super) fn rewind(&self) -> bool {
+        let mut state = self.state.lock();
+        if state.committer == Committer::Failed {
+            return false;
+        }
+        *state = State { begun: state.begun, begun_earlier: state.begun, ..State::default() };
+        true
+    }
+
+    /// Must see a job before any of it is written. True if an earlier attempt may have written it.
+    pub(super) fn admit(&self, sequence: u64) -> Result<bool> {
+        let mut state = self.state.lock();
+        let due = sequence.checked_sub(self.next()).is_some_and(|ahead| ahead < WINDOW_JOBS);
+        if !due || self.is_complete() || state.jobs.contains_key(&sequence) {
+            return Err(out_of_order());
+        }
+        state.jobs.insert(sequence, None);
+        state.begun = state.begun.max(sequence + 1);
+        Ok(sequence < state.begun_earlier)
+    }
+
+    /// Waits until every job before `sequence` is committed.
+    pub(super) fn wait_for(
+        &self,
+        sequence: u64,
+        check_cancelled: impl Fn() -> Result<()>,
+    ) -> Result<()> {
+        let mut state = self.state.lock();
+        while self.next() < sequence {
+            self.moved.wait_for(&mut state, POLL);
+            check_cancelled()?;
+        }
+        Ok(())
+    }
+
+    /// Takes a written job, and commits all that are due.
+    pub(super) fn add(
+        &self,
+        written: Written,
+        commit: impl Fn(&Written) -> Result<()>,
+        check_cancelled: impl Fn() -> Result<()>,
+    ) -> Result<()> {
+        let memory_bytes = |job: &Job| job.items.iter().map(Item::memory_bytes).sum::<usize>();
+        let mut state = self.state.lock();
+        while state.waiting_bytes > MAX_WAITING_BYTES && written.job.sequence != self.next() {
+            self.moved.wait_for(&mut state, POLL);
+            check_cancelled()?;
+        }
+        state.waiting_bytes += memory_bytes(&written.job);
+        state.jobs.insert(written.job.sequence, Some(written));
+        if state.committer != Committer::Idle {
+            return Ok(());
+        }
+        state.committer = Committer::Busy;
+        while let Some(due) = state.jobs.get_mut(&self.next()).and_then(Option::take) {
+            let after = due.job.sequence + 1;
+            let mut outcome = MutexGuard::unlocked(&mut state, || commit(&due));
+            if due.job.last && state.begun > after {
+                outcome = Err(out_of_order());
+            }
+            outcome.inspect_err(|_| state.committer = Committer::Failed)?;
+            state.jobs.remove(&due.job.sequence);
+            state.waiting_bytes -= memory_bytes(&due.job);
+            self.next.store(after, SeqCst);
+            self.complete.store(due.job.last, SeqCst);
+            self.moved.notify_all();
+        }
+        state.committer = Committer::Idle;
+        Ok(())
+    }
+}

@@ -1,0 +1,353 @@
+//! Creates the entries of a tree. Many threads do so at once.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fs::File,
+};
+
+use rustix::{
+    fs::{self, AtFlags, FileType, OFlags, Stat},
+    io::Errno,
+};
+
+use super::{
+    directory::{EntryOrder, TargetDirectory},
+    removal::unlock,
+};
+use crate::{
+    error::{Error, Result, bail, failure},
+    text::quoted,
+    volume::{
+        disk::{Call, Making},
+        handle::Handle,
+        sink::Sink,
+        storage::Direct,
+        tree::{
+            Cursor, Entry, FileIdentity, Inode, Loss, Losses, Metadata, Node, TreePath, Walk,
+            is_reserved, size_bytes,
+        },
+    },
+};
+
+/// A smaller file goes through the page cache, where a batch of them shares one wait for the disk.
+const DIRECT_FROM_BYTES: u64 = 256 << 10;
+
+impl TargetDirectory {
+    /// Must see every path before it is created.
+    pub(crate) fn announce(&self, cursor: &mut Cursor, paths: &[&TreePath]) -> Result<()> {
+        paths.iter().try_for_each(|path| self.check_writable(path))?;
+        let mut is_new = |path: &&TreePath| {
+            let (parent, name) = path.split();
+            let parent = cursor.enter(&parent, |parent| self.root.open_directory(parent));
+            parent.and_then(|parent| self.root.stat_in(parent, name)).is_err()
+        };
+        let new = paths.iter().copied().filter(|path| self.was_empty || is_new(path));
+        let recorded = self.marker.record(new);
+        if !self.was_empty {
+            // That directory was opened without being checked or made writable.
+            *cursor = Cursor::default();
+        }
+        recorded
+    }
+
+    /// Opens a regular file for its content: the one that is there if that is safe, or a new one.
+    pub(crate) fn open_file(
+        &self,
+        cursor: &mut Cursor,
+        path: &TreePath,
+        size: u64,
+        in_parts: bool,
+    ) -> Result<Sink> {
+        let storage = &self.root.storage;
+        let bulk = in_parts || size >= DIRECT_FROM_BYTES || storage.direct == Direct::Always;
+        let (parent, name) = path.split();
+        let parent = cursor.enter(&parent, |parent| self.make_directory(parent))?;
+        let create =
+            || self.root.open_in(parent, name, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL);
+        let fail = |cause| self.cannot_create("file", path, cause);
+        let (file, old_size) = match create() {
+            Err(Errno::EXIST) => {
+                self.check_replaceable(path)?;
+                match self.reuse(parent, name)? {
+                    Some(reused) => reused,
+                    None => {
+                        self.clear(path)?;
+                        (create().map_err(fail)?, 0)
+                    }
+                }
+            }
+            created => (created.map_err(fail)?, 0),
+        };
+        let located = self.root.locate(path);
+        let handle = match bulk {
+            true => Handle::new(file, located, storage)?,
+            false => Handle::buffered(file, located, storage),
+        };
+        if old_size > 0 && !handle.is_direct() {
+            handle.drop_cache(0..0);
+        }
+        let mut sink = Sink::file(handle, old_size, size, self.policy.preallocate)?;
+        sink.evict_later = !bulk;
+        Ok(sink)
+    }
+
+    /// Creates a symbolic link, FIFO, socket or device node.
+    pub(crate) fn make_special(&self, cursor: &mut Cursor, entry: &Entry) -> Result<Losses> {
+        let path = &entry.path;
+        let (parent, name) = path.split();
+        let parent = cursor.enter(&parent, |parent| self.make_directory(parent))?;
+        let (kind, device) = entry.node.file_type().unwrap_or((FileType::Unknown, 0));
+        let (making, what) = match &entry.node {
+            Node::Symlink { target } => (Making::Symlink { target }, "symbolic link"),
+            _ => (Making::Node { kind, device }, "special file"),
+        };
+        let made = self.make_replacing(parent, path, making)?;
+        if let Err(cause @ (Errno::PERM | Errno::OPNOTSUPP)) = made
+            && (kind.is_char_device() || kind.is_block_device())
+        {
+            return self.accept_losses(path, [(Loss::DeviceNode, cause)].into());
+        }
+        made.map_err(|cause| self.cannot_link(what, path, cause))?;
+        let fail = |cause| self.cannot_create(what, path, cause);
+        let held = self.root.open_in(parent, name, OFlags::PATH).map_err(fail)?;
+        let stat = fs::fstat(&held).map_err(fail)?;
+        if FileType::from_raw_mode(stat.st_mode) != kind || stat.st_nlink > 1 {
+            return Err(fail(Errno::STALE));
+        }
+        if let Node::Symlink { target } = &entry.node
+            && fs::readlinkat(parent, name, []).map_err(fail)?.as_bytes() != &target[..]
+        {
+            // SMB turns a backslash into a slash, for one.
+            return Err(fail(Errno::ILSEQ));
+        }
+        let inode = if kind.is_symlink() { Inode::Symlink(&held) } else { Inode::Special(&held) };
+        self.apply(inode, path, &entry.metadata)
+    }
+
+    /// Gives the finished entry `first` another name.
+    pub(super) fn make_link(&self, first: &TreePath, path: &TreePath) -> Result<()> {
+        let fail = |cause| self.cannot_link("hard link", path, cause);
+        let (from, first_name) = first.split();
+        let (to, name) = path.split();
+        let from = self.root.open_directory(&from).map_err(fail)?;
+        let to = self.make_directory(&to)?;
+        let identity = |directory, name| {
+            self.root.stat_in(directory, name).map(|stat| FileIdentity::of(&stat))
+        };
+        if identity(&to, name) == Ok(identity(&from, first_name).map_err(fail)?) {
+            return self.check_exact(path);
+        }
+        let making = Making::HardLink { directory: &from, name: first_name };
+        self.make_replacing(&to, path, making)?.map_err(fail)
+    }
+
+    /// Opens a directory for writing, and creates it and those above it as needed.
+    pub(super) fn make_directory(&self, path: &TreePath) -> Result<File> {
+        let mut opened = None;
+        let (_, missing) = path.split_after_last(&mut |above| {
+            opened = self.open_known(above);
+            opened.is_some()
+        });
+        let mut directory = match opened {
+            Some(directory) => directory,
+            None => {
+                let top = TreePath::default();
+                self.root
+                    .open_directory(&top)
+                    .map_err(|cause| self.root.error("open", &top, cause))?
+            }
+        };
+        for inner in missing {
+            directory = self.make_directory_in(&directory, &inner)?;
+        }
+        Ok(directory)
+    }
+
+    /// Gives an inode its metadata, and fails if the policy does not accept what is lost.
+    pub(super) fn apply(
+        &self,
+        inode: Inode<'_>,
+        path: &TreePath,
+        metadata: &Metadata,
+    ) -> Result<Losses> {
+        let losses = inode.apply(metadata, &*self.root.storage.disk, &self.root.locate(path))?;
+        self.accept_losses(path, losses)
+    }
+
+    pub(super) fn accept_losses(&self, path: &TreePath, losses: Losses) -> Result<Losses> {
+        if !losses.is_empty() {
+            self.policy.metadata.check(&self.root.locate(path), &losses)?;
+        }
+        Ok(losses)
+    }
+
+    /// Refuses a path that this target passes over, and so could neither check nor update.
+    pub(super) fn check_writable(&self, path: &TreePath) -> Result<()> {
+        let Some(top) = path.names().next() else {
+            return Ok(());
+        };
+        let name = || quoted(self.root.locate(path));
+        if is_reserved(top) {
+            bail!(Protocol, "the sender sent the reserved name {}; upgrade it", quoted(path));
+        }
+        if self.root.reserves(top) {
+            bail!(
+                Refused,
+                "cannot write {}: the target's storage keeps that name for itself; rename it in the \
+                 source, or add --exclude /{}",
+                name(),
+                top.escape_ascii()
+            );
+        }
+        if self.root.exclusions.cover(path, false) {
+            bail!(
+                Refused,
+                "the sender sent {}, which --exclude matches; upgrade the sender",
+                name()
+            );
+        }
+        Ok(())
+    }
+
+    /// A directory whose path is known to be exact, if it is still there and writable.
+    fn open_known(&self, path: &TreePath) -> Option<File> {
+        let directory = self.names.knows_directory(path).then(|| self.root.open_directory(path));
+        let directory = directory?.ok()?;
+        (fs::fstat(&directory).ok()?.st_mode & 0o700 == 0o700).then_some(directory)
+    }
+
+    fn make_directory_in(&self, parent: &File, path: &TreePath) -> Result<File> {
+        let name = path.split().1;
+        let fail = |cause| self.cannot_create("directory", path, cause);
+        let _making = self.names.lock_for_making(path);
+        let found =
+            self.root.stat_in(parent, name).map(|stat| FileType::from_raw_mode(stat.st_mode));
+        if found == Ok(FileType::Directory) {
+            if !self.names.knows_directory(path) {
+                self.check_exact(path)?;
+            }
+            unlock(&self.root, parent, name, 0o700);
+        } else {
+            if found.is_ok() {
+                self.check_replaceable(path)?;
+                self.root.call(parent, Call::Remove(name, AtFlags::empty())).map_err(fail)?;
+            }
+            self.marker.record([path])?;
+            let making = Making::Directory { mode: self.order.new_directory_mode() };
+            match self.root.call(parent, Call::Make(name, making)) {
+                Err(Errno::EXIST) => self.check_exact(path)?,
+                outcome => outcome.map_err(fail)?,
+            }
+        }
+        let directory = self.root.open_in(parent, name, OFlags::DIRECTORY).map_err(fail)?;
+        self.names.remember_directory(path);
+        Ok(directory)
+    }
+
+    /// If the name is taken, clears it and tries once more. The inner result is that of making it.
+    fn make_replacing(
+        &self,
+        parent: &File,
+        path: &TreePath,
+        making: Making<'_>,
+    ) -> Result<rustix::io::Result<()>> {
+        let make = || self.root.call(parent, Call::Make(path.split().1, making));
+        match make() {
+            Err(Errno::EXIST) => {
+                self.check_replaceable(path)?;
+                self.clear(path).map(|()| make())
+            }
+            outcome => Ok(outcome),
+        }
+    }
+
+    /// The existing file and its size, unless writing to it could change anything else.
+    fn reuse(&self, parent: &File, name: &[u8]) -> Result<Option<(File, u64)>> {
+        let Ok(seen) = self.root.stat_in(parent, name) else {
+            return Ok(None);
+        };
+        // An archive's files are not compared, so nothing would be gained.
+        if self.order == EntryOrder::Archive
+            || !FileType::from_raw_mode(seen.st_mode).is_file()
+            || (seen.st_nlink > 1 && !self.claim(&seen)?)
+        {
+            return Ok(None);
+        }
+        Ok(self.open_existing(parent, name, &seen))
+    }
+
+    /// Opens the file that `seen` describes for writing, and gives its size.
+    pub(super) fn open_existing(
+        &self,
+        parent: &File,
+        name: &[u8],
+        seen: &Stat,
+    ) -> Option<(File, u64)> {
+        let open = || self.root.open_in(parent, name, OFlags::RDWR | OFlags::NONBLOCK);
+        let opened = open().or_else(|_| {
+            unlock(&self.root, parent, name, 0o600);
+            open()
+        });
+        let file = opened.ok()?;
+        let held = fs::fstat(&file).ok()?;
+        fs::fcntl_setfl(&file, OFlags::empty()).ok()?;
+        (inode_number(&held) == inode_number(seen) && held.st_nlink <= seen.st_nlink)
+            .then(|| (file, size_bytes(&held)))
+    }
+
+    fn claim(&self, file: &Stat) -> Result<bool> {
+        let mut unclaimed = self.unclaimed.lock();
+        // A search that fails finds nothing, and those files are then written anew.
+        let search = || self.files_linked_only_inside().unwrap_or_default();
+        let claimed = unclaimed.get_or_insert_with(search).remove(&inode_number(file));
+        self.root.storage.monitor.check().map(|()| claimed)
+    }
+
+    fn files_linked_only_inside(&self) -> Result<HashSet<(u64, u64)>> {
+        let mut names_and_links = HashMap::new();
+        let mut walk = Walk::new(&self.root, TreePath::default(), true)?;
+        while let Some(found) = walk.next()? {
+            self.root.storage.monitor.check()?;
+            if found.kind().is_file() && found.stat.st_nlink > 1 {
+                let (names, links) =
+                    names_and_links.entry(inode_number(&found.stat)).or_insert((0, 0));
+                *names += 1;
+                *links = found.stat.st_nlink.max(*links);
+            }
+        }
+        let inside = names_and_links.into_iter().filter(|(_, (names, links))| names == links);
+        Ok(inside.map(|(inode, _)| inode).collect())
+    }
+
+    /// For links and special files, `EPERM` means that the filesystem has no such thing.
+    fn cannot_link(&self, what: &str, path: &TreePath, cause: Errno) -> Error {
+        self.cannot_create(what, path, if cause == Errno::PERM { Errno::OPNOTSUPP } else { cause })
+    }
+
+    fn cannot_create(&self, what: &str, path: &TreePath, cause: Errno) -> Error {
+        // SMB answers ENOENT for a name with a character that it does not allow.
+        const REFUSALS: [Errno; 7] = [
+            Errno::INVAL,
+            Errno::ILSEQ,
+            Errno::NAMETOOLONG,
+            Errno::NOENT,
+            Errno::OPNOTSUPP,
+            Errno::NOSYS,
+            Errno::MLINK,
+        ];
+        if !REFUSALS.contains(&cause) {
+            return self.root.error("create", path, cause);
+        }
+        failure!(
+            Refused,
+            "the target's filesystem does not accept the {what} {}: {}; change it in the source, \
+             leave it out with --exclude, or use another filesystem",
+            quoted(self.root.locate(path)),
+            std::io::Error::from(cause)
+        )
+    }
+}
+
+fn inode_number(stat: &Stat) -> (u64, u64) {
+    (stat.st_dev, stat.st_ino)
+}

@@ -1,0 +1,24 @@
+//! A directory as the target of a tree.
+
+mod archive;
+mod closed_files;
+mod directory;
+mod entries;
+mod exact_names;
+mod marker;
+mod name_check;
+mod prune;
+mod removal;
+mod target;
+mod walk;
+
+pub(crate) use self::archive::{Admission, ArchiveTarget};
+pub(super) use self::{
+    closed_files::ClosedFiles,
+    directory::{EntryOrder, TargetDirectory, Verdict},
+    marker::remove_marker,
+    name_check::NameCheck,
+    removal::remove,
+    target::TreeTarget,
+    walk::WalkTarget,
+};

@@ -1,0 +1,341 @@
+//! What is done for a tree whatever the order of its entries: completing files, directories and
+//! hard links, and making the whole durable.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    fs::File,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use parking_lot::Mutex;
+use rustix::io::Errno;
+
+use super::{closed_files::ClosedFiles, directory::TargetDirectory, marker::remove_marker};
+use crate::{
+    error::{Result, bail},
+    source::Source,
+    target::{
+        location::{check_still_named, sync_directory, sync_parent},
+        parts::{WrittenParts, out_of_order},
+    },
+    text::quoted,
+    volume::{
+        disk::Call,
+        job::Item,
+        marker::{XATTR_MARKER, has_xattr_marker},
+        sink::Sink,
+        tree::{
+            Cursor, Entry, Inode, Loss, LossCounts, Losses, Metadata, Node, TreePath,
+            storage_entry_notes,
+        },
+    },
+};
+
+/// How many kept extras are logged, and remembered for `--verify`.
+const MAX_KEPT_EXTRAS: usize = 1000;
+/// How many large files may have their last page on its way to the disk.
+const MAX_CLOSED_FILES: usize = 32;
+/// For the paths of directories whose modes wait until the end.
+const MAX_LATE_MODE_BYTES: usize = 16 << 20;
+/// What a directory's owner needs to link to its files, and to read them back.
+const READ_AND_SEARCH: u32 = 0o500;
+
+pub(crate) struct TreeTarget {
+    pub(crate) directory: TargetDirectory,
+    /// Those that have parts under way. The window of jobs bounds their number.
+    large_files: Mutex<HashMap<TreePath, Arc<Sink>>>,
+    current: Mutex<Current>,
+    deferred: Mutex<Deferred>,
+    kept_extras: Mutex<KeptExtras>,
+    losses: Mutex<LossCounts>,
+}
+
+/// The large file whose parts are being committed, and those that came just before it.
+#[derive(Default)]
+struct Current {
+    parts: Option<WrittenParts>,
+    closed: ClosedFiles,
+}
+
+/// Metadata that is applied when the tree is finished.
+#[derive(Default)]
+struct Deferred {
+    root: Option<Metadata>,
+    /// Modes that shut a directory's owner out. Inner directories come first.
+    modes: Vec<(TreePath, u32)>,
+    mode_bytes: usize,
+}
+
+#[derive(Default)]
+struct KeptExtras {
+    first: HashSet<TreePath>,
+    count: usize,
+}
+
+impl TreeTarget {
+    /// Marks the directory as unfinished.
+    pub(super) fn open(directory: TargetDirectory) -> Result<Self> {
+        directory.marker.place()?;
+        let tree = Self {
+            directory,
+            large_files: Mutex::default(),
+            current: Mutex::default(),
+            deferred: Mutex::default(),
+            kept_extras: Mutex::default(),
+            losses: Mutex::default(),
+        };
+        if !tree.directory.was_empty {
+            // Only what is on the storage may count as copied already.
+            tree.sync_filesystem()?;
+        }
+        Ok(tree)
+    }
+
+    /// Opens a file that comes in parts, unless it is open already.
+    pub(crate) fn open_large_file(&self, path: &TreePath, size: u64) -> Result<Arc<Sink>> {
+        let mut files = self.large_files.lock();
+        if let Some(sink) = files.get(path).cloned() {
+            drop(files);
+            if sink.size() != size {
+                return Err(out_of_order());
+            }
+            return sink.check_not_truncated(size).map(|()| sink);
+        }
+        let cursor = &mut Cursor::default();
+        self.directory.announce(cursor, &[path])?;
+        let sink = Arc::new(self.directory.open_file(cursor, path, size, true)?);
+        files.insert(path.clone(), Arc::clone(&sink));
+        Ok(sink)
+    }
+
+    /// Completes a file whose content is written.
+    pub(crate) fn finish_file(
+        &self,
+        file: Arc<Sink>,
+        entry: &Entry,
+        closed: &mut ClosedFiles,
+    ) -> Result<Losses> {
+        // Data that goes to the server after the times are set would change them again.
+        file.handle.check_close()?;
+        let losses =
+            self.directory.apply(Inode::Open(&file.handle.file), &entry.path, &entry.metadata)?;
+        closed.add(file, !self.syncs_as_a_whole())?;
+        Ok(losses)
+    }
+
+    /// Forgets the jobs that are not committed.
+    pub(crate) fn rewind(&self) {
+        let current = self.current.lock();
+        let is_current = |sink: &Arc<Sink>| {
+            current.parts.as_ref().is_some_and(|parts| Arc::ptr_eq(&parts.sink, sink))
+        };
+        self.large_files.lock().retain(|_, sink| is_current(sink));
+        self.directory.names_may_repeat.store(true, Relaxed);
+        self.directory.marker.begin_attempt();
+    }
+
+    pub(crate) fn count(&self, losses: &Losses) {
+        if !losses.is_empty() {
+            self.losses.lock().add(losses);
+        }
+    }
+
+    /// Commits anything but a directory. `is_kept` is false for a device node that the target
+    /// lacks, and for a hard link to one.
+    pub(super) fn commit(&self, item: &Item, is_kept: bool, repeated: bool) -> Result<()> {
+        let Current { parts, closed } = &mut *self.current.lock();
+        let (entry, content) = match item {
+            Item::Part { path, piece, .. } => {
+                let sink = self.large_files.lock().get(path).cloned().ok_or_else(out_of_order)?;
+                return parts_of(parts, &sink)?.add(piece, repeated);
+            }
+            Item::Entry { entry, content } => (entry, content),
+        };
+        let path = &entry.path;
+        match &entry.node {
+            Node::File { size } if content.is_none() => {
+                let sink = self.open_large_file(path, *size)?;
+                self.large_files.lock().remove(path);
+                parts_of(parts, &sink)?.finish()?;
+                *parts = None;
+                self.count(&self.finish_file(sink, entry, closed)?);
+                closed.flush_all_but(if self.syncs_as_a_whole() { MAX_CLOSED_FILES } else { 0 })
+            }
+            _ if parts.is_some() => Err(out_of_order()),
+            Node::HardLink { first, .. } if is_kept => self.directory.make_link(first, path),
+            Node::HardLink { .. } => {
+                if self.directory.find(path)?.is_some() {
+                    self.directory.check_replaceable(path)?;
+                    self.directory.clear(path)?;
+                }
+                self.count(&[(Loss::DeviceNode, Errno::PERM)].into());
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether a large file still waits for its entry.
+    pub(super) fn is_inside_file(&self) -> bool {
+        self.current.lock().parts.is_some()
+    }
+
+    /// Completes a directory into which nothing more goes.
+    pub(super) fn finish_directory(
+        &self,
+        directory: &File,
+        path: &TreePath,
+        metadata: &Metadata,
+    ) -> Result<()> {
+        let mut deferred = self.deferred.lock();
+        if path.is_root() {
+            deferred.root = Some(metadata.clone());
+            return Ok(());
+        }
+        let mut metadata = metadata.clone();
+        if metadata.mode & READ_AND_SEARCH != READ_AND_SEARCH
+            && deferred.mode_bytes < MAX_LATE_MODE_BYTES
+        {
+            deferred.mode_bytes += size_of::<(TreePath, u32)>() + path.as_bytes().len();
+            deferred.modes.push((path.clone(), metadata.mode));
+            metadata.mode |= READ_AND_SEARCH;
+        }
+        self.count(&self.directory.apply(Inode::Open(directory), path, &metadata)?);
+        self.sync_if_needed(directory, path)
+    }
+
+    /// Makes a directory durable now, unless `syncfs` will do so later.
+    pub(super) fn sync_if_needed(&self, directory: &File, path: &TreePath) -> Result<()> {
+        let root = &self.directory.root;
+        if self.syncs_as_a_whole() {
+            return Ok(());
+        }
+        sync_directory(directory, &root.storage).map_err(|cause| root.error("sync", path, cause))
+    }
+
+    /// Removes an entry that the source does not have, or remembers that it stays.
+    pub(super) fn deal_with_extra(&self, path: &TreePath) -> Result<()> {
+        if self.directory.remove_extra(path)? {
+            return Ok(());
+        }
+        let mut kept = self.kept_extras.lock();
+        kept.count += 1;
+        if kept.first.len() < MAX_KEPT_EXTRAS {
+            let name = quoted(self.directory.root.locate(path));
+            tracing::warn!("keeping {name}, which the source does not have");
+            kept.first.insert(path.clone());
+        }
+        Ok(())
+    }
+
+    /// Makes every entry durable, and the root's metadata too. The marker stays.
+    pub(crate) fn sync(&self) -> Result<()> {
+        let root = &self.directory.root;
+
+        if let Some(metadata) = &self.deferred.lock().root {
+            let mut metadata = metadata.clone();
+            metadata.mode |= READ_AND_SEARCH;
+            if has_xattr_marker(&root.path) {
+                metadata
+                    .xattrs
+                    .push((XATTR_MARKER.as_bytes().to_vec().into(), b"1".to_vec().into()));
+            }
+            self.apply_to_root(&metadata)?;
+        }
+        self.sync_if_needed(&root.directory, &TreePath::default())?;
+        self.sync_filesystem()
+    }
+
+    /// The tree as the storage holds it, without the extras that were kept.
+    pub(crate) fn as_source(&self) -> Result<Source> {
+        let kept = self.kept_extras.lock();
+        if kept.count > kept.first.len() {
+            bail!(
+                Refused,
+                "cannot read back a target with over {MAX_KEPT_EXTRAS} extra entries; remove them, \
+                 or add --delete"
+            );
+        }
+        let mut source = Source::of_directory(self.directory.root.reopen_to_read()?, |_| Ok(()))?;
+        source.left_out = kept.first.clone();
+        Ok(source)
+    }
+
+    pub(crate) fn check_unchanged(&self) -> Result<()> {
+        let root = &self.directory.root;
+        check_still_named(&root.directory, &root.path)?;
+        self.directory.marker.check_present()
+    }
+
+    /// Takes the marker off a synced tree.
+    pub(crate) fn publish(&self) -> Result<()> {
+        let root = &self.directory.root;
+        let deferred = self.deferred.lock();
+        for (path, mode) in &deferred.modes {
+            // A later member of an archive may have taken its place.
+            if let Ok(directory) = root.open_directory(path) {
+                if let Err(cause) = Inode::Open(&directory).set_mode(*mode) {
+                    self.count(&self.directory.accept_losses(path, [(Loss::Mode, cause)].into())?);
+                }
+                self.sync_if_needed(&directory, path)?;
+            }
+        }
+        if !deferred.modes.is_empty() {
+            self.sync_filesystem()?;
+        }
+        self.directory.marker.close();
+        remove_marker(root)?;
+        // Taking the marker off has changed the root's times.
+        if let Some(metadata) = &deferred.root {
+            self.count(&self.apply_to_root(metadata)?);
+        }
+        let synced = sync_directory(&root.directory, &root.storage);
+        synced.map_err(|cause| root.error("sync", &TreePath::default(), cause))?;
+        sync_parent(&root.path, &root.storage)
+    }
+
+    pub(crate) fn not_kept(&self) -> BTreeMap<String, u64> {
+        self.losses.lock().by_name()
+    }
+
+    pub(crate) fn notes(&self) -> Vec<String> {
+        let mut notes = storage_entry_notes(&self.directory.root);
+        notes.extend(self.losses.lock().tuning_note());
+        let kept = self.kept_extras.lock().count;
+        notes.extend((kept > 0).then(|| {
+            format!(
+                "entries that the source does not have were kept, and are not in the digest: {kept}"
+            )
+        }));
+        notes
+    }
+
+    /// What the root loses is never a reason to fail: that of a volume often belongs to someone else.
+    fn apply_to_root(&self, metadata: &Metadata) -> Result<Losses> {
+        let root = &self.directory.root;
+        Inode::Open(&root.directory).apply(metadata, &*root.storage.disk, &root.path)
+    }
+
+    fn syncs_as_a_whole(&self) -> bool {
+        self.directory.root.filesystem.syncs_as_a_whole()
+    }
+
+    /// Does nothing where each file and directory is synced on its own.
+    fn sync_filesystem(&self) -> Result<()> {
+        let root = &self.directory.root;
+        if !self.syncs_as_a_whole() {
+            return Ok(());
+        }
+        let synced = root.call(&root.directory, Call::SyncFilesystem);
+        synced.map_err(|cause| root.error("sync", &TreePath::default(), cause))
+    }
+}
+
+/// The parts of one file may not be mixed with those of another.
+fn parts_of<'a>(
+    parts: &'a mut Option<WrittenParts>,
+    sink: &Arc<Sink>,
+) -> Result<&'a mut WrittenParts> {
+    let parts = parts.get_or_insert_with(|| WrittenParts::new(sink));
+    if Arc::ptr_eq(&parts.sink, sink) { Ok(parts) } else { Err(out_of_order()) }
+}

@@ -1,0 +1,205 @@
+//! One thread's way into a target.
+
+use std::sync::Arc;
+
+use super::{
+    open::{Target, Volume},
+    parts::out_of_order,
+    reorder::Written,
+    tree::{ClosedFiles, TreeTarget},
+};
+use crate::{
+    digest::{self, Leaf},
+    error::{Result, bail},
+    volume::{
+        gaps::Gaps,
+        job::{Item, Job},
+        pages::Pages,
+        piece::Piece,
+        sink::Sink,
+        tree::{Cursor, Entry, Losses, Node},
+    },
+};
+
+pub(crate) struct Writer<'a> {
+    target: &'a Target,
+    cursor: Cursor,
+    /// The small files of the last job.
+    closed: ClosedFiles,
+}
+
+/// A job whose files are open.
+pub(crate) struct OpenJob {
+    pub(crate) job: Job,
+    /// One for each piece.
+    pieces: Vec<OpenPiece>,
+    repeated: bool,
+    reused_bytes: u64,
+}
+
+struct OpenPiece {
+    sink: Arc<Sink>,
+    to_write: Pages,
+    /// The pages that are not zero in the target, once it has been read.
+    held: Pages,
+}
+
+impl<'a> Writer<'a> {
+    pub(crate) fn new(target: &'a Target) -> Self {
+        Self { target, cursor: Cursor::default(), closed: ClosedFiles::default() }
+    }
+
+    pub(crate) fn open(&mut self, job: Job) -> Result<OpenJob> {
+        let repeated = self.target.reorder.admit(job.sequence)?;
+        if let Some(tree) = self.target.volume.tree() {
+            let entries = job.items.iter().filter(|item| matches!(item, Item::Entry { .. }));
+            tree.directory
+                .announce(&mut self.cursor, &entries.map(Item::path).collect::<Vec<_>>())?;
+        }
+        let mut pieces = Vec::new();
+        for item in &job.items {
+            if let Some((sink, piece)) = self.open_sink(item)?.zip(item.piece()) {
+                pieces.push(OpenPiece {
+                    to_write: sink.covered(piece),
+                    sink,
+                    held: Pages::default(),
+                });
+            }
+        }
+        Ok(OpenJob { job, pieces, repeated, reused_bytes: 0 })
+    }
+
+    /// Writes a job whose data pages are in `block`, and commits it if all before it are.
+    pub(crate) fn write(
+        &mut self,
+        open: OpenJob,
+        block: &mut [u8],
+        check_cancelled: impl Fn() -> Result<()>,
+    ) -> Result<()> {
+        let OpenJob { mut job, pieces, repeated, reused_bytes } = open;
+        let target = self.target;
+        let mut earlier = std::mem::take(&mut self.closed);
+        let outcomes = self.write_items(&mut job, pieces, block);
+        // The last job's files have had time to reach the disk by now.
+        earlier.flush_all_but(0)?;
+        let outcomes = outcomes?;
+        if self.closed.must_flush_before_commit() {
+            self.closed.flush_all_but(0)?;
+        }
+        let written = Written { job, outcomes, reused_bytes, repeated };
+        target.reorder.add(written, |due| target.commit(due), check_cancelled)
+    }
+
+    /// Must follow the last job, even one that failed: it may report a failed write.
+    pub(crate) fn close(mut self) -> Result<()> {
+        self.closed.flush_all_but(0)
+    }
+
+    /// None for an item without a piece.
+    fn open_sink(&mut self, item: &Item) -> Result<Option<Arc<Sink>>> {
+        let is_root = item.path().is_root();
+        match (item, &self.target.volume, self.target.volume.tree()) {
+            (Item::Part { size, piece, .. }, Volume::Image(image, _), _) if is_root => {
+                image.prepare(*size, piece).map(|()| Some(Arc::clone(&image.sink)))
+            }
+            (Item::Part { path, size, .. }, _, Some(tree)) if !is_root => {
+                tree.open_large_file(path, *size).map(Some)
+            }
+            (Item::Entry { entry, content: Some(piece) }, _, Some(tree)) if !is_root => {
+                let size = piece.length as u64;
+                let sink = tree.directory.open_file(&mut self.cursor, &entry.path, size, false)?;
+                Ok(Some(Arc::new(sink)))
+            }
+            (Item::Entry { entry, .. }, _, Some(_))
+                if !is_root || entry.node == Node::Directory =>
+            {
+                Ok(None)
+            }
+            _ => Err(out_of_order()),
+        }
+    }
+
+    fn write_items(
+        &mut self,
+        job: &mut Job,
+        pieces: Vec<OpenPiece>,
+        mut block: &mut [u8],
+    ) -> Result<Vec<(Vec<Leaf>, Losses)>> {
+        let mut pieces = pieces.into_iter();
+        let mut outcomes = Vec::new();
+        for item in &mut job.items {
+            let mut leaves = Vec::new();
+            let mut content = None;
+            if let Some(&piece) = item.piece()
+                && let Some(OpenPiece { sink, to_write, .. }) = pieces.next()
+            {
+                let slot;
+                (slot, block) = block.split_at_mut(piece.slot_bytes());
+                piece.clear_around_data(slot);
+                leaves = digest::leaves(self.target.location.policy.checksum, &piece, slot);
+                sink.write_pages(&piece, to_write, slot)?;
+                content = Some((sink, piece));
+            }
+            let losses = match (item, self.target.volume.tree()) {
+                (Item::Entry { entry, .. }, Some(tree)) => {
+                    self.finish_entry(tree, entry, content)?
+                }
+                _ => Losses::new(),
+            };
+            outcomes.push((leaves, losses));
+        }
+        Ok(outcomes)
+    }
+
+    /// Completes an entry that depends on no other. The rest are completed when they are committed.
+    fn finish_entry(
+        &mut self,
+        tree: &TreeTarget,
+        entry: &mut Entry,
+        content: Option<(Arc<Sink>, Piece)>,
+    ) -> Result<Losses> {
+        let losses = match (content, &entry.node) {
+            (Some((sink, piece)), _) => {
+                let mut gaps = Gaps::default();
+                gaps.add(&sink, &piece, false)?;
+                gaps.finish(&sink)?;
+                tree.finish_file(sink, entry, &mut self.closed)?
+            }
+            (None, Node::File { .. } | Node::Directory | Node::HardLink { .. }) => {
+                return Ok(Losses::new());
+            }
+            (None, _) => tree.directory.make_special(&mut self.cursor, entry)?,
+        };
+        // They need not wait in the reorder buffer.
+        entry.metadata.xattrs = Vec::new();
+        Ok(losses)
+    }
+}
+
+impl OpenJob {
+    /// Reads what the target holds of each piece into `block`. Gives the pages that are not zero.
+    pub(crate) fn read_target(&mut self, block: &mut [u8]) -> Result<Vec<Pages>> {
+        for ((piece, slot), open) in self.job.slots().zip(&mut self.pieces) {
+            if self.repeated || !open.sink.clean {
+                open.held = open.sink.fetch(piece, &mut block[slot])?;
+            }
+        }
+        Ok(self.pieces.iter().map(|open| open.held).collect())
+    }
+
+    /// Says that of the data pages only `changed` differ from what [`Self::read_target`] read.
+    pub(crate) fn keep_all_but(&mut self, changed: &[Pages]) -> Result<()> {
+        for (((piece, _), open), changed) in self.job.slots().zip(&mut self.pieces).zip(changed) {
+            let reused = piece.data - *changed;
+            if !(reused - open.held).is_empty() {
+                bail!(
+                    Protocol,
+                    "the sender left out data that the target does not hold; upgrade it"
+                );
+            }
+            self.reused_bytes += reused.byte_count(piece.length) as u64;
+            open.to_write = open.sink.outdated(piece, *changed, open.held);
+        }
+        Ok(())
+    }
+}
