@@ -25,6 +25,7 @@ use crate::{
         frame::Kind,
         job,
         offer::{DirectoryOffer, ImageOffer, Offer, Seal},
+        outline::encode_outline,
     },
 };
 
@@ -54,7 +55,12 @@ impl Puppet {
         loop {
             let mut control = Self::connect(ticket);
             send_control(&mut control, &Control::Offer(Box::new(offer.clone()))).unwrap();
-            let accept = match receive_control(&mut control) {
+            let mut answer = receive_control(&mut control);
+            while matches!(answer, Ok(Control::Outline { .. })) {
+                control.send_message(Kind::Outline, &encode_outline(&[]).unwrap()).unwrap();
+                answer = receive_control(&mut control);
+            }
+            let accept = match answer {
                 Ok(Control::Accept(accept)) => accept,
                 Err(error) if error.kind() == ErrorKind::Busy => continue,
                 other => panic!("{other:?}"),

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     digest::{Checksum, Digest},
+    summary::Summary,
     volume::identity::{Name, VolumeIdentity},
 };
 
@@ -82,6 +83,18 @@ enum PlaceName {
     Device(u64),
     Inode(u64, u64),
     Path(u64, u64),
+}
+
+impl Offer {
+    /// The first release takes the result of another session for its own if the digests are equal.
+    /// That is right only for an image, since a tree's digest leaves out owners and modes, and only
+    /// if that clone took as much care as this one asks for.
+    pub(crate) fn is_met_by(&self, is_tree: bool, result: &Summary) -> bool {
+        !is_tree
+            && !self.dry_run
+            && (result.verified || !self.verify)
+            && (result.preallocated || !self.preallocate)
+    }
 }
 
 impl From<Patterns> for Vec<String> {

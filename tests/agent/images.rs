@@ -98,8 +98,8 @@ fn unusable_sources_and_targets_are_refused_and_left_as_they_were() {
     let before = pvclone_rig::describe_tree(here.path(""));
     for (line, words) in [
         ("image taken", "--overwrite"),
-        ("image full", "--overwrite"),
-        ("image full --overwrite", "--delete"),
+        ("image full", "full/image"),
+        ("image full --overwrite", "full/image"),
         ("image ./image --overwrite", "the source itself"),
         ("image hard --overwrite", "the source itself"),
         ("soft image --overwrite", "the source itself"),

@@ -113,10 +113,9 @@ fn two_versions_never_blend_unnoticed() {
     here.run("copy empty target --overwrite --delete").fails(1, &["the source is empty"]);
     here.sh("mkdir blank");
     here.run("copy empty blank --overwrite --delete").succeeds();
-    for line in ["source target --overwrite", "source target"] {
-        here.run(&format!("copy {line}")).fails(1, &["target/sub", "--delete"]);
-        assert_eq!(here.sh("cat target/sub/extra"), "old\n");
-    }
+    let before = describe_tree(here.path("target"));
+    here.run("copy source target --overwrite").fails(1, &["target/sub", "--delete"]);
+    assert_eq!(describe_tree(here.path("target")), before);
     here.json("copy source target --overwrite --delete");
     here.assert_same_tree("source", "target");
 }

@@ -60,26 +60,18 @@ pub(super) enum Memory {
 impl Attempt<'_> {
     pub(super) fn run(&self, offer: Offer, memory: &mut Memory) -> Result<()> {
         let finished = match self.lease.stage() {
-            Stage::Open => match self.try_clone(offer, memory)? {
-                Some(finished) => finished,
-                None => return Ok(()),
-            },
-            Stage::Unconfirmed(finished, _) if finished.session == offer.session => *finished,
-            Stage::Unconfirmed(..) | Stage::Ended(_) => bail!(
-                Mismatch,
-                "this server has already finished another clone; to update that copy, start a new \
-                 server with --overwrite"
-            ),
+            Stage::Open => self.try_clone(offer, memory)?,
+            Stage::Unconfirmed(finished, _) if finished.session == offer.session => Some(*finished),
+            Stage::Unconfirmed(finished, _) => self.follow_another(*finished, offer, memory)?,
+            Stage::Ended(_) => return Err(already_finished()),
             Stage::Closed => {
                 bail!(Interrupted, "the server is shutting down; start it again to resume")
             }
         };
-        let summary = Box::new(finished.summary.clone());
-        self.control.send(&Control::Done {
-            source: finished.source,
-            is_tree: finished.is_tree,
-            summary,
-        })?;
+        let Some(finished) = finished else {
+            return Ok(());
+        };
+        self.send_result(&finished)?;
         match self.control.receive()? {
             Control::Confirm => {
                 self.lease.advance(Stage::Ended(Box::new(Ending::of_clone(&finished))))
@@ -87,6 +79,41 @@ impl Attempt<'_> {
             other => return Err(self.control.unexpected(other)),
         }
         Ok(())
+    }
+
+    fn send_result(&self, finished: &Finished) -> Result<()> {
+        let &Finished { source, is_tree, .. } = finished;
+        let summary = Box::new(finished.summary.clone());
+        self.control.send(&Control::Done { source, is_tree, summary })
+    }
+
+    /// A sender that was killed just before it heard its result comes back as another session. If
+    /// its source has the same digest, it clones again as an update, and so earns its own result.
+    fn follow_another(
+        &self,
+        finished: Finished,
+        mut offer: Offer,
+        memory: &mut Memory,
+    ) -> Result<Option<Finished>> {
+        if self.control.peer_revision.is_first() {
+            return match offer.is_met_by(finished.is_tree, &finished.summary) {
+                true => Ok(Some(finished)),
+                false => Err(already_finished()),
+            };
+        }
+        if offer.committing.is_none() && !offer.dry_run {
+            self.send_result(&finished)?;
+            offer = match self.control.receive()? {
+                Control::Offer(offer) => *offer,
+                other => return Err(self.control.unexpected(other)),
+            };
+        }
+        let is_same = offer.committing.as_ref().is_some_and(|seal| seal.digest == finished.source);
+        if !is_same || offer.dry_run {
+            return Err(already_finished());
+        }
+        self.lease.advance(Stage::Open);
+        self.try_clone(offer, memory)
     }
 
     /// None after a dry run.
@@ -269,4 +296,12 @@ impl Attempt<'_> {
 
 fn too_many_streams() -> Error {
     failure!(Protocol, "the sender opened over {MAX_STREAMS} streams; lower --streams")
+}
+
+fn already_finished() -> Error {
+    failure!(
+        Mismatch,
+        "this server has already finished another clone; to update that copy, start a new server \
+         with --overwrite"
+    )
 }

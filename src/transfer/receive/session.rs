@@ -19,7 +19,7 @@ pub(super) struct Session {
 /// The result of a published copy.
 #[derive(Clone)]
 pub(super) struct Finished {
-    /// Only this session is given the result. Another may have other metadata, or other options.
+    /// The result is this session's. Another may have other metadata, or other options.
     pub(super) session: Token,
     pub(super) source: Digest,
     pub(super) is_tree: bool,

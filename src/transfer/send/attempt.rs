@@ -15,7 +15,7 @@ use super::{
 use crate::{
     digest::{Digest, Fold},
     dry_run::{DryRun, MAX_LISTED_CHANGES},
-    error::{Result, bail},
+    error::{Error, Result, bail, failure},
     monitor::{Counter, Phase},
     net::link::LinkGroup,
     source::{JobWindow, ReadSettings, TreeFingerprint, scan},
@@ -95,6 +95,17 @@ fn converse(sender: &mut Sender<'_>, control: &ControlConnection) -> Result<Outc
                 return Ok(Outcome::DryRun(DryRun { changes, notes, ..result }));
             }
             Control::Accept(accept) if !sender.offer.dry_run => break accept,
+            Control::Done { source, is_tree, summary } if sender.offer.committing.is_none() => {
+                let seal = compare_with_finished(sender, source, is_tree)?;
+                if control.peer_revision.is_first() {
+                    return match sender.offer.is_met_by(is_tree, &summary) {
+                        true => Ok(Outcome::Done(*summary)),
+                        false => Err(already_finished(source)),
+                    };
+                }
+                sender.offer.committing = Some(seal);
+                control.send(&Control::Offer(Box::new(sender.offer.clone())))?;
+            }
             done => return take_result(sender, control, done),
         }
     };
@@ -215,13 +226,7 @@ fn seal(
     let digest = window.with_fold(Fold::digest);
     monitor.set(Counter::Total, monitor.get(Counter::Done));
     monitor.enter(if accept.verify { Phase::Verifying } else { Phase::Flushing });
-    let seal = Seal {
-        digest,
-        source_io: sender.source.storage.mode_used().to_owned(),
-        consistent: !sender.options.live,
-        free_bytes: sender.source.free_bytes(),
-        notes: sender.notes.clone(),
-    };
+    let seal = seal_of(sender, digest);
     control.send(&Control::Seal(seal.clone()))?;
     if accept.verify && !sender.options.live {
         verify(sender, window.settings, digest)?;
@@ -254,8 +259,26 @@ fn verify(sender: &Sender<'_>, first: ReadSettings, sent: Digest) -> Result<()> 
     Ok(())
 }
 
-/// Accepts a result only for the copy that we asked to commit. An older receiver repeats its
-/// result to any sender.
+fn seal_of(sender: &Sender<'_>, digest: Digest) -> Seal {
+    Seal {
+        digest,
+        source_io: sender.source.storage.mode_used().to_owned(),
+        consistent: !sender.options.live,
+        free_bytes: sender.source.free_bytes(),
+        notes: sender.notes.clone(),
+    }
+}
+
+/// Fails unless the clone that the receiver has finished for another session was of our source.
+fn compare_with_finished(sender: &Sender<'_>, finished: Digest, is_tree: bool) -> Result<Seal> {
+    let settings = sender.settings(is_tree, finished.checksum);
+    match scan(&sender.source, settings, |_| {})?.digest() == finished {
+        true => Ok(seal_of(sender, finished)),
+        false => Err(already_finished(finished)),
+    }
+}
+
+/// Accepts a result only for the copy that we asked to commit.
 fn take_result(
     sender: &Sender<'_>,
     control: &ControlConnection,
@@ -264,12 +287,16 @@ fn take_result(
     let Control::Done { source, summary, .. } = message else {
         return Err(control.unexpected(message));
     };
-    if sender.offer.committing.as_ref().is_none_or(|seal| seal.digest != source) {
-        bail!(
-            Mismatch,
-            "the receiver has already finished another clone, of {source}; to update that copy, \
-             start a new server with --overwrite"
-        );
+    match sender.offer.committing.as_ref().is_some_and(|seal| seal.digest == source) {
+        true => Ok(Outcome::Done(*summary)),
+        false => Err(already_finished(source)),
     }
-    Ok(Outcome::Done(*summary))
+}
+
+fn already_finished(source: Digest) -> Error {
+    failure!(
+        Mismatch,
+        "the receiver has already finished another clone, of {source}; to update that copy, start \
+         a new server with --overwrite"
+    )
 }

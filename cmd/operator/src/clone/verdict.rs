@@ -33,7 +33,7 @@ pub(super) fn judge(
     for (_, state) in &ends {
         match state {
             Failed { kind: ErrorKind::NeedsScratch, .. } => return Verdict::NeedsScratch,
-            Failed { kind, message } if is_lasting(*kind, is_import) => {
+            Failed { kind, message } if is_permanent(*kind, is_import) => {
                 return Verdict::Fail(explain(*kind, message, is_import, source_is_foreign));
             }
             _ => {}
@@ -58,6 +58,11 @@ pub(super) fn judge(
         }
         (Some(Succeeded(result)), Succeeded(_)) | (None, Succeeded(result)) => {
             match Summary::deserialize(result) {
+                // A summary tolerates missing fields, so any object would pass for one.
+                Ok(_) if result.get("size_bytes").is_none() => Verdict::Fail(cause!(
+                    "AgentFailed",
+                    "the agent's result has no size; check that the image is pvclone's"
+                )),
                 Ok(summary) => Verdict::Done(Box::new(summary)),
                 Err(cause) => Verdict::Fail(cause!(
                     "AgentFailed",
@@ -71,9 +76,11 @@ pub(super) fn judge(
 }
 
 /// Each pass has new certificates, and begins by looking for the writer of a changed source.
-fn is_lasting(kind: ErrorKind, is_import: bool) -> bool {
+fn is_permanent(kind: ErrorKind, is_import: bool) -> bool {
     let is_renewed = kind == ErrorKind::Identity && !is_import;
-    !(pvclone::Error::new(kind, "").is_passing() || is_renewed || kind == ErrorKind::SourceChanged)
+    !(pvclone::Error::new(kind, "").is_transient()
+        || is_renewed
+        || kind == ErrorKind::SourceChanged)
 }
 
 /// The agent's own words, and then the remedy in the resource's terms.
@@ -112,7 +119,7 @@ mod tests {
     }
 
     #[test]
-    fn only_two_equal_results_are_success_and_only_lasting_errors_failure() {
+    fn only_two_equal_results_are_success_and_only_permanent_errors_failure() {
         let failed = |kind| Failed { kind, message: "words".to_owned() };
         let lost = || Lost("was evicted".to_owned());
         for (source, target, expected) in [
