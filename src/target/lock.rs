@@ -41,10 +41,11 @@ impl AncestorLocks {
             // Other programs lock directories too, and those leave no marker.
             let is_locked = matches!(directory.try_lock_shared(), Err(TryLockError::WouldBlock));
             if (is_locked && marker::is_unfinished(above)) || has_locked_marker(&directory) {
+                // Not transient: a retry would change that copy the moment it was reported good.
                 bail!(
-                    Busy,
-                    "the target {} lies inside {}, which another clone is writing to; wait for \
-                     it, or stop it",
+                    Refused,
+                    "the target {} lies inside {}, which another clone is writing to; choose \
+                     another target, or stop that clone",
                     quoted(target),
                     quoted(above)
                 );

@@ -1,10 +1,10 @@
 //! Whole clones with faults put behind the disk and the link.
 
-mod chaos;
 mod devices;
-mod forgetful;
+
 mod links;
 mod peers;
+mod simulator;
 mod storage;
 
 use std::{

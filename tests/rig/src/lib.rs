@@ -17,7 +17,7 @@ pub use crate::{
     devices::{Device, Mount},
     images::{KIB, MIB, allocated, assert_same, noise, random_image, sparse_image, write_at},
     relay::{Relay, Verdict},
-    trees::{assert_same_tree, change_tree, describe_tree, random_tree},
+    trees::{assert_same_tree, change_tree, describe_tree, list_tree, random_tree},
 };
 
 /// Runs a script that must succeed, and gives what it printed.

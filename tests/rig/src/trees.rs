@@ -28,7 +28,7 @@ pub fn random_tree(root: impl AsRef<Path>, count: usize, random: &mut Rng) {
     fs::write(root.join("anchor"), "here").unwrap();
     for _ in 0..count {
         let (directories, others): (Vec<_>, Vec<_>) =
-            list(root).into_iter().partition(is_directory);
+            list_tree(root).into_iter().partition(is_directory);
         let name = OsStr::from_bytes(random.choice(NAMES).unwrap());
         let path = random.choice(directories).unwrap().join(name);
         if path.symlink_metadata().is_ok() {
@@ -45,12 +45,12 @@ pub fn random_tree(root: impl AsRef<Path>, count: usize, random: &mut Rng) {
             }
         }
     }
-    list(root).iter().rev().for_each(|path| decorate(path, random));
+    list_tree(root).iter().rev().for_each(|path| decorate(path, random));
 }
 
 /// Removes, rewrites and adds some entries.
 pub fn change_tree(root: impl AsRef<Path>, random: &mut Rng) {
-    for path in list(root.as_ref()).iter().skip(1) {
+    for path in list_tree(root.as_ref()).iter().skip(1) {
         let Ok(found) = path.symlink_metadata() else { continue };
         match random.u8(..6) {
             0 if found.is_dir() => fs::remove_dir_all(path).unwrap(),
@@ -87,7 +87,7 @@ pub fn describe_tree(root: impl AsRef<Path>) -> BTreeMap<PathBuf, String> {
         (name, format!("{mode:o} {user}:{group} {time:?} {xattrs:?} {first:?} {content}"))
     };
     let skipped = root.as_ref().join("lost+found");
-    list(&root.as_ref().join(""))
+    list_tree(&root.as_ref().join(""))
         .into_iter()
         .filter(|path| !path.starts_with(&skipped))
         .map(describe)
@@ -104,13 +104,13 @@ pub fn assert_same_tree(source: impl AsRef<Path>, target: impl AsRef<Path>) {
 }
 
 /// Each directory comes before what it holds.
-fn list(path: &Path) -> Vec<PathBuf> {
+pub fn list_tree(path: &Path) -> Vec<PathBuf> {
     let mut paths = vec![path.to_owned()];
     if is_directory(&paths[0]) {
         let entries = fs::read_dir(path).into_iter().flatten();
         let mut inner: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
         inner.sort();
-        paths.extend(inner.iter().flat_map(|path| list(path)));
+        paths.extend(inner.iter().flat_map(|path| list_tree(path)));
     }
     paths
 }
