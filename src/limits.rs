@@ -23,8 +23,13 @@ const STREAM_DESCRIPTORS: u64 = 80;
 /// Enough requests in flight for slow storage and long links, as far as the limits allow.
 pub(crate) fn default_streams() -> usize {
     let wanted = std::thread::available_parallelism().map_or(1, usize::from).clamp(8, 12);
+    wanted.min(streams_within_limits(1))
+}
+
+/// How many streams fit in the limits on memory and on descriptors.
+pub(crate) fn streams_within_limits(ends: u64) -> usize {
     let descriptors = getrlimit(RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
-    wanted.min(streams_within_memory(1)).min(stream_count(descriptors / STREAM_DESCRIPTORS))
+    streams_within_memory(ends).min(stream_count(descriptors / STREAM_DESCRIPTORS))
 }
 
 /// How many streams fit in the cgroup's memory limit, when this process runs `ends` ends of each.

@@ -47,13 +47,7 @@ impl Failures {
         work: impl FnOnce() -> Result<()> + Send + 'scope,
     ) {
         let run = move || {
-            let crashed = |_| {
-                Err(failure!(
-                    Storage,
-                    "a thread of pvclone crashed; report the log above, and run again to resume"
-                ))
-            };
-            if let Err(error) = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(crashed) {
+            if let Err(error) = unless_crashed(work) {
                 self.report(error);
             }
         };
@@ -61,6 +55,16 @@ impl Failures {
             self.report(out_of_threads(&cause));
         }
     }
+}
+
+/// Turns a panic into a failure, so that the peer and the user still get a result.
+pub(crate) fn unless_crashed<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
+        Err(failure!(
+            Storage,
+            "a thread of pvclone crashed; report the log above, and run again to resume"
+        ))
+    })
 }
 
 /// Runs `work` on `count` threads, or on this one if that is 1. Each can ask whether another failed.

@@ -16,21 +16,26 @@ use crate::arguments::Output;
 /// The kubelet cuts a longer termination message, which would then not parse.
 const MAX_FILE_BYTES: usize = 4096;
 
+/// A signal's deadline may pass just as the work ends, and there must be one result.
 static IS_PRINTED: AtomicBool = AtomicBool::new(false);
 
 impl Output {
     pub(crate) fn print(&self, result: &impl Serialize, text: impl Display) -> Result<()> {
         let line = serde_json::to_string(result).map_err(undelivered)?;
         self.write_file(serde_json::from_str(&line).map_err(undelivered)?)?;
-        IS_PRINTED.store(true, Relaxed);
+        if IS_PRINTED.swap(true, Relaxed) {
+            return Ok(());
+        }
         if self.json { print_line(line) } else { print_line(text) }
     }
 
     /// The failure itself is in the log, and matters more than one to report it.
     pub(crate) fn print_failure(&self, error: &Error) {
         let failure = json!({"error": error.to_string(), "kind": error.kind()});
-        // A signal's deadline may pass just as the work ends, and there must be one result.
-        if self.json && !IS_PRINTED.swap(true, Relaxed) {
+        if IS_PRINTED.swap(true, Relaxed) {
+            return;
+        }
+        if self.json {
             print_line(&failure).ok();
         }
         self.write_file(failure).ok();

@@ -67,8 +67,8 @@ pub(super) fn dry_run(
     let mut forecast = plan.forecast()?;
     let mut taken_bytes = 0;
     while let Some(member) = archive.next()? {
-        take_space(&mut taken_bytes, &member, capacity)?;
-        forecast.add_member(&member.entry)?;
+        let admission = forecast.add_member(&member.entry)?;
+        take_space(&mut taken_bytes, &member, &admission, capacity)?;
     }
     forecast.finish_archive()
 }
@@ -135,9 +135,7 @@ impl Extraction<'_> {
             await_earlier()?;
             admission = self.target.admit(&member.entry, stored_bytes(member), true)?;
         }
-        if admission != Admission::Wait {
-            take_space(&mut self.taken_bytes, member, self.capacity)?;
-        }
+        take_space(&mut self.taken_bytes, member, &admission, self.capacity)?;
         if admission == Admission::Write {
             let lost = [(member.has_acl, Loss::Acl), (member.has_unknown_flags, Loss::Flags)];
             let losses = lost.into_iter().filter(|(is_lost, _)| *is_lost);
@@ -167,7 +165,16 @@ fn stored_bytes(member: &Member) -> u64 {
     member.runs.iter().map(|run| run.end - run.start).sum()
 }
 
-fn take_space(taken_bytes: &mut u64, member: &Member, capacity: &Capacity) -> Result<()> {
-    *taken_bytes = taken_bytes.saturating_add(stored_bytes(member)).saturating_add(ENTRY_BYTES);
+fn take_space(
+    taken_bytes: &mut u64,
+    member: &Member,
+    admission: &Admission,
+    capacity: &Capacity,
+) -> Result<()> {
+    *taken_bytes = taken_bytes.saturating_add(match admission {
+        Admission::Write => stored_bytes(member).saturating_add(ENTRY_BYTES),
+        Admission::Skip => ENTRY_BYTES,
+        Admission::Wait => 0,
+    });
     if *taken_bytes > capacity.bytes { Err(capacity.overflow(capacity.bytes)) } else { Ok(()) }
 }

@@ -250,7 +250,7 @@ impl Link {
         }
     }
 
-    fn send_slice(
+    pub(crate) fn send_slice(
         &mut self,
         slice: &[IoSlice<'_>],
         bytes: usize,

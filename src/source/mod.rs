@@ -4,6 +4,7 @@ mod extents;
 mod file;
 mod fingerprint;
 mod inspect;
+mod links;
 mod load;
 mod open;
 mod outline;

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use parking_lot::Mutex;
 
 use super::{
+    fingerprint::TreeFingerprint,
     load::Loader,
     open::{Source, open_entry},
     plan::{ReadSettings, Step},
@@ -25,13 +26,28 @@ use crate::{
     },
 };
 
-/// Gives `visit` each item in order. With [`Detail::Content`], the fold has the digest.
+/// What making an outline has found.
+pub(crate) struct Totals {
+    /// With [`Detail::Content`], it has the digest.
+    pub(crate) fold: Fold,
+    /// None for an image.
+    pub(crate) fingerprint: Option<TreeFingerprint>,
+}
+
+impl Totals {
+    fn new(plan: Plan, fold: Fold) -> Self {
+        let fingerprint = if let Plan::Tree(tree) = plan { Some(tree.fingerprint) } else { None };
+        Self { fold, fingerprint }
+    }
+}
+
+/// Gives `visit` each item in order.
 pub(crate) fn outline(
     source: &Source,
     settings: ReadSettings,
     detail: Detail,
     mut visit: impl FnMut(Outlined) -> Result<()> + Send,
-) -> Result<Fold> {
+) -> Result<Totals> {
     let (mut plan, fold) = Plan::new(source, settings)?;
     if let Plan::Tree(tree) = &mut plan {
         tree.splits_large_files = detail != Detail::Names;
@@ -43,7 +59,7 @@ pub(crate) fn outline(
         source.storage.monitor.check()?;
         let steps = plan.next()?;
         if steps.is_empty() {
-            return Ok(fold);
+            return Ok(Totals::new(plan, fold));
         }
         steps.iter().try_for_each(|step| visit(without_reading(step)))?;
     }
@@ -72,7 +88,7 @@ fn with_content(
     plan: Plan,
     fold: Fold,
     visit: impl FnMut(Outlined) -> Result<()> + Send,
-) -> Result<Fold> {
+) -> Result<Totals> {
     let planning = Mutex::new((plan, 0..));
     let output = InOrder::new((fold, visit));
     in_parallel("reader", default_streams(), |failures| {
@@ -106,7 +122,7 @@ fn with_content(
             })?;
         }
     })?;
-    Ok(output.into_inner().0)
+    Ok(Totals::new(planning.into_inner().0, output.into_inner().0))
 }
 
 fn with_needed_bytes(item: Item) -> Outlined {

@@ -29,7 +29,7 @@ pub(crate) fn scan(
         }
         Ok(())
     })?;
-    window.check_unchanged(source)?;
+    window.check_unchanged(source, None)?;
     Ok(window.with_fold(Fold::clone))
 }
 

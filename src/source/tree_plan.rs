@@ -1,9 +1,6 @@
 //! Turns a walk into jobs: small entries in batches, and large files in parts.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::HashSet, sync::Arc};
 
 use rustix::{
     fs::{self, FileType},
@@ -13,6 +10,7 @@ use rustix::{
 use super::{
     file::{SourceFile, changed},
     fingerprint::TreeFingerprint,
+    links::HardLinks,
     open::{Source, open_entry},
     plan::{Parts, ReadSettings, Step},
 };
@@ -25,7 +23,7 @@ use crate::{
         marker::IMAGE_NAME,
         pages::BLOCK_BYTES,
         piece::Piece,
-        tree::{FileIdentity, Found, Node, Root, TreePath, Walk, link_count, size_bytes},
+        tree::{Found, Node, Root, TreePath, Walk, size_bytes},
     },
 };
 
@@ -37,12 +35,10 @@ const BATCH_PATH_BYTES: usize = 16 << 10;
 pub(super) struct TreePlan {
     walk: Walk,
     root: Arc<Root>,
-
     image: Option<Arc<SourceFile>>,
     left_out: HashSet<TreePath>,
     settings: ReadSettings,
-    /// For each inode with several names: its first, and how many more may come.
-    links: HashMap<FileIdentity, (TreePath, u64)>,
+    links: HardLinks,
     /// False gives entries alone, and opens no file.
     pub(super) splits_large_files: bool,
     /// A large file's remaining parts, which go before `next_entry`.
@@ -56,11 +52,10 @@ impl TreePlan {
         Ok(Self {
             walk: Walk::new(root, TreePath::default(), settings.live)?,
             root: Arc::clone(root),
-
             image: source.image().cloned(),
             left_out: source.left_out.clone(),
             settings,
-            links: HashMap::new(),
+            links: HardLinks::default(),
             splits_large_files: true,
             parts: None,
             next_entry: None,
@@ -111,28 +106,17 @@ impl TreePlan {
         {
             return Ok(None);
         }
-        let inode = FileIdentity::of(&found.stat);
+
         let linked =
             self.settings.find_hard_links && found.stat.st_nlink > 1 && !found.kind().is_dir();
-        if let Some((first, left)) = self.links.get_mut(&inode).filter(|_| linked) {
-            *left -= 1;
-            let first = first.clone();
-            let last = *left == 0;
-            if last {
-                self.links.remove(&inode);
-            }
-            return Ok(Some(Step::Entry {
-                found,
-                node: Node::HardLink { first, last },
-                linked: false,
-                inline: false,
-            }));
+        if linked && let Some(node) = self.links.find(&self.root, &found) {
+            return Ok(Some(Step::Entry { found, node, linked: false, inline: false }));
         }
         let Some(node) = self.node(&found)? else {
             return Ok(None);
         };
         if linked {
-            self.links.insert(inode, (found.path.clone(), link_count(&found.stat) - 1));
+            self.links.remember(&found);
         }
         let inline =
             matches!(node, Node::File { size } if size <= INLINE_BYTES) && self.parts.is_none();
@@ -173,12 +157,14 @@ impl TreePlan {
         let size = size_bytes(&found.stat);
         // The image is open already, and may have a map of free blocks.
         let image = self.image.clone().filter(|_| found.path.as_bytes() == IMAGE_NAME.as_bytes());
+        // Later names depend on this content, so it is held open in case this name is removed.
+        let must_be_held = self.settings.live && found.stat.st_nlink > 1;
         let file = match image {
             Some(image) if !self.settings.live && !image.is(&found.stat) => {
                 return Err(changed(image.handle.path()));
             }
             Some(image) if !image.free.is_empty() && self.splits_large_files => image,
-            _ if size <= INLINE_BYTES || !self.splits_large_files => {
+            _ if (size <= INLINE_BYTES && !must_be_held) || !self.splits_large_files => {
                 return Ok(Some(Node::File { size }));
             }
             _ => {

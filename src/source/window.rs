@@ -162,11 +162,19 @@ impl JobWindow {
     }
 
     /// Fails if the source is no longer what this pass read.
-    pub(crate) fn check_unchanged(&self, source: &Source) -> Result<()> {
+    ///
+    /// The target has removed what the `outlined` tree lacked. If the source shows the target
+    /// through a mount that we cannot see through, that has changed the source.
+    pub(crate) fn check_unchanged(
+        &self,
+        source: &Source,
+        outlined: Option<&TreeFingerprint>,
+    ) -> Result<()> {
         match (&*self.plan.lock(), source.root()) {
             _ if self.settings.live => Ok(()),
             (Plan::Tree(tree), Some(root)) => {
                 let now = TreeFingerprint::take(root, || source.storage.monitor.check())?;
+                outlined.map_or(Ok(()), |outlined| now.check_same_as(outlined, root))?;
                 now.check_same_as(&tree.fingerprint, root)
             }
             _ => source.require_image()?.check_still_named(),

@@ -8,7 +8,7 @@ use super::{
     image::ImagePlan,
     location::{Location, parent_of},
     parts::out_of_order,
-    tree::{NameCheck, TargetDirectory, Verdict},
+    tree::{Admission, NameCheck, TargetDirectory, Verdict},
 };
 use crate::{
     digest::Checksum,
@@ -22,8 +22,9 @@ use crate::{
         job::Item,
         outline::Outlined,
         tree::{
-            Entry, FileIdentity, Inode, InodeFlags, Node, Root, TreePath, Walk, is_reserved,
-            is_same_time, modified, size_bytes, storage_entry_notes, xattrs_hash,
+            Entry, FileIdentity, Inode, InodeFlags, Node, Root, TreePath, Walk,
+            for_each_content_name, for_each_name, is_reserved, is_same_time, modified, size_bytes,
+            storage_entry_notes, xattrs_hash,
         },
     },
 };
@@ -94,7 +95,7 @@ impl<'a> Forecast<'a> {
     }
 
     /// Takes the next member of an archive, which is written whatever the target holds.
-    pub(crate) fn add_member(&mut self, entry: &Entry) -> Result<()> {
+    pub(crate) fn add_member(&mut self, entry: &Entry) -> Result<Admission> {
         let exclusions = &self.location.policy.exclusions;
         let is_reserved = |name: &[u8]| {
             is_reserved(name) || self.directory.is_some_and(|target| target.root.reserves(name))
@@ -102,12 +103,12 @@ impl<'a> Forecast<'a> {
         if entry.path.names().next().is_some_and(is_reserved)
             || exclusions.cover(&entry.path, entry.node == Node::Directory)
         {
-            return Ok(());
+            return Ok(Admission::Skip);
         }
         if self.directory.is_some_and(|directory| !directory.was_empty) {
             self.members.extend(entry.path.and_above().map(|path| path.key()));
         }
-        self.add(entry, None)
+        self.add(entry, None).map(|()| Admission::Write)
     }
 
     /// Adds what the target has and the archive does not.
@@ -162,11 +163,17 @@ impl<'a> Forecast<'a> {
         let root = &directory.root;
         let kind = FileType::from_raw_mode(stat.st_mode);
         if kind.is_dir() && entry.node != Node::Directory {
+            if root.exclusions.matches(&entry.path, || true) || holds_excluded(root, &entry.path) {
+                return Err(directory.protected(&entry.path));
+            }
             let is_inside = |inner: &TreePath| *inner != entry.path;
             let mut walk = Walk::new(root, entry.path.clone(), true)?;
             while let Some(found) = walk.next()?.filter(|found| is_inside(&found.path)) {
                 if directory.verdict_on_extra(&found.path)? != Verdict::Remove {
                     return Err(directory.extra_entry(&found.path));
+                }
+                if holds_excluded(root, &found.path) {
+                    return Err(directory.protected(&entry.path));
                 }
                 self.result.add(Action::Delete, &root.locate(&found.path), 0);
             }
@@ -252,11 +259,27 @@ fn list_removal(root: &Arc<Root>, path: &TreePath, result: &mut DryRun) -> Resul
         return Ok(());
     }
     let mut walk = Walk::new(root, path.clone(), true)?;
+    // The directories that hold something that stays. Each comes after all that is in it.
+    let mut spared = HashSet::new();
     while let Some(found) = walk.next()? {
         root.storage.monitor.check()?;
-        result.add(Action::Delete, &root.locate(&found.path), 0);
+        if spared.remove(&found.path) || holds_excluded(root, &found.path) {
+            spared.insert(found.path.split().0);
+        } else {
+            result.add(Action::Delete, &root.locate(&found.path), 0);
+        }
     }
     Ok(())
+}
+
+/// Whether this is a directory in which `--exclude` protects a name.
+fn holds_excluded(root: &Root, path: &TreePath) -> bool {
+    let mut all = 0_u64;
+    let mut content = 0_u64;
+    !root.exclusions.patterns().is_empty()
+        && root.open_directory(path).and_then(|open| for_each_name(&open, |_| all += 1)).is_ok()
+        && for_each_content_name(root, path, |_| content += 1).is_ok()
+        && content < all
 }
 
 /// A real run would find this out when it creates the target.

@@ -28,6 +28,7 @@ use crate::{
 };
 
 /// A checked target that nothing has been written to yet.
+#[derive(Clone)]
 pub(super) struct FilePlan {
     pub(super) path: PathBuf,
     /// An earlier attempt or an older copy, to be updated in place.

@@ -15,7 +15,7 @@ use super::{
     space::{Fit, Space, usage_of},
 };
 use crate::{
-    error::Result,
+    error::{ErrorKind, Result},
     volume::{handle::Handle, job::Item, pages::PAGE_BYTES, piece::Piece, sink::Sink},
 };
 
@@ -174,7 +174,15 @@ impl ImagePlan {
                 Ok(ImageTarget::new(Arc::clone(&device.sink), Home::Device(device), length))
             }
             Self::File(plan, directory) => {
-                let (file, handle) = plan.open(mode, &location.storage)?;
+                let (file, handle) = match (plan.clone().open(mode, &location.storage), &directory)
+                {
+                    (Err(error), Some(directory))
+                        if error.kind() == ErrorKind::NoSpace && directory.make_room()? =>
+                    {
+                        plan.open(mode, &location.storage)?
+                    }
+                    (opened, _) => opened?,
+                };
                 // Only now does the directory show that it is unfinished.
                 directory.iter().try_for_each(ImageDirectory::remove_extras)?;
                 let old_size = keep(&handle)?;

@@ -6,7 +6,7 @@ use super::{
     location::{Location, check_still_named},
     lock::lock_directory,
     policy::Extras,
-    tree::{remove, remove_marker},
+    tree::{place_xattr_marker, remove, remove_marker},
 };
 use crate::{
     error::{Result, bail},
@@ -88,11 +88,17 @@ impl ImageDirectory {
         self.for_each_extra(|extra| remove(&self.root, extra, |_| Ok(true)).map(drop))
     }
 
+    /// For a volume too full for even an empty image. False if nothing could be freed.
+    pub(super) fn make_room(&self) -> Result<bool> {
+        let is_marked = self.removes_extras && place_xattr_marker(&self.root).is_ok();
+        if is_marked { self.remove_extras().map(|()| true) } else { Ok(false) }
+    }
+
     pub(super) fn check_unchanged(&self) -> Result<()> {
         check_still_named(&self.root.directory, &self.root.path)
     }
 
-    /// Takes off the marker that an unfinished clone of a tree may have left.
+    /// Takes off the marker that making room, or an unfinished clone of a tree, may have left.
     pub(super) fn publish(&self) -> Result<()> {
         remove_marker(&self.root)
     }

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 
 use super::{lock::AncestorLocks, policy::Policy};
 use crate::{
-    error::{Error, Result, bail, errno},
+    error::{Error, Result, bail, errno, failure},
     text::quoted,
     volume::{device::Device, disk::Call, handle::Handle, identity::resolve, storage::Storage},
 };
@@ -119,13 +119,17 @@ pub(super) fn check_still_named(opened: &File, path: &Path) -> Result<()> {
         Err(cause) => return Err(fail(cause)),
     };
     if !is_same {
-        bail!(
-            Storage,
-            "{} was replaced, moved or removed during the clone; stop what did it, and run again",
-            quoted(path)
-        );
+        return Err(replaced_meanwhile(path));
     }
     Ok(())
+}
+
+pub(super) fn replaced_meanwhile(path: &Path) -> Error {
+    failure!(
+        Storage,
+        "{} was replaced, moved or removed during the clone; stop what did it, and run again",
+        quoted(path)
+    )
 }
 
 /// Makes the name of `path` durable.

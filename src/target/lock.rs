@@ -17,18 +17,27 @@ use rustix::fs::{Mode, OFlags};
 use crate::{
     error::{Error, Result, bail, failure},
     text::quoted,
-    volume::{filesystem::Filesystem, marker},
+    volume::{filesystem::Filesystem, marker, mounts::MountTable},
 };
 
 /// Shared locks on the directories above a target. They keep out a clone to any of those.
 pub(super) struct AncestorLocks {
-    _directories: Vec<File>,
+    directories: Vec<File>,
 }
 
 impl AncestorLocks {
     /// Fails if a clone to one of those directories is running.
     pub(super) fn take(target: &Path) -> Result<Self> {
-        let mut directories = Vec::new();
+        let mut locks = Self { directories: Vec::new() };
+        locks.add_above(target)?;
+        // A bind mount hides the directories above what it shows.
+        if let Some(other) = MountTable::read().through_widest_mount(target) {
+            locks.add_above(&other)?;
+        }
+        Ok(locks)
+    }
+
+    fn add_above(&mut self, target: &Path) -> Result<()> {
         let mut filesystem = target.metadata().ok().map(|found| found.dev());
         for above in target.ancestors().skip(1).filter(|above| above.is_dir()) {
             let Ok(directory) = File::open(above) else { continue };
@@ -38,9 +47,10 @@ impl AncestorLocks {
                 break;
             }
             filesystem = device;
-            // Other programs lock directories too, and those leave no marker.
+            // Other programs lock directories too. A clone also locks a byte, or has left a marker.
             let is_locked = matches!(directory.try_lock_shared(), Err(TryLockError::WouldBlock));
-            if (is_locked && marker::is_unfinished(above)) || has_locked_marker(&directory) {
+            let is_clone = || has_locked_byte(&directory) || marker::is_unfinished(above);
+            if (is_locked && is_clone()) || has_locked_marker(&directory) {
                 // Not transient: a retry would change that copy the moment it was reported good.
                 bail!(
                     Refused,
@@ -50,18 +60,19 @@ impl AncestorLocks {
                     quoted(above)
                 );
             }
-            directories.push(directory);
+            self.directories.push(directory);
         }
-        Ok(Self { _directories: directories })
+        Ok(())
     }
 }
 
 /// The lock lasts as long as the descriptor.
 pub(super) fn lock_directory(directory: &File, target: &Path) -> Result<()> {
-    match directory.try_lock() {
-        Err(TryLockError::WouldBlock) => Err(busy(target)),
-        _ => Ok(()),
+    if let Err(TryLockError::WouldBlock) = directory.try_lock() {
+        return Err(busy(target));
     }
+    fcntl(directory, FcntlArg::F_OFD_SETLK(&byte_beyond_the_end(libc::F_RDLCK))).ok();
+    Ok(())
 }
 
 pub(super) fn lock_file(file: &File, filesystem: Filesystem, target: &Path) -> Result<()> {
@@ -74,7 +85,7 @@ pub(super) fn lock_file(file: &File, filesystem: Filesystem, target: &Path) -> R
     // On SMB a lock forbids I/O through any other descriptor, which `--verify` and qemu-img need.
     // So the lock on the whole file gives way to one on a byte that no image has.
     file.unlock().ok();
-    match fcntl(file, FcntlArg::F_OFD_SETLK(&byte_beyond_the_end())) {
+    match fcntl(file, FcntlArg::F_OFD_SETLK(&byte_beyond_the_end(libc::F_WRLCK))) {
         Err(Errno::EAGAIN | Errno::EACCES) => Err(busy(target)),
         _ => Ok(()),
     }
@@ -83,14 +94,17 @@ pub(super) fn lock_file(file: &File, filesystem: Filesystem, target: &Path) -> R
 /// A network filesystem shows the lock on a directory to no other client, but that on its marker.
 fn has_locked_marker(directory: &File) -> bool {
     let flags = OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let mut lock = byte_beyond_the_end();
     rustix::fs::openat(directory, marker::DIRECTORY_MARKER, flags, Mode::empty())
-        .is_ok_and(|marker| fcntl(marker, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok())
-        && i32::from(lock.l_type) != libc::F_UNLCK
+        .is_ok_and(|marker| has_locked_byte(&marker.into()))
 }
 
-fn byte_beyond_the_end() -> libc::flock {
-    let l_type = libc::F_WRLCK.try_into().unwrap_or_default();
+fn has_locked_byte(file: &File) -> bool {
+    let mut lock = byte_beyond_the_end(libc::F_WRLCK);
+    fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok() && i32::from(lock.l_type) != libc::F_UNLCK
+}
+
+fn byte_beyond_the_end(kind: i32) -> libc::flock {
+    let l_type = kind.try_into().unwrap_or_default();
     libc::flock { l_type, l_whence: 0, l_start: 1 << 62, l_len: 1, l_pid: 0 }
 }
 

@@ -74,8 +74,15 @@ impl ClonePlan {
         let is_directory = matches!(source, SourceShape::Directory(_));
         let mut location = Location::new(target, is_directory, policy, storage)?;
         refuse_overlap(&location, is_directory, identity)?;
-        if let Some(digest) = published.filter(|_| !location.policy.overwrite) {
-            location.policy.overwrite = holds(&location, &digest)?;
+        let refuses_a_copy = !location.policy.overwrite || location.policy.extras == Extras::Refuse;
+        if let Some(digest) = published.filter(|_| refuses_a_copy)
+            && holds(&location, &digest).unwrap_or(false)
+        {
+            location.policy.overwrite = true;
+            // A live source may have lost entries since, and all that are here are the clone's own.
+            if digest.is_tree && location.policy.extras == Extras::Refuse {
+                location.policy.extras = Extras::Delete;
+            }
         }
         let kind = match source {
             SourceShape::Directory(tree) if location.can_hold_tree() => {

@@ -40,6 +40,14 @@ pub(crate) struct Usage {
 }
 
 impl Usage {
+    /// None if `other` is more, in bytes or in inodes.
+    pub(super) fn less(self, other: Self) -> Option<Self> {
+        Some(Self {
+            bytes: self.bytes.checked_sub(other.bytes)?,
+            inodes: self.inodes.checked_sub(other.inodes)?,
+        })
+    }
+
     pub(super) fn and(self, other: Self) -> Self {
         Self {
             bytes: self.bytes.saturating_add(other.bytes),

@@ -104,3 +104,38 @@ fn verify_catches_another_writer_on_a_source_device() {
     case.receiving.shared.verify = true;
     assert_fails(case.copy(), ErrorKind::Mismatch, &["stop whatever writes to it"]);
 }
+
+#[test]
+#[ignore = "needs root and loop devices"]
+fn an_unfinished_device_shows_only_our_marker_and_resumes_without_overwrite() {
+    let (device, mut case) = onto_device(0, &[(0, 8 * MIB)]);
+    pvclone_rig::sh(&format!("mkfs.ext4 -qF -E nodiscard {}", case.source.display()));
+    case.sending.streams = Some(1);
+    refuse(&mut case.receiving.shared, 5, Errno::IO, |call| matches!(call, Call::Write(..)));
+    assert_fails(case.copy(), ErrorKind::Storage, &[]);
+    assert!(fs::read(&case.target).unwrap().starts_with(b"pvclone: "));
+    assert_eq!(device.run("wipefs"), "");
+    let refusal = crate::digest(&case.target, &Default::default()).unwrap_err();
+    assert!(refusal.to_string().contains("unfinished"), "{refusal}");
+    case.receiving = Default::default();
+    assert!(case.copy().unwrap().reused_bytes > 0);
+    case.assert_copied();
+}
+
+#[test]
+#[ignore = "needs root and loop devices"]
+fn a_device_that_shrinks_under_its_zeroed_tail_fails_the_clone() {
+    let (device, mut case) = onto_device(7, &[]);
+    sparse_image(&case.source, 2 * MIB, &[(0, 2 * MIB)]);
+    case.receiving.zero_tail = true;
+    let backing = case.directory.path().join("backing");
+    let shrink =
+        format!("truncate -s 4M {}; losetup -c {}", backing.display(), device.path().display());
+    hook(&mut case.receiving.shared, move |file, call| {
+        if matches!(call, Call::Write(_, MIB)) {
+            pvclone_rig::sh(&shrink);
+        }
+        Kernel.perform(file, call)
+    });
+    assert_fails(case.copy(), ErrorKind::Storage, &["shrank"]);
+}

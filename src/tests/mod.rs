@@ -1,6 +1,8 @@
 //! Whole clones with faults put behind the disk and the link.
 
+mod changes;
 mod devices;
+mod finishing;
 
 mod links;
 mod peers;

@@ -22,7 +22,7 @@ use crate::{
         Revision,
         codec::Codec,
         control::Control,
-        frame::Kind,
+        frame::{Header, Kind},
         job,
         offer::{DirectoryOffer, ImageOffer, Offer, Seal},
         outline::encode_outline,
@@ -183,4 +183,20 @@ fn clients_that_say_nothing_do_not_keep_a_sender_out() {
     let _upgraded: Vec<_> = (0..10).map(|_| Puppet::connect(&ticket)).collect();
     assert_eq!(case.send(&ticket, server.address()).unwrap().retries, 0);
     case.assert_copied();
+}
+
+#[test]
+fn a_frame_of_the_wrong_kind_is_refused_before_its_content_has_come() {
+    let case = Case::dense(MIB);
+    let (_server, ticket) = case.serve();
+    let mut link = Puppet::connect(&ticket);
+    let header = Header {
+        kind: Kind::Job,
+        codec: Codec::Raw,
+        message_bytes: 1 << 20,
+        payload_bytes: 1 << 20,
+    };
+    let header = header.encode();
+    link.send_slice(&[io::IoSlice::new(&header)], header.len(), None).unwrap();
+    assert_eq!(receive_control(&mut link).unwrap_err().kind(), ErrorKind::Protocol);
 }

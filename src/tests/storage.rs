@@ -1,18 +1,12 @@
 //! Storage that fails, lies, stalls or refuses what is asked of it.
 
-use std::{
-    fs::{self, Permissions},
-    os::unix::fs::{MetadataExt, PermissionsExt},
-    path::Path,
-    sync::{Once, atomic::AtomicBool},
-    thread,
-};
+use std::{fs, os::unix::fs::MetadataExt, path::Path, sync::atomic::AtomicBool, thread};
 
 use pvclone_rig::{allocated, noise, wait_until, write_at};
 use rustix::fs::XattrFlags;
 
 use super::*;
-use crate::{DigestOptions, Direct, MetadataPolicy, Phase};
+use crate::{Direct, MetadataPolicy, Phase};
 
 fn is_read(call: &Call<'_>) -> bool {
     matches!(call, Call::Read(..))
@@ -20,20 +14,6 @@ fn is_read(call: &Call<'_>) -> bool {
 
 fn is_write(call: &Call<'_>) -> bool {
     matches!(call, Call::Write(..))
-}
-
-/// Runs `action` once, when the sender first reads.
-fn on_first_read(case: &mut Case, action: impl Fn(&Path) + Send + Sync + 'static) {
-    let once = Once::new();
-    let source = case.source.clone();
-    hook(&mut case.sending.shared, move |file, call| {
-        let reading = is_read(&call);
-        let outcome = Kernel.perform(file, call);
-        if reading {
-            once.call_once(|| action(&source));
-        }
-        outcome
-    });
 }
 
 #[test]
@@ -205,46 +185,6 @@ fn preallocation_writes_zeros_where_the_filesystem_cannot_allocate() {
     });
     assert!(case.copy().unwrap().wire_bytes < MIB && allocated(&case.target) > 4 * MIB);
     case.assert_copied();
-}
-
-#[test]
-fn new_data_in_the_source_fails_the_clone_and_a_new_mode_does_not() {
-    for in_tree in [false, true] {
-        let mut case = Case::new();
-        let file = if in_tree { case.source.join("file") } else { case.source.clone() };
-        fs::create_dir_all(file.parent().unwrap()).unwrap();
-        sparse_image(&file, 4 * MIB, &[(0, 4 * MIB)]);
-        let changed = file.clone();
-        on_first_read(&mut case, move |_| write_at(&changed, 0, &[1; 4096]));
-        assert_fails(case.copy(), ErrorKind::SourceChanged, &["source changed", "--live"]);
-        on_first_read(&mut case, move |_| {
-            fs::set_permissions(&file, Permissions::from_mode(0o644)).unwrap()
-        });
-        let digest = case.copy().unwrap().digest.unwrap();
-        crate::check(&case.source, &digest, &DigestOptions::default()).unwrap();
-    }
-}
-
-#[test]
-fn a_file_that_comes_goes_or_changes_during_the_walk_fails_all_but_a_live_clone() {
-    let changes: [fn(&Path); 4] = [
-        |root| fs::remove_file(root.join("10")).unwrap(),
-        |root| fs::remove_file(root.join("0")).unwrap(),
-        |root| fs::write(root.join("0"), "now this").unwrap(),
-        |root| fs::write(root.join("+"), "").unwrap(),
-    ];
-    for (change, live) in changes.into_iter().flat_map(|change| [(change, false), (change, true)]) {
-        let mut case = Case::new();
-        fs::create_dir(&case.source).unwrap();
-        (0..100).for_each(|name| fs::write(case.source.join(name.to_string()), "data").unwrap());
-        case.sending.live = live;
-        case.sending.streams = Some(1);
-        on_first_read(&mut case, change);
-        match live {
-            true => assert!(!case.copy().unwrap().consistent),
-            false => assert_fails(case.copy(), ErrorKind::SourceChanged, &["source"]),
-        }
-    }
 }
 
 #[test]

@@ -15,6 +15,7 @@ use crate::{
     error::{Error, ErrorKind, Result, failure},
     limits::out_of_threads,
     net::link::{Link, LinkGroup},
+    threads::unless_crashed,
     wire::{
         Revision,
         control::Control,
@@ -55,7 +56,7 @@ impl ControlConnection {
             let started =
                 thread::Builder::new().name("keepalive".into()).spawn_scoped(scope, keep_alive);
             started.map_err(|cause| out_of_threads(&cause))?;
-            work()
+            unless_crashed(work)
         })
     }
 

@@ -129,9 +129,13 @@ impl VolumeIdentity {
     ) {
         // Two mounts of one share can have different device numbers, and its path names the server.
         let device = if mount.is_network_share() { 0 } else { mount.device };
+        let mut is_new = false;
         for (above, relation) in upwards(&mount.path_in_filesystem(path), relation) {
             let hash = XxHash3_64::oneshot(above.as_os_str().as_bytes());
-            self.add(Name::Path { device, hash }, relation);
+            is_new |= self.add(Name::Path { device, hash }, relation);
+        }
+        for shown in table.behind(mount, path).iter().filter(|_| is_new) {
+            self.add_path(&resolve(shown), relation, table);
         }
         self.add_device(mount.block_device(), Relation::Within, table);
     }

@@ -25,6 +25,8 @@ pub(crate) struct Mount {
     pub(crate) point: PathBuf,
     kind: Vec<u8>,
     source: PathBuf,
+    /// The directories that an overlay or a FUSE daemon such as bindfs says it shows.
+    backing: Vec<PathBuf>,
     /// Of the filesystem itself, which may also be mounted elsewhere.
     pub(crate) writable: bool,
     /// It was mounted with an option to compress what is written.
@@ -49,6 +51,30 @@ impl MountTable {
     pub(crate) fn holding(&self, path: &Path) -> Option<&Mount> {
         let above = self.all().filter(|mount| path.starts_with(&mount.point));
         above.max_by_key(|mount| mount.point.as_os_str().len())
+    }
+
+    /// The paths that a path on `mount` stands for, if that only shows other directories.
+    pub(super) fn behind(&self, mount: &Mount, path: &Path) -> Vec<PathBuf> {
+        let inner = mount.path_in_filesystem(path);
+        let inner = inner.strip_prefix("/").unwrap_or(&inner);
+        // Such a directory may be in another mount namespace, or hidden under the mount itself.
+        let is_seen = |directory: &&PathBuf| {
+            directory.is_absolute() && self.holding(directory) != Some(mount) && directory.is_dir()
+        };
+        mount.backing.iter().filter(is_seen).map(|directory| directory.join(inner)).collect()
+    }
+
+    /// Another path to the same place, through the mount that shows the most above it.
+    pub(crate) fn through_widest_mount(&self, path: &Path) -> Option<PathBuf> {
+        let own = self.holding(path)?;
+        let place = own.path_in_filesystem(path);
+        let top = |mount: &Mount| mount.path_in_filesystem(&mount.point);
+        let same = self.all().filter(|mount| mount.device == own.device);
+        let widest = same
+            .filter(|mount| place.starts_with(top(mount)))
+            .min_by_key(|mount| top(mount).as_os_str().len())?;
+        let other = widest.point.join(place.strip_prefix(top(widest)).ok()?);
+        (top(widest) != top(own)).then_some(other)
     }
 
     /// What is mounted inside the directory at a canonical path.
@@ -89,15 +115,31 @@ fn parse(line: &[u8]) -> Option<Mount> {
     let separator = fields.iter().position(|field| *field == b"-")?;
     let options = fields.get(separator + 3)?;
     let compresses = |option: &[u8]| option.starts_with(b"compress") && option != b"compress=no";
+    let kind = *fields.get(separator + 1)?;
+    let source = unescape(fields.get(separator + 2)?);
+    let backing = match kind {
+        b"overlay" => overlay_directories(options),
+        _ if kind.starts_with(b"fuse") => vec![source.clone()],
+        _ => Vec::new(),
+    };
     Some(Mount {
-        kind: fields.get(separator + 1)?.to_vec(),
+        kind: kind.to_vec(),
+        backing,
         compresses: options.split(|&byte| byte == b',').any(compresses),
         device: device_number(str::from_utf8(fields.get(2)?).ok()?)?,
         root: unescape(fields.get(3)?),
         point: unescape(fields.get(4)?),
-        source: unescape(fields.get(separator + 2)?),
+        source,
         writable: options.starts_with(b"rw"),
     })
+}
+
+fn overlay_directories(options: &[u8]) -> Vec<PathBuf> {
+    let lists = options.split(|&byte| byte == b',').filter_map(|option| {
+        let names = [&b"lowerdir="[..], b"lowerdir+=", b"upperdir="];
+        names.into_iter().find_map(|name| option.strip_prefix(name))
+    });
+    lists.flat_map(|list| list.split(|&byte| byte == b':')).map(unescape).collect()
 }
 
 fn unescape(mut field: &[u8]) -> PathBuf {

@@ -78,6 +78,20 @@ impl Scratch {
         (mount, device)
     }
 
+    /// Mounts whatever `command` mounts at its last argument, and makes `NAME` lead to it.
+    pub fn mount(&self, name: &str, command: &str) -> Mount {
+        let mount = Mount::with(&format!("cd {}; {command}", self.0.path().display()));
+        self.link(name, mount.path());
+        mount
+    }
+
+    /// Starts a slow clone, and returns once it has made `path`.
+    pub fn start_until(&self, line: &str, path: &str) -> Process {
+        let process = self.start(&format!("{line} --bwlimit 2M --streams 1"));
+        wait_until(path, || self.path(path).exists());
+        process
+    }
+
     /// `line` is split at spaces. Words such as `NAME=value` before the command are variables.
     pub fn command(&self, line: &str) -> Command {
         // Another user may not be able to reach the binary by its path.

@@ -196,7 +196,7 @@ impl Sender<'_> {
                 }
             },
         )?;
-        window.check_unchanged(&self.source)?;
+        window.check_unchanged(&self.source, None)?;
         Ok(window.with_fold(Fold::clone))
     }
 

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 
 use super::{
     directory::{TargetDirectory, Verdict},
+    late_directories::LateDirectories,
     name_check::Batch,
     target::TreeTarget,
 };
@@ -21,7 +22,7 @@ use crate::{
     digest::{Digest, describe},
     error::{Result, bail},
     source::{ReadSettings, outline},
-    target::{policy::Extras, space::Space},
+    target::{policy::Extras, shape::Usage, space::Space},
     text::quoted,
     volume::{
         job::Item,
@@ -32,12 +33,12 @@ use crate::{
 };
 
 /// For the metadata of directories, and again for the names that are not checked yet.
-const MAX_WAITING_BYTES: usize = 16 << 20;
+const MAX_WAITING_BYTES: usize = if cfg!(test) { 500 } else { 16 << 20 };
 /// So many files are remembered at a time, where nothing needs all of them.
 const MAX_REMEMBERED_FILES: usize = if cfg!(test) { 20 } else { 400_000 };
 /// What a member may take beyond its content, and what must stay free beside it.
 const MEMBER_OVERHEAD_BYTES: u64 = 8 << 10;
-const SPARE_BYTES: u64 = 1 << 20;
+const SPARE: Usage = Usage { bytes: 1 << 20, inodes: 1 };
 
 pub(crate) struct ArchiveTarget {
     pub(crate) tree: TreeTarget,
@@ -63,11 +64,9 @@ struct State {
     unchecked: BTreeMap<TreePath, Vec<Box<[u8]>>>,
     unchecked_names: usize,
     unchecked_bytes: usize,
-    /// The directories whose metadata waits.
-    directories: BTreeMap<TreePath, Entry>,
-    directory_bytes: usize,
+    directories: LateDirectories,
     /// What may be written before the old entries are removed to make room. None if they may not be.
-    room_bytes: Option<u64>,
+    room: Option<Usage>,
     /// Reserved names in the root whose content was passed over.
     skipped: BTreeSet<TreePath>,
 }
@@ -98,7 +97,7 @@ impl Member {
 impl ArchiveTarget {
     pub(crate) fn open(directory: TargetDirectory) -> Result<Self> {
         let may_make_room = !directory.was_empty && directory.policy.extras == Extras::Delete;
-        let state = State { room_bytes: may_make_room.then_some(0), ..State::default() };
+        let state = State { room: may_make_room.then(Usage::default), ..State::default() };
         Ok(Self { tree: TreeTarget::open(directory)?, state: state.into() })
     }
 
@@ -119,17 +118,20 @@ impl ArchiveTarget {
         let earlier = state.members.get(&path.key()).map(|member| member.kind);
         let is_replaced = earlier.is_some_and(|kind| !(is_directory && kind == Kind::Directory));
         let replaced = in_the_way.or(is_replaced.then(|| path.clone()));
-        let needed_bytes = stored_bytes.saturating_add(MEMBER_OVERHEAD_BYTES);
-        let is_short = state.room_bytes.is_some_and(|room| room < needed_bytes);
+        let inodes = 1 + new_directories.len() as u64;
+        let bytes = stored_bytes.saturating_add(inodes * MEMBER_OVERHEAD_BYTES);
+        let needed = Usage { bytes, inodes };
+        let is_short = state.room.is_some_and(|room| room.less(needed).is_none());
         if replaced.is_some() || is_short || self.is_full(state) {
             if !is_idle {
                 return Ok(Admission::Wait);
             }
-            self.catch_up(state, path, needed_bytes)?;
+            self.catch_up(state, path, needed)?;
         }
         let kind = self.kind_of(state, entry)?;
+        state.directories.reopen_above(&self.tree.directory.root, path)?;
         replaced.iter().try_for_each(|earlier| self.remove_member(state, earlier))?;
-        state.room_bytes = state.room_bytes.map(|room| room.saturating_sub(needed_bytes));
+        state.room = state.room.map(|room| room.less(needed).unwrap_or_default());
         for directory in &new_directories {
             state.add(directory, Member::new(Kind::Directory, &Node::Directory, None));
         }
@@ -184,7 +186,7 @@ impl ArchiveTarget {
         if !self.tree.directory.was_empty {
             self.for_each_extra(state, |extra| self.tree.deal_with_extra(extra))?;
         }
-        self.finish_directories(state, None)
+        state.directories.finish(&self.tree, None)
     }
 
     /// Reads the tree back, compares each entry with its member, and gives the digest.
@@ -201,7 +203,7 @@ impl ArchiveTarget {
         };
         let settings = ReadSettings::for_own_target(self.tree.directory.policy.checksum);
         let mut found = 0;
-        let fold = outline(&self.tree.as_source()?, settings, Detail::Content, |outlined| {
+        let totals = outline(&self.tree.as_source()?, settings, Detail::Content, |outlined| {
             let Item::Entry { entry, .. } = &outlined.item else {
                 return Ok(());
             };
@@ -223,7 +225,7 @@ impl ArchiveTarget {
         if found != members.values().filter(|member| member.kind != Kind::NotMade).count() {
             differs(format!("the list of entries in {}", quoted(&root.path)))?;
         }
-        Ok(fold.digest())
+        Ok(totals.fold.digest())
     }
 
     pub(crate) fn notes(&self) -> Vec<String> {
@@ -313,22 +315,22 @@ impl ArchiveTarget {
     fn is_full(&self, state: &State) -> bool {
         state.unchecked_names >= BATCH_NAMES
             || state.unchecked_bytes > MAX_WAITING_BYTES
-            || state.directory_bytes > MAX_WAITING_BYTES
+            || state.directories.waiting_bytes > MAX_WAITING_BYTES
     }
 
     /// Does what had to wait until no job is under way. `next` is the member that comes now.
-    fn catch_up(&self, state: &mut State, next: &TreePath, needed_bytes: u64) -> Result<()> {
+    fn catch_up(&self, state: &mut State, next: &TreePath, needed: Usage) -> Result<()> {
         let directory = &self.tree.directory;
         if self.is_full(state) {
             self.check_names(state)?;
         }
-        if state.directory_bytes > MAX_WAITING_BYTES {
-            self.finish_directories(state, Some(next))?;
+        if state.directories.waiting_bytes > MAX_WAITING_BYTES {
+            state.directories.finish(&self.tree, Some(next))?;
         }
-        if state.room_bytes.is_some_and(|room| room < needed_bytes) {
-            let free = Space::at(&directory.root.path)?.free.bytes;
-            state.room_bytes = free.checked_sub(SPARE_BYTES).filter(|room| *room >= needed_bytes);
-            if state.room_bytes.is_none() {
+        if state.room.is_some_and(|room| room.less(needed).is_none()) {
+            let free = Space::at(&directory.root.path)?.free;
+            state.room = free.less(SPARE).filter(|room| room.less(needed).is_some());
+            if state.room.is_none() {
                 // Each old entry is either replaced later or is extra, so none is needed.
                 self.check_names(state)?;
                 self.for_each_extra(state, |extra| directory.remove_extra(extra).map(drop))?;
@@ -347,9 +349,8 @@ impl ArchiveTarget {
     /// Makes way for a later member of the same name.
     fn remove_member(&self, state: &mut State, path: &TreePath) -> Result<()> {
         let directory = &self.tree.directory;
-
         let is_removed = directory.remove(path, |inner| {
-            state.directories.remove(inner);
+            state.directories.forget(inner);
             state.unchecked.remove(inner);
             let was_member = state.members.remove(&inner.key()).is_some() || directory.was_empty;
             Ok(was_member || directory.verdict_on_extra(inner)? == Verdict::Remove)
@@ -367,8 +368,7 @@ impl ArchiveTarget {
             let mode = found.mode() & 0o2000 | entry.metadata.mode & 0o077 | 0o700;
             made.set_permissions(Permissions::from_mode(mode)).ok();
         }
-        state.directory_bytes += entry.memory_bytes() + entry.path.as_bytes().len();
-        state.directories.insert(entry.path.clone(), entry.clone());
+        state.directories.add(entry.clone());
         Ok(())
     }
 
@@ -392,33 +392,19 @@ impl ArchiveTarget {
 
     fn for_each_extra(
         &self,
-        state: &State,
+        state: &mut State,
         mut visit: impl FnMut(&TreePath) -> Result<()>,
     ) -> Result<()> {
         let directory = &self.tree.directory;
         let is_member = |path: &TreePath| state.members.contains_key(&path.key());
         directory.for_each_unnamed(is_member, |extra| {
+            state.directories.reopen_above(&directory.root, extra)?;
             visit(extra)?;
             let parent = extra.split().0;
             let opened = directory.root.open_directory(&parent);
             let opened = opened.map_err(|cause| directory.root.error("open", &parent, cause))?;
             self.tree.sync_if_needed(&opened, &parent)
         })
-    }
-
-    /// Gives directories their metadata, inner ones first, except those that lead to `busy`.
-    fn finish_directories(&self, state: &mut State, busy: Option<&TreePath>) -> Result<()> {
-        let root = &self.tree.directory.root;
-        let on_the_way = busy.into_iter().flat_map(TreePath::and_above);
-        let open = on_the_way.filter_map(|path| state.directories.remove_entry(&path)).collect();
-        for (path, entry) in std::mem::replace(&mut state.directories, open).into_iter().rev() {
-            root.storage.monitor.check()?;
-            let opened =
-                root.open_directory(&path).map_err(|cause| root.error("open", &path, cause))?;
-            self.tree.finish_directory(&opened, &path, &entry.metadata)?;
-        }
-        state.directory_bytes = 0;
-        Ok(())
     }
 }
 

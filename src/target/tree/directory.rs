@@ -146,7 +146,8 @@ impl TargetDirectory {
             bail!(
                 Refused,
                 "{} appeared during the clone: another program made it, or the target's filesystem \
-                 gave another file that name; move it away if you need it, and run again",
+                 gave another file that name; move it away if you need it and run again, or leave \
+                 that name out with --exclude",
                 quoted(self.root.locate(path))
             );
         }
@@ -189,15 +190,16 @@ impl TargetDirectory {
             let is_allowed = inner == path || self.verdict_on_extra(inner)? == Verdict::Remove;
             if is_allowed { Ok(true) } else { Err(self.extra_entry(inner)) }
         };
-        if !self.remove(path, may_remove)? {
-            bail!(
-                Refused,
-                "cannot replace the directory {}, which holds entries that --exclude protects; \
-                 move them away",
-                quoted(self.root.locate(path))
-            );
-        }
-        Ok(())
+        if self.remove(path, may_remove)? { Ok(()) } else { Err(self.protected(path)) }
+    }
+
+    pub(crate) fn protected(&self, path: &TreePath) -> Error {
+        failure!(
+            Refused,
+            "cannot replace the directory {}: --exclude protects it, or entries in it; move them \
+             away",
+            quoted(self.root.locate(path))
+        )
     }
 
     /// Removes an entry, as far as `may_remove` allows for each path. False if it stays.

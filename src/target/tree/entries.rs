@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result, bail, failure},
+    target::location::replaced_meanwhile,
     text::quoted,
     volume::{
         disk::{Call, Making},
@@ -43,8 +44,9 @@ impl TargetDirectory {
         };
         let new = paths.iter().copied().filter(|path| self.was_empty || is_new(path));
         let recorded = self.marker.record(new);
-        if !self.was_empty {
-            // That directory was opened without being checked or made writable.
+        // That directory was opened without being checked or made writable. In an archive, a later
+        // member may also have replaced it.
+        if !self.was_empty || self.order == EntryOrder::Archive {
             *cursor = Cursor::default();
         }
         recorded
@@ -89,6 +91,17 @@ impl TargetDirectory {
         let mut sink = Sink::file(handle, old_size, size, self.policy.preallocate)?;
         sink.evict_later = !bulk;
         Ok(sink)
+    }
+
+    /// Fails unless `path` still leads to the open file.
+    pub(super) fn check_still_named(&self, file: &File, path: &TreePath) -> Result<()> {
+        let (parent, name) = path.split();
+        let named = self.root.open_directory(&parent).and_then(|at| self.root.stat_in(&at, name));
+        match named.and_then(|named| Ok(inode_number(&named) == inode_number(&fs::fstat(file)?))) {
+            Ok(true) => Ok(()),
+            Ok(false) | Err(Errno::NOENT) => Err(replaced_meanwhile(&self.root.locate(path))),
+            Err(cause) => Err(self.root.error("finish", path, cause)),
+        }
     }
 
     /// Creates a symbolic link, FIFO, socket or device node.
@@ -295,12 +308,20 @@ impl TargetDirectory {
             .then(|| (file, size_bytes(&held)))
     }
 
+    /// Whether the file has no name outside the target, and is no entry's base yet.
+    pub(super) fn is_unclaimed(&self, file: &Stat) -> Result<bool> {
+        self.with_unclaimed(|files| files.contains(&inode_number(file)))
+    }
+
     fn claim(&self, file: &Stat) -> Result<bool> {
-        let mut unclaimed = self.unclaimed.lock();
+        self.with_unclaimed(|files| files.remove(&inode_number(file)))
+    }
+
+    fn with_unclaimed(&self, ask: impl FnOnce(&mut HashSet<(u64, u64)>) -> bool) -> Result<bool> {
         // A search that fails finds nothing, and those files are then written anew.
         let search = || self.files_linked_only_inside().unwrap_or_default();
-        let claimed = unclaimed.get_or_insert_with(search).remove(&inode_number(file));
-        self.root.storage.monitor.check().map(|()| claimed)
+        let answer = ask(self.unclaimed.lock().get_or_insert_with(search));
+        self.root.storage.monitor.check().map(|()| answer)
     }
 
     fn files_linked_only_inside(&self) -> Result<HashSet<(u64, u64)>> {

@@ -16,7 +16,7 @@ use rustix::{
 
 use super::removal::{await_hidden_files, unlock};
 use crate::{
-    error::{Error, Result, bail},
+    error::{Error, ErrorKind, Result, bail},
     target::{location::sync_directory, lock::lock_file, shape::Usage, space::LeftOver},
     text::quoted,
     volume::{
@@ -85,23 +85,30 @@ impl Marker {
         let State::Untouched(left_over) = *state else {
             return Ok(());
         };
-        let root = &self.root;
-        unlock(root, &root.directory, b".", 0o700);
-        let set_xattr =
-            || root.call(&root.directory, Call::SetXattr(XATTR_MARKER.as_bytes(), b"1"));
-        if left_over != LeftOver::Plenty {
+        unlock(&self.root, &self.root.directory, b".", 0o700);
+        // The volume may be full until its extra entries have gone.
+        let mut placed = self.place_within(left_over);
+        for less in [LeftOver::AnInode, LeftOver::Nothing] {
+            if placed.as_ref().is_err_and(|error| error.kind() == ErrorKind::NoSpace) {
+                placed = self.place_within(less);
+            }
+        }
+        *state = placed?;
+        Ok(())
+    }
+
+    fn place_within(&self, left_over: LeftOver) -> Result<State> {
+        let takes_records = left_over == LeftOver::Plenty;
+        if !takes_records {
             self.with_earlier(|_| ())?;
         }
-        *state = if left_over == LeftOver::Nothing && set_xattr().is_ok() {
-            self.sync_root()?;
-            remove_file(root)?;
-            State::Closed
-        } else {
-            let file = self.open_file(left_over == LeftOver::Plenty)?;
-            self.sync_root()?;
-            State::Placed { file, takes_records: left_over == LeftOver::Plenty }
-        };
-        Ok(())
+        if left_over == LeftOver::Nothing && place_xattr_marker(&self.root).is_ok() {
+            remove_file(&self.root)?;
+            return Ok(State::Closed);
+        }
+        let file = self.open_file(takes_records)?;
+        sync_root(&self.root)?;
+        Ok(State::Placed { file, takes_records })
     }
 
     /// Notes paths before they are created. Not synced: a lost record only asks for `--delete`.
@@ -109,8 +116,12 @@ impl Marker {
         let records: Vec<u8> =
             paths.into_iter().flat_map(|path| path.key().to_le_bytes()).collect();
         match &mut *self.state.lock() {
-            State::Placed { file, takes_records: true } => {
-                file.write_all(&records).map_err(|cause| self.error("write", cause))
+            State::Placed { file, takes_records } if *takes_records => {
+                match file.write_all(&records).map_err(|cause| self.error("write", cause)) {
+                    Err(error) if error.kind() == ErrorKind::NoSpace => *takes_records = false,
+                    outcome => outcome?,
+                }
+                Ok(())
             }
             _ => Ok(()),
         }
@@ -203,17 +214,24 @@ impl Marker {
         Ok(keys)
     }
 
-    fn sync_root(&self) -> Result<()> {
-        let synced = sync_directory(&self.root.directory, &self.root.storage);
-        synced.map_err(|cause| self.root.error("sync", &TreePath::default(), cause))
-    }
-
     fn error(&self, verb: &str, cause: io::Error) -> Error {
         Error::storage(
             format_args!("{verb} {}", quoted(self.root.path.join(DIRECTORY_MARKER))),
             cause,
         )
     }
+}
+
+/// Marks the root durably, in the form that needs neither a block nor an inode.
+pub(crate) fn place_xattr_marker(root: &Root) -> Result<()> {
+    let set = root.call(&root.directory, Call::SetXattr(XATTR_MARKER.as_bytes(), b"1"));
+    set.map_err(|cause| root.error("mark", &TreePath::default(), cause))?;
+    sync_root(root)
+}
+
+fn sync_root(root: &Root) -> Result<()> {
+    let synced = sync_directory(&root.directory, &root.storage);
+    synced.map_err(|cause| root.error("sync", &TreePath::default(), cause))
 }
 
 /// Takes the marker off, durably, in whichever form the root has it.
@@ -228,7 +246,7 @@ pub(crate) fn remove_marker(root: &Root) -> Result<()> {
         fremovexattr(&root.directory, XATTR_MARKER).map_err(|cause| fail(cause.into()))?;
     }
     await_hidden_files(root, &TreePath::default());
-    sync_directory(&root.directory, &root.storage).map_err(fail)
+    sync_root(root)
 }
 
 fn remove_file(root: &Root) -> Result<()> {

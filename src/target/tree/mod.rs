@@ -5,6 +5,7 @@ mod closed_files;
 mod directory;
 mod entries;
 mod exact_names;
+mod late_directories;
 mod marker;
 mod name_check;
 mod prune;
@@ -16,7 +17,7 @@ pub(crate) use self::archive::{Admission, ArchiveTarget};
 pub(super) use self::{
     closed_files::ClosedFiles,
     directory::{EntryOrder, TargetDirectory, Verdict},
-    marker::remove_marker,
+    marker::{place_xattr_marker, remove_marker},
     name_check::NameCheck,
     removal::remove,
     target::TreeTarget,

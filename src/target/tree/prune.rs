@@ -57,7 +57,10 @@ pub(super) fn prune(
         batches.iter().try_for_each(|batch| {
             batch.find_extras_if_present(target, |extra| target.remove_extra(extra).map(drop))
         })
-    })
+    })?;
+    // Names have gone, and the numbers of their inodes will be used again.
+    *target.unclaimed.lock() = None;
+    Ok(())
 }
 
 /// `shrinking` is present if the entry's parts came before it.
@@ -84,7 +87,7 @@ fn free_unneeded(
         Node::HardLink { first, .. } => target
             .find(first)?
             .is_some_and(|(_, first)| FileIdentity::of(&first) == FileIdentity::of(&stat)),
-        // One that is still too long has other names, and could not be cut.
+        // One that is still too long has names outside the target, and could not be cut.
         Node::File { size } => kind.is_file() && size_bytes(&stat) <= *size,
         node => node.file_type().is_some_and(|(wanted, _)| wanted == kind),
     };
@@ -97,8 +100,10 @@ fn shrink(target: &TargetDirectory, path: &TreePath, size: u64) -> Result<Shrink
     let Some((parent, stat)) = target.find(path)? else {
         return Ok(shrinking);
     };
-    let is_own_file = FileType::from_raw_mode(stat.st_mode).is_file() && stat.st_nlink == 1;
-    if !is_own_file || size_bytes(&stat) <= size.min(BLOCK_BYTES as u64) {
+    if !FileType::from_raw_mode(stat.st_mode).is_file()
+        || size_bytes(&stat) <= size.min(BLOCK_BYTES as u64)
+        || (stat.st_nlink > 1 && !target.is_unclaimed(&stat)?)
+    {
         return Ok(shrinking);
     }
     target.marker.place()?;

@@ -34,6 +34,10 @@ pub(crate) fn remove(
         Err(Errno::NOENT) => return Ok(true),
         stat => stat.map_err(|cause| fail(path, cause))?,
     };
+    let is_directory = FileType::from_raw_mode(stat.st_mode).is_dir();
+    if root.exclusions.matches(path, || is_directory) {
+        return Ok(false);
+    }
     let mut may_be_spared = !root.exclusions.patterns().is_empty();
     let mut remove_one = |parent: &File, path: &TreePath, is_directory: bool| {
         root.storage.monitor.check()?;
@@ -48,7 +52,7 @@ pub(crate) fn remove(
             Err(cause) => Err(fail(path, cause)),
         }
     };
-    if !FileType::from_raw_mode(stat.st_mode).is_dir() {
+    if !is_directory {
         return remove_one(&parent, path, false);
     }
     unlock(root, &parent, name, 0o700);
@@ -63,6 +67,11 @@ pub(crate) fn remove(
     while let Some(found) = walk.next_entering(enter)? {
         let parent = walk.parent_of(&found.path).map_err(|cause| fail(&found.path, cause))?;
         is_removed = remove_one(parent, &found.path, found.kind().is_dir())?;
+        let old_mode = if found.path == *path { stat.st_mode } else { found.stat.st_mode };
+        if !is_removed && found.kind().is_dir() && old_mode & 0o700 != 0o700 {
+            let spared = root.open_in(parent, found.path.split().1, OFlags::PATH);
+            spared.and_then(|spared| Inode::Special(&spared).set_mode(old_mode & 0o7777)).ok();
+        }
     }
     Ok(is_removed)
 }

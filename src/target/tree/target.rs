@@ -8,7 +8,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rustix::io::Errno;
+use rustix::{
+    fs::{FileType, OFlags},
+    io::Errno,
+};
 
 use super::{closed_files::ClosedFiles, directory::TargetDirectory, marker::remove_marker};
 use crate::{
@@ -48,6 +51,8 @@ pub(crate) struct TreeTarget {
     deferred: Mutex<Deferred>,
     kept_extras: Mutex<KeptExtras>,
     losses: Mutex<LossCounts>,
+    /// The smallest file so far, and its size. See [`Self::flush_journal`].
+    smallest_file: Mutex<Option<(TreePath, u64)>>,
 }
 
 /// The large file whose parts are being committed, and those that came just before it.
@@ -83,6 +88,7 @@ impl TreeTarget {
             deferred: Mutex::default(),
             kept_extras: Mutex::default(),
             losses: Mutex::default(),
+            smallest_file: Mutex::default(),
         };
         if !tree.directory.was_empty {
             // Only what is on the storage may count as copied already.
@@ -119,6 +125,12 @@ impl TreeTarget {
         file.handle.check_close()?;
         let losses =
             self.directory.apply(Inode::Open(&file.handle.file), &entry.path, &entry.metadata)?;
+        if !self.syncs_as_a_whole() {
+            let smallest = &mut *self.smallest_file.lock();
+            if smallest.as_ref().is_none_or(|(_, size)| file.size() < *size) {
+                *smallest = Some((entry.path.clone(), file.size()));
+            }
+        }
         closed.add(file, !self.syncs_as_a_whole())?;
         Ok(losses)
     }
@@ -158,6 +170,7 @@ impl TreeTarget {
                 self.large_files.lock().remove(path);
                 parts_of(parts, &sink)?.finish()?;
                 *parts = None;
+                self.directory.check_still_named(&sink.handle.file, path)?;
                 self.count(&self.finish_file(sink, entry, closed)?);
                 closed.flush_all_but(if self.syncs_as_a_whole() { MAX_CLOSED_FILES } else { 0 })
             }
@@ -231,7 +244,6 @@ impl TreeTarget {
     /// Makes every entry durable, and the root's metadata too. The marker stays.
     pub(crate) fn sync(&self) -> Result<()> {
         let root = &self.directory.root;
-
         if let Some(metadata) = &self.deferred.lock().root {
             let mut metadata = metadata.clone();
             metadata.mode |= READ_AND_SEARCH;
@@ -252,8 +264,8 @@ impl TreeTarget {
         if kept.count > kept.first.len() {
             bail!(
                 Refused,
-                "cannot read back a target with over {MAX_KEPT_EXTRAS} extra entries; remove them, \
-                 or add --delete"
+                "cannot read back a target with over {MAX_KEPT_EXTRAS} entries that the source does not \
+                 have; remove them"
             );
         }
         let mut source = Source::of_directory(self.directory.root.reopen_to_read()?, |_| Ok(()))?;
@@ -291,7 +303,35 @@ impl TreeTarget {
         }
         let synced = sync_directory(&root.directory, &root.storage);
         synced.map_err(|cause| root.error("sync", &TreePath::default(), cause))?;
-        sync_parent(&root.path, &root.storage)
+        sync_parent(&root.path, &root.storage)?;
+        self.flush_journal()
+    }
+
+    /// SMB and many FUSE daemons accept the sync of a directory and do nothing. But where a journal
+    /// lies behind them, syncing a file that has just been touched commits all earlier changes.
+    fn flush_journal(&self) -> Result<()> {
+        let root = &self.directory.root;
+        let Some((path, _)) = self.smallest_file.lock().clone() else {
+            return Ok(());
+        };
+        let touch = || {
+            let (parent, name) = path.split();
+            let parent = root.open_directory(&parent).ok()?;
+            let open = |access| root.open_in(&parent, name, access | OFlags::NONBLOCK);
+            // A later member of an archive may have taken its place.
+            let kind = FileType::from_raw_mode(root.stat_in(&parent, name).ok()?.st_mode);
+            let file = kind
+                .is_file()
+                .then(|| open(OFlags::RDWR).or_else(|_| open(OFlags::RDONLY)))?
+                .ok()?;
+            file.set_modified(file.metadata().ok()?.modified().ok()?).ok().map(|()| file)
+        };
+        match touch().map(|file| root.call(&file, Call::Sync)) {
+            Some(Err(cause)) if ![Errno::BADF, Errno::ACCESS].contains(&cause) => {
+                Err(root.error("sync", &path, cause))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn not_kept(&self) -> BTreeMap<String, u64> {

@@ -41,7 +41,7 @@ pub(super) struct Attempt<'a> {
     pub(super) options: &'a ReceiveOptions,
     pub(super) control: &'a ControlConnection,
     pub(super) lease: &'a Lease<'a>,
-    /// How many streams the memory limit allows.
+    /// How many streams the limits on memory and descriptors allow.
     pub(super) most_streams: usize,
     pub(super) logs: bool,
 }
@@ -101,6 +101,7 @@ impl Attempt<'_> {
                 false => Err(already_finished()),
             };
         }
+        offer = self.with_our_exclusions(offer)?;
         if offer.committing.is_none() && !offer.dry_run {
             self.send_result(&finished)?;
             offer = match self.control.receive()? {
@@ -108,11 +109,13 @@ impl Attempt<'_> {
                 other => return Err(self.control.unexpected(other)),
             };
         }
-        let is_same = offer.committing.as_ref().is_some_and(|seal| seal.digest == finished.source);
-        if !is_same || offer.dry_run {
-            return Err(already_finished());
+        match &mut offer.committing {
+            // The target's digest differs from the source's if it lacks a device node.
+            Some(seal) if seal.digest == finished.source && !offer.dry_run => {
+                seal.digest = finished.summary.digest.unwrap_or(seal.digest);
+            }
+            _ => return Err(already_finished()),
         }
-        self.lease.advance(Stage::Open);
         self.try_clone(offer, memory)
     }
 
@@ -223,6 +226,9 @@ impl Attempt<'_> {
         for counter in [Counter::Total, Counter::Done, Counter::Data] {
             self.options.shared.monitor.set(counter, 0);
         }
+        // The result of an earlier session holds until here, and a stopped server has reported it.
+        self.lease.advance(Stage::Open);
+        self.options.shared.monitor.check()?;
         let target = plan.open(self.control)?;
         Ok(Some(Session { token: offer.session, target, checksum, verify }))
     }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    limits::streams_within_memory,
+    limits::streams_within_limits,
     monitor::{Counter, Phase},
     net::{
         link::{Link, LinkGroup},
@@ -113,7 +113,7 @@ impl Receiver {
                 options: &self.options,
                 control,
                 lease: &lease,
-                most_streams: streams_within_memory(if self.role == Role::Local { 2 } else { 1 }),
+                most_streams: streams_within_limits(if self.role == Role::Local { 2 } else { 1 }),
                 logs: self.role == Role::Server,
             };
             attempt.run(offer, &mut self.memory.lock())

@@ -42,7 +42,8 @@ pub(super) fn send_outline(
         control.expect_silence(Duration::ZERO)?;
         control.send_outline(&encode_outline(batch)?)
     };
-    outline(&sender.source, sender.settings(as_tree, Checksum::Xxh3), detail, |outlined| {
+    let settings = sender.settings(as_tree, Checksum::Xxh3);
+    let totals = outline(&sender.source, settings, detail, |outlined| {
         if let Item::Entry { entry, .. } = &outlined.item
             && let Node::File { size } = entry.node
         {
@@ -54,7 +55,8 @@ pub(super) fn send_outline(
     if !batch.is_empty() {
         send(&batch)?;
     }
-    if as_tree {
+    if let Some(fingerprint) = totals.fingerprint {
+        sender.outlined.set(fingerprint).ok();
         // That saves the walk that would count them for the progress.
         sender.tree_bytes.set(tree_bytes).ok();
     }

@@ -231,7 +231,7 @@ fn seal(
     if accept.verify && !sender.options.live {
         verify(sender, window.settings, digest)?;
     }
-    window.check_unchanged(&sender.source)?;
+    window.check_unchanged(&sender.source, sender.outlined.get())?;
     loop {
         match control.receive()? {
             Control::Sealed => return Ok(seal),

@@ -11,6 +11,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// Both pods start at once, and the first should not sleep through the other's start.
 const LONGEST_FIRST_PAUSE: Duration = Duration::from_secs(1);
+/// A longer attempt was busy with something that no job shows, such as an outline.
+const MOST_LOST_PER_ATTEMPT: Duration = Duration::from_secs(60);
 
 pub(super) struct Retry {
     timeout: Option<Duration>,
@@ -45,7 +47,7 @@ impl Retry {
             self.pause = FIRST_PAUSE;
         } else if reached == self.last_reached {
             // Otherwise it was comparing with a restarted receiver, which may take hours.
-            self.lost += took;
+            self.lost += took.min(MOST_LOST_PER_ATTEMPT);
         }
         self.last_reached = reached;
         let default = if reached.is_some() { DEFAULT_TIMEOUT } else { FIRST_TIMEOUT };
@@ -75,6 +77,13 @@ mod tests {
         assert_eq!(waited(None, |attempt| Some(7 - attempt % 2)), DEFAULT_TIMEOUT);
         assert_eq!(waited(None, Some), FIRST_PAUSE * 10_000);
         assert_eq!(waited(Some(Duration::ZERO), Some), Duration::ZERO);
+    }
+
+    #[test]
+    fn a_cut_after_an_hour_of_other_work_is_retried() {
+        let mut retry = Retry::new(None);
+        let hour = Duration::from_secs(3600);
+        assert!((0..3).all(|_| retry.after(&failure!(Connection, "cut"), Some(0), hour).is_some()));
     }
 
     #[test]

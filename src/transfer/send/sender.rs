@@ -16,7 +16,7 @@ use crate::{
         throttle::Throttle,
     },
     options::SendOptions,
-    source::{JobWindow, ReadSettings, Source},
+    source::{JobWindow, ReadSettings, Source, TreeFingerprint},
     transfer::control::new_token,
     volume::tree::Exclusions,
     wire::offer::Offer,
@@ -32,6 +32,8 @@ pub(super) struct Sender<'a> {
     pub(super) stage: Stage,
     /// The bytes that a tree has allocated, once they are counted.
     pub(super) tree_bytes: OnceLock<u64>,
+    /// The tree as its first outline showed it.
+    pub(super) outlined: OnceLock<TreeFingerprint>,
     pub(super) throttle: Option<Throttle>,
     pub(super) compression: AdaptiveCompression,
 }
@@ -78,6 +80,7 @@ impl<'a> Sender<'a> {
             notes,
             stage: Stage::Unanswered,
             tree_bytes: OnceLock::new(),
+            outlined: OnceLock::new(),
             throttle: options.bandwidth_limit.map(|limit| Throttle::new(limit, streams)),
             compression: AdaptiveCompression::new(options.compression),
         })
@@ -95,6 +98,7 @@ impl<'a> Sender<'a> {
             ..describe(&self.source, &exclusions, self.options)?
         };
         self.tree_bytes = OnceLock::new();
+        self.outlined = OnceLock::new();
         self.stage = Stage::Asked;
         Ok(())
     }

@@ -28,7 +28,6 @@ pub(crate) fn recognise(device: &Handle, size: u64) -> error::Result<Option<&'st
 }
 
 /// The same from only the first bytes of a volume, which misses the signatures that lie past them.
-#[allow(dead_code)]
 pub(crate) fn recognise_in_head(head: &[u8]) -> Option<&'static str> {
     most_telling(&Sample::of_head(head))
 }

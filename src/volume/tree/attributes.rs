@@ -11,7 +11,7 @@ use serde_bytes::ByteBuf;
 use super::{
     entry::{MAX_XATTRS, Metadata, Time, modified},
     losses::{Loss, Losses, tolerate},
-    xattrs::{is_bookkeeping, is_content, is_removable, loss_of},
+    xattrs::{NFS4_ACL, NFS4_OWNER_ONLY, is_bookkeeping, is_content, is_removable, loss_of},
 };
 use crate::{
     error::{Error, Result, errno, failure},
@@ -60,11 +60,7 @@ impl<'a> Inode<'a> {
         let mut xattrs = Vec::new();
         let mut total = 0;
         for name in self.xattr_names().map_err(fail)? {
-            let value = sized(|buffer| match self {
-                Self::Open(file) => fs::fgetxattr(file, &name[..], buffer),
-                _ => fs::getxattr(self.proc_path(), &name[..], buffer),
-            });
-            match value {
+            match self.xattr(&name) {
                 Ok(value) if is_content(&name, &value) => {
                     total += name.len() + value.len();
                     xattrs.push((name.into(), value.into()));
@@ -146,10 +142,17 @@ impl<'a> Inode<'a> {
         disk: &dyn Disk,
         losses: &mut Losses,
     ) -> rustix::io::Result<bool> {
-        let mut added: Vec<_> =
-            wanted.xattrs.iter().filter(|(name, value)| is_content(name, value)).collect();
+        let xattrs = wanted.xattrs.iter().map(|(name, value)| (&name[..], &value[..]));
+        let mut added: Vec<_> = xattrs.filter(|(name, value)| is_content(name, value)).collect();
         let mut removed = self.xattr_names()?;
-        removed.retain(|name| is_removable(name) && added.iter().all(|(kept, _)| kept != name));
+        removed.retain(|name| added.iter().all(|(kept, _)| kept != name));
+        // An NFSv4 ACL cannot be removed, only replaced.
+        if removed.iter().any(|name| name == NFS4_ACL)
+            && self.xattr(NFS4_ACL).is_ok_and(|acl| is_content(NFS4_ACL, &acl))
+        {
+            added.push((NFS4_ACL, NFS4_OWNER_ONLY));
+        }
+        removed.retain(|name| is_removable(name));
         if removed.is_empty() && added.is_empty() {
             return Ok(false);
         }
@@ -170,7 +173,7 @@ impl<'a> Inode<'a> {
         for (name, value) in added {
             let outcome = match self {
                 Self::Open(file) => perform(disk, file, Call::SetXattr(name, value)),
-                _ => fs::setxattr(self.proc_path(), &name[..], value, XattrFlags::empty()),
+                _ => fs::setxattr(self.proc_path(), name, value, XattrFlags::empty()),
             };
             // ext4 answers ENOSPC when one inode's xattrs outgrow a block.
             let outcome = outcome.map_err(|cause| match cause {
@@ -209,6 +212,13 @@ impl<'a> Inode<'a> {
             Self::Open(file) => fs::futimens(file, &times),
             _ => fs::utimensat(CWD, self.proc_path(), &times, AtFlags::empty()),
         }
+    }
+
+    fn xattr(self, name: &[u8]) -> rustix::io::Result<Vec<u8>> {
+        sized(|buffer| match self {
+            Self::Open(file) => fs::fgetxattr(file, name, buffer),
+            _ => fs::getxattr(self.proc_path(), name, buffer),
+        })
     }
 
     fn xattr_names(self) -> rustix::io::Result<Vec<Vec<u8>>> {

@@ -61,7 +61,7 @@ pub(crate) type Time = (i64, u32);
 
 /// Equal for two names of one file. The inode's number is not enough: over NFS, the subvolumes of
 /// a btrfs export repeat each other's numbers, and some FUSE daemons make them up.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct FileIdentity {
     device: u64,
     inode: u64,

@@ -41,6 +41,10 @@ impl InodeFlags {
         Self { bits: self.bits & !TUNING, ..self }
     }
 
+    pub(crate) fn only_copied(self) -> Self {
+        Self { bits: self.bits & COPIED, project: 0 }
+    }
+
     /// Whether a copy that has `other` has all of these flags that a clone would set.
     pub(crate) fn are_copied_in(self, other: Self) -> bool {
         self.bits & COPIED == other.bits & COPIED

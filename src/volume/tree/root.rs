@@ -75,7 +75,7 @@ impl Root {
                 .into();
         let filesystem = storage.disk.filesystem(&directory);
         Ok(Self {
-            storage_entries: storage_entries(&directory, filesystem),
+            storage_entries: storage_entries(&directory, filesystem, mounts),
             directory,
             path: path.to_owned(),
             storage: Arc::clone(storage),

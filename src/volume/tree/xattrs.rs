@@ -25,6 +25,14 @@ const TUNING: [&[u8]; 5] = [b"btrfs.", b"bcachefs.", b"ceph.", b"lustre.", b"sys
 const NFS4_ACLS: &[u8] = b"system.nfs4_";
 /// The flags of an NFSv4 entry that pass it on to new files and directories.
 const NFS4_INHERITED: u32 = 0x1 | 0x2 | 0x8;
+const NFS4_ALLOW: u32 = 0;
+const NFS4_DENY: u32 = 1;
+/// The right to delete the file, which no mode can deny.
+const NFS4_DELETE: u32 = 0x1_0000;
+pub(super) const NFS4_ACL: &[u8] = b"system.nfs4_acl";
+/// One entry, which lets the owner read and write. Setting a mode afterwards adds the rest.
+pub(super) const NFS4_OWNER_ONLY: &[u8] =
+    b"\0\0\0\x01\0\0\0\0\0\0\0\0\0\x16\x01\x87\0\0\0\x06OWNER@\0\0";
 
 pub(super) fn is_bookkeeping(name: &[u8]) -> bool {
     BOOKKEEPING.iter().any(|start| name.starts_with(start))
@@ -74,11 +82,12 @@ fn nfs4_acl_mirrors_mode(mut acl: &[u8]) -> bool {
         Some(u32::from_be_bytes(bytes.split_off(..4)?.try_into().ok()?))
     }
     let is_plain = |acl: &mut &[u8]| {
-        let [kind, flags, _mask, length] = [word(acl)?, word(acl)?, word(acl)?, word(acl)?];
+        let [kind, flags, mask, length] = [word(acl)?, word(acl)?, word(acl)?, word(acl)?];
         let padded = acl.split_off(..usize::try_from(length.checked_next_multiple_of(4)?).ok()?)?;
         let name = &padded[..usize::try_from(length).ok()?];
         let is_special = matches!(name, b"OWNER@" | b"GROUP@" | b"EVERYONE@");
-        Some(is_special && kind <= 1 && flags & NFS4_INHERITED == 0)
+        let is_ordinary = kind == NFS4_ALLOW || (kind == NFS4_DENY && mask & NFS4_DELETE == 0);
+        Some(is_special && is_ordinary && flags & NFS4_INHERITED == 0)
     };
     let count = word(&mut acl).unwrap_or(0);
     (0..count).all(|_| is_plain(&mut acl) == Some(true)) && acl.is_empty()
@@ -105,6 +114,11 @@ mod tests {
         assert!(!is_content(b"system.nfs4_acl", &plain));
         assert!(!is_content(b"system.nfs4_dacl", &[&[0; 4], &plain[..]].concat()));
         assert!(is_content(b"user.acl", &plain));
+        assert!(!is_content(NFS4_ACL, NFS4_OWNER_ONLY));
+        let mut denies_deleting = NFS4_OWNER_ONLY.to_vec();
+        denies_deleting[7] = 1;
+        denies_deleting[13] = 1;
+        assert!(is_content(NFS4_ACL, &denies_deleting));
         assert!(is_content(b"system.nfs4_acl", &nfs4_acl(&[(0x3, "OWNER@")])));
         let named = nfs4_acl(&[(0, "OWNER@"), (0, "1001"), (0, "EVERYONE@")]);
         for acl in mutations(&named).filter(|acl| memchr::memmem::find(acl, b"1001").is_some()) {

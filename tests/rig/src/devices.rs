@@ -57,8 +57,13 @@ pub struct Mount(TempDir);
 impl Mount {
     /// `arguments` are those of `mount`, without the mount point.
     pub fn new(arguments: &str) -> Self {
+        Self::with(&format!("mount {arguments}"))
+    }
+
+    /// `command` takes the mount point as its last argument.
+    pub fn with(command: &str) -> Self {
         let point = TempDir::new().unwrap();
-        sh(&format!("mount {arguments} {}", point.path().display()));
+        sh(&format!("{command} {}", point.path().display()));
         Self(point)
     }
 
