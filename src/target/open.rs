@@ -102,6 +102,12 @@ impl Target {
         }
     }
 
+    /// Whether the volume will be full. It then has no blocks to spare for keeping track of
+    /// fragmented files, which writers make when they work side by side.
+    pub(crate) fn is_tight(&self) -> bool {
+        matches!(&self.volume, Volume::Walk(walk) if walk.is_tight)
+    }
+
     /// Every job before this one is committed.
     pub(crate) fn next_job(&self) -> u64 {
         self.reorder.next()

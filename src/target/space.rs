@@ -23,6 +23,8 @@ use crate::{
 /// Space is ample if this much is left, and as much again for each thousand entries. That covers
 /// directories, inodes and the marker's records.
 const SPARE_BYTES: u64 = 1 << 20;
+/// ext4 counts a fiftieth of itself as free, up to this much, and lets not even root use it.
+const EXT4_HELD_BACK_BYTES: u64 = 16 << 20;
 /// A file that takes less than the smallest block lies inside its inode, and so may its copy.
 const SMALLEST_BLOCK_BYTES: u64 = 1024;
 
@@ -128,7 +130,7 @@ impl Space {
         source: &dyn SourceQuestions,
     ) -> Result<Fit> {
         let preallocate = location.policy.preallocate;
-        if !preallocate && tree.at_most.is_some_and(|most| leaves_plenty(most, self.free)) {
+        if !preallocate && tree.at_most.is_some_and(|most| self.leaves_plenty(most, self.free)) {
             return Ok(Fit::AMPLE);
         }
         if !source.can_outline() {
@@ -137,7 +139,7 @@ impl Space {
         }
         let mut detail = Detail::Holes;
         let mut needs = self.measure(source, detail, preallocate)?;
-        if leaves_plenty(needs.usage, self.free) {
+        if self.leaves_plenty(needs.usage, self.free) {
             return Ok(Fit::AMPLE);
         }
         let room = self.free.and(replaced()?);
@@ -152,12 +154,19 @@ impl Space {
             }
             check_bytes(location, needs.usage.bytes, room.bytes, needs.shared_bytes)?;
         }
-        let left_over = match leaves_plenty(needs.usage, room) {
+        let left_over = match self.leaves_plenty(needs.usage, room) {
             true => LeftOver::Plenty,
             false if needs.usage.inodes < room.inodes => LeftOver::AnInode,
             false => LeftOver::Nothing,
         };
         Ok(Fit { free_first: Some(detail), left_over })
+    }
+
+    fn leaves_plenty(&self, needed: Usage, room: Usage) -> bool {
+        let held_back = (self.total_bytes / 50).min(EXT4_HELD_BACK_BYTES);
+        let for_entries = needed.inodes.saturating_mul(SPARE_BYTES / 1000);
+        let spare = for_entries.saturating_add(SPARE_BYTES + held_back);
+        needed.bytes.saturating_add(spare) <= room.bytes && needed.inodes < room.inodes
     }
 
     /// The least that a tree can take, so that nothing that would fit is refused.
@@ -212,11 +221,6 @@ pub(super) fn usage_of(root: &Arc<Root>) -> Result<Usage> {
     };
     let usage = count().unwrap_or(Usage { bytes: u64::MAX, inodes: u64::MAX });
     root.storage.monitor.check().map(|()| usage)
-}
-
-fn leaves_plenty(needed: Usage, room: Usage) -> bool {
-    let spare = SPARE_BYTES.saturating_add(needed.inodes.saturating_mul(SPARE_BYTES / 1000));
-    needed.bytes.saturating_add(spare) <= room.bytes && needed.inodes < room.inodes
 }
 
 fn check_bytes(location: &Location, needed: u64, room: u64, shared: u64) -> Result<()> {

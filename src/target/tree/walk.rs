@@ -5,13 +5,19 @@ use parking_lot::Mutex;
 use super::{directory::TargetDirectory, name_check::NameCheck, prune::prune, target::TreeTarget};
 use crate::{
     error::Result,
-    target::{parts::out_of_order, shape::SourceQuestions, space::Fit},
+    target::{
+        parts::out_of_order,
+        shape::SourceQuestions,
+        space::{Fit, LeftOver},
+    },
     volume::{job::Item, tree::Node},
 };
 
 pub(crate) struct WalkTarget {
     pub(crate) tree: TreeTarget,
     names: Mutex<NameCheck>,
+    /// The tree will leave next to no space.
+    pub(crate) is_tight: bool,
 }
 
 impl WalkTarget {
@@ -24,12 +30,13 @@ impl WalkTarget {
         if !directory.was_empty && source.can_outline() {
             prune(&directory, fit.free_first, source)?;
         }
-        Ok(Self { tree: TreeTarget::open(directory)?, names: Mutex::default() })
+        let is_tight = fit.left_over != LeftOver::Plenty;
+        Ok(Self { tree: TreeTarget::open(directory)?, names: Mutex::default(), is_tight })
     }
 
     /// `is_kept` is false for a device node that the target lacks, and for a hard link to one.
     pub(crate) fn commit(&self, item: &Item, is_kept: bool, repeated: bool) -> Result<()> {
-        let Self { tree, names } = self;
+        let Self { tree, names, .. } = self;
         let Item::Entry { entry, .. } = item else {
             return tree.commit(item, is_kept, repeated);
         };

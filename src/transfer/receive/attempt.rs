@@ -183,7 +183,7 @@ impl Attempt<'_> {
             },
             checksum: session.checksum,
             verify: session.verify,
-            most_streams: Some(self.most_streams),
+            most_streams: Some(if target.is_tight() { 1 } else { self.most_streams }),
         }))?;
         monitor.enter(Phase::Copying);
         // The sender hangs these up first, so that it never takes our close for a failure.
