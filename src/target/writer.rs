@@ -108,9 +108,9 @@ impl<'a> Writer<'a> {
             }
             (Item::Entry { entry, content: Some(piece) }, _, Some(tree)) if !is_root => {
                 let size = piece.length as u64;
-                let sink = tree.directory.open_file(&mut self.cursor, &entry.path, size, false)?;
-                let is_dense = piece.dense().byte_count(piece.length) == piece.length;
-                if is_dense && self.target.is_tight() {
+                let sink =
+                    tree.directory.open_file(&mut self.cursor, &entry.path, size, Some(piece))?;
+                if piece.is_dense() && self.target.is_tight() {
                     // In one piece, if the filesystem can. Otherwise the write says what is wrong.
                     sink.handle.call(Call::Allocate(0..size)).ok();
                 }

@@ -42,6 +42,11 @@ impl Piece {
         self.data.bridged() & self.mapped
     }
 
+    /// Whether a file gets every page of it written.
+    pub(crate) fn is_dense(&self) -> bool {
+        self.dense().byte_count(self.length) == self.length
+    }
+
     /// The buffer space that it takes.
     pub(crate) fn slot_bytes(&self) -> usize {
         self.length.next_multiple_of(PAGE_BYTES)

@@ -78,6 +78,11 @@ impl Sink {
         Ok(sink)
     }
 
+    /// For an empty file that one write will fill to its last byte, which saves setting its length.
+    pub(crate) fn sized_by_its_write(handle: Handle, size: u64) -> Self {
+        Self { clean: true, ..Self::new(handle, size, None, false) }
+    }
+
     pub(crate) fn new(handle: Handle, size: u64, sector: Option<usize>, preallocate: bool) -> Self {
         Self {
             handle,

@@ -27,7 +27,7 @@ use crate::{
     text::quoted,
     volume::{
         marker::{PARTIAL_IMAGE_NAME, has_directory_marker},
-        tree::{Mounts, Root, TreePath, Walk, first_name_except},
+        tree::{Inode, Mounts, Root, TreePath, Walk, first_name_except},
     },
 };
 
@@ -36,6 +36,8 @@ pub(crate) struct TargetDirectory {
     pub(crate) marker: Marker,
     /// It held nothing when it was opened, so there is nothing to compare with.
     pub(crate) was_empty: bool,
+    /// It was empty, on a local filesystem, and had no xattr or flag to pass on.
+    pub(super) was_bare: bool,
     pub(super) policy: Policy,
     pub(super) order: EntryOrder,
     pub(super) names: ExactNames,
@@ -80,8 +82,11 @@ impl TargetDirectory {
             let name = quoted(path);
             bail!(Refused, "the target {name} is not empty; add --overwrite to update it in place");
         }
+        let was_empty = !holds_more && first_name_except(&root, &[])?.is_none();
+        let is_local = root.filesystem.allocates_plainly();
         Ok(Self {
-            was_empty: !holds_more && first_name_except(&root, &[])?.is_none(),
+            was_empty,
+            was_bare: was_empty && is_local && Inode::Open(&root.directory).is_bare(),
             marker: Marker::new(&root),
             root,
             policy: policy.clone(),

@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     fs::File,
+    sync::atomic::Ordering::Relaxed,
 };
 
 use rustix::{
@@ -21,11 +22,12 @@ use crate::{
     volume::{
         disk::{Call, Making},
         handle::Handle,
+        piece::Piece,
         sink::Sink,
         storage::Direct,
         tree::{
-            Cursor, Entry, FileIdentity, Inode, Loss, Losses, Metadata, Node, TreePath, Walk,
-            is_reserved, size_bytes,
+            Before, Cursor, Entry, FileIdentity, Inode, Loss, Losses, Metadata, Node, TreePath,
+            Walk, is_reserved, size_bytes,
         },
     },
 };
@@ -53,15 +55,17 @@ impl TargetDirectory {
     }
 
     /// Opens a regular file for its content: the one that is there if that is safe, or a new one.
+    /// `content` is None for a file that comes in parts.
     pub(crate) fn open_file(
         &self,
         cursor: &mut Cursor,
         path: &TreePath,
         size: u64,
-        in_parts: bool,
+        content: Option<&Piece>,
     ) -> Result<Sink> {
         let storage = &self.root.storage;
-        let bulk = in_parts || size >= DIRECT_FROM_BYTES || storage.direct == Direct::Always;
+        let bulk =
+            content.is_none() || size >= DIRECT_FROM_BYTES || storage.direct == Direct::Always;
         let (parent, name) = path.split();
         let parent = cursor.enter(&parent, |parent| self.make_directory(parent))?;
         let create =
@@ -88,7 +92,11 @@ impl TargetDirectory {
         if old_size > 0 && !handle.is_direct() {
             handle.drop_cache(0..0);
         }
-        let mut sink = Sink::file(handle, old_size, size, self.policy.preallocate)?;
+        let is_one_write = !bulk && content.is_some_and(Piece::is_dense);
+        let mut sink = match is_one_write && old_size == 0 && !self.policy.preallocate {
+            true => Sink::sized_by_its_write(handle, size),
+            false => Sink::file(handle, old_size, size, self.policy.preallocate)?,
+        };
         sink.evict_later = !bulk;
         Ok(sink)
     }
@@ -183,7 +191,12 @@ impl TargetDirectory {
         path: &TreePath,
         metadata: &Metadata,
     ) -> Result<Losses> {
-        let losses = inode.apply(metadata, &*self.root.storage.disk, &self.root.locate(path))?;
+        // In a walk, a directory gets its own metadata only after its entries are made.
+        let is_new =
+            self.was_bare && self.order == EntryOrder::Walk && !self.names_may_repeat.load(Relaxed);
+        let before = if is_new { Before::Bare } else { Before::Anything };
+        let losses =
+            inode.apply(metadata, before, &*self.root.storage.disk, &self.root.locate(path))?;
         self.accept_losses(path, losses)
     }
 

@@ -28,7 +28,7 @@ use crate::{
         marker::{XATTR_MARKER, has_xattr_marker},
         sink::Sink,
         tree::{
-            Cursor, Entry, Inode, Loss, LossCounts, Losses, Metadata, Node, TreePath,
+            Before, Cursor, Entry, Inode, Loss, LossCounts, Losses, Metadata, Node, TreePath,
             storage_entry_notes,
         },
     },
@@ -109,7 +109,7 @@ impl TreeTarget {
         }
         let cursor = &mut Cursor::default();
         self.directory.announce(cursor, &[path])?;
-        let sink = Arc::new(self.directory.open_file(cursor, path, size, true)?);
+        let sink = Arc::new(self.directory.open_file(cursor, path, size, None)?);
         files.insert(path.clone(), Arc::clone(&sink));
         Ok(sink)
     }
@@ -121,8 +121,11 @@ impl TreeTarget {
         entry: &Entry,
         closed: &mut ClosedFiles,
     ) -> Result<Losses> {
-        // Data that goes to the server after the times are set would change them again.
-        file.handle.check_close()?;
+        // Data that goes to a server after the times are set would change them again. The local
+        // filesystems that sync as a whole do nothing at `close`.
+        if !self.syncs_as_a_whole() {
+            file.handle.check_close()?;
+        }
         let losses =
             self.directory.apply(Inode::Open(&file.handle.file), &entry.path, &entry.metadata)?;
         if !self.syncs_as_a_whole() {
@@ -353,7 +356,12 @@ impl TreeTarget {
     /// What the root loses is never a reason to fail: that of a volume often belongs to someone else.
     fn apply_to_root(&self, metadata: &Metadata) -> Result<Losses> {
         let root = &self.directory.root;
-        Inode::Open(&root.directory).apply(metadata, &*root.storage.disk, &root.path)
+        Inode::Open(&root.directory).apply(
+            metadata,
+            Before::Anything,
+            &*root.storage.disk,
+            &root.path,
+        )
     }
 
     fn syncs_as_a_whole(&self) -> bool {

@@ -178,7 +178,9 @@ impl<'a> Run<'a> {
     /// None if the run reported a failure.
     fn with_faults(&mut self) -> Option<Summary> {
         let random = &mut self.random;
-        let kinds = [FaultKind::Once, FaultKind::FromThenOn, FaultKind::AtClose];
+        let mut kinds = vec![FaultKind::Once, FaultKind::FromThenOn];
+        // A local filesystem reports no failure at `close`.
+        kinds.extend(self.quirks.ignores_syncfs.then_some(FaultKind::AtClose));
         let fault = Fault {
             at_call: random.u64(1..if self.shape == Shape::Tree { 150 } else { 25 }),
             errno: random.choice([Errno::IO, Errno::NOSPC]).unwrap(),

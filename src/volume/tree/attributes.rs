@@ -10,6 +10,7 @@ use serde_bytes::ByteBuf;
 
 use super::{
     entry::{MAX_XATTRS, Metadata, Time, modified},
+    flags::InodeFlags,
     losses::{Loss, Losses, tolerate},
     xattrs::{NFS4_ACL, NFS4_OWNER_ONLY, is_bookkeeping, is_content, is_removable, loss_of},
 };
@@ -42,7 +43,22 @@ pub(crate) enum Inode<'a> {
     Symlink(&'a File),
 }
 
+/// What an inode may have before it is given its metadata.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Before {
+    Anything,
+    /// Neither an xattr nor a flag, so there is no need to look for any.
+    Bare,
+}
+
 impl<'a> Inode<'a> {
+    /// Whether an open directory has nothing that new entries could inherit.
+    pub(crate) fn is_bare(self) -> bool {
+        self.xattr_names().is_ok_and(|names| names.is_empty())
+            && InodeFlags::read(self.file())
+                .is_ok_and(|flags| flags.is_none_or(|own| own.bits == 0))
+    }
+
     /// Those that a copy must have. `path` is for messages.
     pub(crate) fn read_xattrs(self, path: &Path) -> Result<Vec<(ByteBuf, ByteBuf)>> {
         let too_many = || {
@@ -77,8 +93,14 @@ impl<'a> Inode<'a> {
     }
 
     /// Gives what could not be kept. `path` is for messages.
-    pub(crate) fn apply(self, wanted: &Metadata, disk: &dyn Disk, path: &Path) -> Result<Losses> {
-        self.try_apply(wanted, disk).map_err(|cause| {
+    pub(crate) fn apply(
+        self,
+        wanted: &Metadata,
+        before: Before,
+        disk: &dyn Disk,
+        path: &Path,
+    ) -> Result<Losses> {
+        self.try_apply(wanted, before, disk).map_err(|cause| {
             Error::storage(format_args!("set the metadata of {}", quoted(path)), cause)
         })
     }
@@ -92,7 +114,12 @@ impl<'a> Inode<'a> {
     }
 
     /// The order matters: a new owner clears special bits, and xattrs need write permission.
-    fn try_apply(self, wanted: &Metadata, disk: &dyn Disk) -> rustix::io::Result<Losses> {
+    fn try_apply(
+        self,
+        wanted: &Metadata,
+        before: Before,
+        disk: &dyn Disk,
+    ) -> rustix::io::Result<Losses> {
         let mut losses = Losses::new();
         let mut now = fs::fstat(self.file())?;
         if (now.st_uid, now.st_gid) != (wanted.user, wanted.group) {
@@ -102,7 +129,9 @@ impl<'a> Inode<'a> {
             }
             now = fs::fstat(self.file())?;
         }
-        if self.replace_xattrs(wanted, now.st_mode, disk, &mut losses)? {
+        let is_bare = before == Before::Bare;
+        let stays_bare = is_bare && wanted.xattrs.is_empty();
+        if !stays_bare && self.replace_xattrs(wanted, now.st_mode, disk, &mut losses)? {
             now = fs::fstat(self.file())?;
         }
         // A set-id bit under another owner would hand out that owner's rights.
@@ -115,7 +144,9 @@ impl<'a> Inode<'a> {
             tolerate(self.set_mode(mode), Loss::Mode, &mut losses)?;
         }
         match self {
-            Self::Open(file) => wanted.flags.apply(file, &mut losses)?,
+            Self::Open(file) if !is_bare || wanted.flags.bits != 0 => {
+                wanted.flags.apply(file, &mut losses)?
+            }
             _ => losses.extend(wanted.flags.losses(0)),
         }
         tolerate(self.set_times(wanted), Loss::Time, &mut losses)?;

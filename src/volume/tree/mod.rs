@@ -14,7 +14,7 @@ mod xattrs;
 
 pub use self::losses::MetadataPolicy;
 pub(crate) use self::{
-    attributes::{Inode, is_same_time},
+    attributes::{Before, Inode, is_same_time},
     entry::{
         Entry, FileIdentity, MAX_XATTRS, Metadata, Node, Time, allocated_bytes, link_count,
         modified, size_bytes,
