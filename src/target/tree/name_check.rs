@@ -100,6 +100,10 @@ impl Batch {
                 quoted(root.locate(&self.directory.join(name).unwrap_or_default()))
             );
         }
+        if has_extras && !self.directory.is_root() {
+            // They may be those of a directory whose name the filesystem takes for the same.
+            target.check_exact(&self.directory)?;
+        }
         Ok(has_extras)
     }
 

@@ -3,7 +3,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
-    fs::File,
+    fs::{File, FileTimes},
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
@@ -28,7 +28,7 @@ use crate::{
         marker::{XATTR_MARKER, has_xattr_marker},
         sink::Sink,
         tree::{
-            Before, Cursor, Entry, Inode, Loss, LossCounts, Losses, Metadata, Node, TreePath,
+            Before, Cursor, Entry, Inode, Loss, LossCounts, Losses, Metadata, Node, Root, TreePath,
             storage_entry_notes,
         },
     },
@@ -317,19 +317,7 @@ impl TreeTarget {
         let Some((path, _)) = self.smallest_file.lock().clone() else {
             return Ok(());
         };
-        let touch = || {
-            let (parent, name) = path.split();
-            let parent = root.open_directory(&parent).ok()?;
-            let open = |access| root.open_in(&parent, name, access | OFlags::NONBLOCK);
-            // A later member of an archive may have taken its place.
-            let kind = FileType::from_raw_mode(root.stat_in(&parent, name).ok()?.st_mode);
-            let file = kind
-                .is_file()
-                .then(|| open(OFlags::RDWR).or_else(|_| open(OFlags::RDONLY)))?
-                .ok()?;
-            file.set_modified(file.metadata().ok()?.modified().ok()?).ok().map(|()| file)
-        };
-        match touch().map(|file| root.call(&file, Call::Sync)) {
+        match touch(root, &path).map(|file| root.call(&file, Call::Sync)) {
             Some(Err(cause)) if ![Errno::BADF, Errno::ACCESS].contains(&cause) => {
                 Err(root.error("sync", &path, cause))
             }
@@ -377,6 +365,22 @@ impl TreeTarget {
         let synced = root.call(&root.directory, Call::SyncFilesystem);
         synced.map_err(|cause| root.error("sync", &TreePath::default(), cause))
     }
+}
+
+/// Opens a file and sets the times that it has. Some daemons ignore a call that sets only one.
+fn touch(root: &Root, path: &TreePath) -> Option<File> {
+    let (parent, name) = path.split();
+    let parent = root.open_directory(&parent).ok()?;
+    // A later member of an archive may have taken its place.
+    if !FileType::from_raw_mode(root.stat_in(&parent, name).ok()?.st_mode).is_file() {
+        return None;
+    }
+    let open = |access| root.open_in(&parent, name, access | OFlags::NONBLOCK);
+    let file = open(OFlags::RDWR).or_else(|_| open(OFlags::RDONLY)).ok()?;
+    let found = file.metadata().ok()?;
+    let times = FileTimes::new().set_accessed(found.accessed().ok()?);
+    file.set_times(times.set_modified(found.modified().ok()?)).ok()?;
+    Some(file)
 }
 
 /// The parts of one file may not be mixed with those of another.
