@@ -15,7 +15,7 @@ use std::{
 use fastrand::Rng;
 use pvclone_rig::{
     Device, KIB, MIB, Relay, Verdict, assert_same, assert_same_tree, change_tree, list_tree,
-    random_image, random_tree, sparse_image,
+    random_image, random_tree, sparse_image, wait_until,
 };
 use rustix::io::Errno;
 
@@ -34,7 +34,9 @@ use crate::{
 
 const SILENCE: Duration = Duration::from_millis(400);
 const LARGEST_IMAGE: u64 = 6 * MIB;
-const TREE_ENTRIES: usize = 20;
+/// Most volumes are small, so that more faults fall on the steps that open and finish a target.
+const IMAGE_BYTES: [u64; 4] = [64 * KIB, 64 * KIB, 2 * MIB, LARGEST_IMAGE];
+const TREE_ENTRIES: [usize; 4] = [3, 6, 9, 24];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Shape {
@@ -59,6 +61,8 @@ pub(super) struct Run<'a> {
     disk: Arc<SimulatedDisk>,
     tally: &'a Tally,
     size: u64,
+    /// Roughly how many calls to the disk one run makes.
+    expected_calls: u64,
     _device: Option<Device>,
     case: Case,
 }
@@ -80,10 +84,12 @@ impl<'a> Run<'a> {
         let (shape, way) = *random.choice(kinds).unwrap();
         let folds_case = shape == Shape::Tree && random.u8(..3) == 0;
         let quirks = Quirks { ignores_syncfs: random.bool(), folds_case };
-        let largest = random.choice([64 * KIB, 2 * MIB, LARGEST_IMAGE]).unwrap();
+        let largest = random.choice(IMAGE_BYTES).unwrap();
+        let entries = random.choice(TREE_ENTRIES).unwrap();
+        let expected_calls = if shape == Shape::Tree { 25 + 6 * entries as u64 } else { 25 };
         let size = random.u64(1..largest);
         match shape {
-            Shape::Tree => random_tree(&case.source, TREE_ENTRIES, &mut random),
+            Shape::Tree => random_tree(&case.source, entries, &mut random),
             _ => random_image(&case.source, size, &mut random),
         }
         if folds_case && random.u8(..3) == 0 {
@@ -99,7 +105,7 @@ impl<'a> Run<'a> {
                 random_image(&case.target, random.u64(..largest), &mut random);
             }
             Shape::Tree if is_update => {
-                random_tree(&case.target, TREE_ENTRIES, &mut random);
+                random_tree(&case.target, entries, &mut random);
                 if folds_case {
                     respell(&case.target, &mut random);
                 }
@@ -119,12 +125,23 @@ impl<'a> Run<'a> {
         case.receiving.shared.preallocate = random.u8(..4) == 0;
         case.receiving.shared.verify = random.u8(..4) == 0;
         case.receiving.shared.direct = random.choice([Direct::Auto, Direct::Never]).unwrap();
-        case.sending.streams = Some(random.usize(1..5));
+        case.sending.streams = random.choice([1, 1, 2, 4]);
         let compressions = [Compression::Auto, Compression::Lz4, Compression::Zstd(1)];
         case.sending.compression = random.choice(compressions).unwrap();
         let disk = Arc::new(SimulatedDisk::new(device.is_none().then_some(&top), quirks, seed));
         case.receiving.shared.environment.disk = disk.clone();
-        Self { shape, way, quirks, random, disk, tally, size, _device: device, case }
+        Self {
+            shape,
+            way,
+            quirks,
+            random,
+            disk,
+            tally,
+            size,
+            expected_calls,
+            _device: device,
+            case,
+        }
     }
 
     pub(super) fn until_copied(mut self) {
@@ -171,7 +188,15 @@ impl<'a> Run<'a> {
         self.case.set_silence(Environment::default().silence);
         match self.way {
             Way::Clone => self.case.copy(),
-            Way::Stream => self.stream(false),
+            Way::Stream => {
+                // Between fork and exec, another seed's `tar` holds the lock of our last run.
+                let mut outcome = None;
+                wait_until("the target is free", || {
+                    let outcome = outcome.insert(self.stream(false));
+                    outcome.as_ref().err().is_none_or(|error| error.kind() != ErrorKind::Busy)
+                });
+                outcome.unwrap()
+            }
         }
     }
 
@@ -182,7 +207,7 @@ impl<'a> Run<'a> {
         // A local filesystem reports no failure at `close`.
         kinds.extend(self.quirks.ignores_syncfs.then_some(FaultKind::AtClose));
         let fault = Fault {
-            at_call: random.u64(1..if self.shape == Shape::Tree { 150 } else { 25 }),
+            at_call: random.u64(1..self.expected_calls),
             errno: random.choice([Errno::IO, Errno::NOSPC]).unwrap(),
             kind: random.choice(kinds).unwrap(),
         };
