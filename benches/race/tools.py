@@ -40,11 +40,11 @@ def pvclone(binary: Path, variables: dict[str, str]) -> Tool:
     return as_cdi_pods(f"{binary} cdi-uploadserver", lambda _: f"{binary} cdi-cloner", variables)
 
 
-def cdi(folder: Path) -> Tool:
+def cdi(directory: Path) -> Tool:
     return as_cdi_pods(
-        f"{folder}/cdi-uploadserver",
+        f"{directory}/cdi-uploadserver",
         lambda job: (
-            f"{folder}/cdi-cloner -mount {job.source} -upload-bytes 1000000000000 "
+            f"{directory}/cdi-cloner -mount {job.source} -upload-bytes 1000000000000 "
             f"-content-type {'filesystem' if job.source.is_dir() else 'blockdevice'}-clone"
         ),
         {},

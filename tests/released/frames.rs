@@ -135,7 +135,7 @@ impl Connection {
         String::from_utf8(head).unwrap()
     }
 
-    /// Skips heartbeats.
+    /// Skips keepalives.
     pub fn read_frame(&mut self) -> Frame {
         let number = std::iter::repeat_with(|| self.read(1)[0]).find(|&byte| byte != 0).unwrap();
         let kinds = [Kind::Control, Kind::Job, Kind::Probe, Kind::Hashes, Kind::Patch];

@@ -25,7 +25,7 @@ use super::{
     folding::{add_twin, has_twins, respell},
 };
 use crate::{
-    Compression, Digest, DigestOptions, Direct, ErrorKind, Result, Summary,
+    Compression, Digest, DigestOptions, Direct, Error, ErrorKind, Result, Summary,
     ingest::{Content, Encoding, Incoming, write_stream},
     options::Environment,
     tests::{Case, refuse},
@@ -63,6 +63,7 @@ pub(super) struct Run<'a> {
     size: u64,
     /// Roughly how many calls to the disk one run makes.
     expected_calls: u64,
+    has_met_full_disk: bool,
     _device: Option<Device>,
     case: Case,
 }
@@ -139,6 +140,7 @@ impl<'a> Run<'a> {
             tally,
             size,
             expected_calls,
+            has_met_full_disk: false,
             _device: device,
             case,
         }
@@ -186,18 +188,29 @@ impl<'a> Run<'a> {
         self.disk.plan(None);
         self.case.sending.shared.environment = Environment::default();
         self.case.set_silence(Environment::default().silence);
-        match self.way {
-            Way::Clone => self.case.copy(),
-            Way::Stream => {
-                // Between fork and exec, another seed's `tar` holds the lock of our last run.
-                let mut outcome = None;
-                wait_until("the target is free", || {
-                    let outcome = outcome.insert(self.stream(false));
-                    outcome.as_ref().err().is_none_or(|error| error.kind() != ErrorKind::Busy)
-                });
-                outcome.unwrap()
-            }
+        self.case.sending.retry_for = None;
+        let outcome = self.when_target_is_free();
+        // On a full disk the marker does without its record of what the clone has created.
+        let asks_for_delete = |error: &Error| error.to_string().contains("add --delete");
+        if self.has_met_full_disk && outcome.as_ref().is_err_and(asks_for_delete) {
+            self.case.receiving.overwrite = true;
+            self.case.receiving.delete = true;
+            return self.when_target_is_free();
         }
+        outcome
+    }
+
+    /// Between fork and exec, another seed's `tar` holds the lock of our last run.
+    fn when_target_is_free(&mut self) -> Result<Summary> {
+        let mut outcome = None;
+        wait_until("the target is free", || {
+            let outcome = outcome.insert(match self.way {
+                Way::Clone => self.case.copy(),
+                Way::Stream => self.stream(false),
+            });
+            outcome.as_ref().err().is_none_or(|error| error.kind() != ErrorKind::Busy)
+        });
+        outcome.unwrap()
     }
 
     /// None if the run reported a failure.
@@ -212,6 +225,7 @@ impl<'a> Run<'a> {
             kind: random.choice(kinds).unwrap(),
         };
         self.disk.plan((random.u8(..4) > 0).then_some(fault));
+        self.has_met_full_disk |= fault.errno == Errno::NOSPC;
         let source_fails = random.u8(..8) == 0;
         let before = self.see();
         let outcome = match self.way {

@@ -15,7 +15,7 @@ use crate::{
 pub(super) const STEP_FAILED: &str = "StepFailed";
 pub(super) const WORKING: &str = "Working";
 /// Reasons that end without anything that is watched changing.
-pub(super) const PASSING: [&str; 3] = [WORKING, "GracePeriod", "StepRunning"];
+pub(super) const TRANSIENT: [&str; 3] = [WORKING, "GracePeriod", "StepRunning"];
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum StepState {

@@ -79,7 +79,7 @@ pub(crate) async fn reconcile(
             .await
             .map(|_| Action::await_change());
     }
-    let is_busy = claims.iter().any(|claim| decide::PASSING.contains(&&*claim.reason));
+    let is_busy = claims.iter().any(|claim| decide::TRANSIENT.contains(&&*claim.reason));
     let held = claims.len().try_into().unwrap_or(i64::MAX);
     claims.sort_by_key(|claim| claim.reason != decide::STEP_FAILED);
     claims.truncate(MAX_LISTED);
