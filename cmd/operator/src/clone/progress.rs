@@ -110,7 +110,7 @@ impl Run<'_> {
             ),
             (
                 is_strict && !summary.not_kept.is_empty(),
-                "the volume's top folder keeps its own owner, mode or time",
+                "the volume's root keeps its own owner, mode, time or project id",
             ),
         ] {
             notes.extend(holds.then(|| note.to_owned()));
