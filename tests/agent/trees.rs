@@ -82,7 +82,9 @@ fn an_unreadable_file_or_directory_fails_the_clone_and_is_named() {
             "mkdir source; touch source/a source/c; {make} source/b; chmod 0 source/b"
         ));
         here.run_unprivileged("copy source target").fails(1, &["source/b", "Permission denied"]);
-        here.run("digest target").fails(1, &["unfinished"]);
+        // Where space may be short, the source is measured first, and the target never made.
+        let words = if here.path("target").exists() { "unfinished" } else { "No such file" };
+        here.run("digest target").fails(1, &[words]);
         here.sh("chmod 755 source/b");
         here.run_unprivileged("copy source target").succeeds();
         assert_eq!(here.sh("ls -A target"), "a\nb\nc\n");
