@@ -26,7 +26,7 @@ pub(crate) const DIRECTORY_MARKER: &str = ".pvclone-incomplete";
 pub(crate) const XATTR_MARKER: &str = "user.pvclone.incomplete";
 /// At the start of an unfinished device. The rest of its first page is zero.
 pub(crate) const DEVICE_MARKER: &[u8] = b"pvclone: this device holds an unfinished clone\n";
-const PARTIAL_SUFFIX: &str = ".pvclone-partial";
+pub(crate) const PARTIAL_SUFFIX: &str = ".pvclone-partial";
 
 /// The name that an image has until it is finished.
 pub(crate) fn partial_path(image: &Path) -> PathBuf {

@@ -19,7 +19,7 @@ use fastrand::Rng;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Timespec, Timestamps, XattrFlags};
 
 use super::disk::path_of;
-use crate::volume::marker::XATTR_MARKER;
+use crate::volume::marker::{PARTIAL_SUFFIX, XATTR_MARKER};
 
 /// The only xattrs that a simulated target can have.
 const XATTRS: [&str; 2] = ["user.tag", XATTR_MARKER];
@@ -145,8 +145,13 @@ impl DurableNames {
             false => inode.attributes.clone(),
         };
         make_like(&inode.held, path);
+        let mut spared = BTreeMap::new();
         for key in now.keys().chain(durable.keys()).collect::<BTreeSet<_>>() {
-            if let Some((name, inner)) = if cut.spares() { &now } else { &durable }.get(key) {
+            // A rename is atomic, so an image's two names share their fate.
+            let image = key.as_bytes().strip_suffix(PARTIAL_SUFFIX.as_bytes());
+            let fate = spared.entry(image.unwrap_or(key.as_bytes()));
+            let names = if *fate.or_insert_with(|| cut.spares()) { &now } else { &durable };
+            if let Some((name, inner)) = names.get(key) {
                 self.rebuild(*inner, &path.join(name), cut);
             }
         }

@@ -64,6 +64,8 @@ pub(super) struct Run<'a> {
     /// Roughly how many calls to the disk one run makes.
     expected_calls: u64,
     has_met_full_disk: bool,
+    /// What the target held before each run so far.
+    earlier: Vec<Seen>,
     _device: Option<Device>,
     case: Case,
 }
@@ -141,6 +143,7 @@ impl<'a> Run<'a> {
             size,
             expected_calls,
             has_met_full_disk: false,
+            earlier: Vec::new(),
             _device: device,
             case,
         }
@@ -227,14 +230,14 @@ impl<'a> Run<'a> {
         self.disk.plan((random.u8(..4) > 0).then_some(fault));
         self.has_met_full_disk |= fault.errno == Errno::NOSPC;
         let source_fails = random.u8(..8) == 0;
-        let before = self.see();
+        self.earlier.push(self.see());
         let outcome = match self.way {
             Way::Clone => self.clone_over_bad_link(source_fails),
             Way::Stream => self.stream(source_fails),
         };
         self.tally.count("failed", outcome.is_err());
         if outcome.is_err() {
-            self.after_failure(&before);
+            self.after_failure();
         }
         outcome.ok()
     }
@@ -291,8 +294,9 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// A target without a marker must be as it was, or else whole.
-    fn after_failure(&mut self, before: &Seen) {
+    /// A target without a marker must be as it was, or else whole. A power cut can also take back a
+    /// marker that an earlier run failed to sync, before that run had written anything.
+    fn after_failure(&mut self) {
         let loses_power = self.random.bool();
         self.tally.count("lost power", loses_power);
         if loses_power {
@@ -300,7 +304,7 @@ impl<'a> Run<'a> {
         }
         let after = self.see();
         let is_whole_device = self.shape == Shape::Device && self.device_has_source();
-        if is_whole_device || (after != Seen::NoCopy && after != *before) {
+        if is_whole_device || (after != Seen::NoCopy && !self.earlier.contains(&after)) {
             // Taking the marker off changes the root's time, so that alone is set afterwards.
             if self.shape == Shape::Tree {
                 let time = self.case.source.metadata().unwrap().modified().unwrap();
