@@ -139,11 +139,6 @@ impl Error {
         matches!(self.origin, Origin::Peer(_))
     }
 
-    /// For where both ends are one program.
-    pub(crate) fn without_speaker(self) -> Self {
-        Self::new(self.kind, self.message)
-    }
-
     /// Of the system call that failed, if one did.
     pub(crate) fn errno(&self) -> Option<Errno> {
         if let Origin::SystemCall(errno) = self.origin { Some(errno) } else { None }

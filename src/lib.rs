@@ -1,6 +1,6 @@
 //! Copies a block device, a disk image or a directory over mutual TLS: fast, checked and resumable.
 //!
-//! [`copy`] runs both ends in one process. [`Server`] and [`send`] run one end each, and
+//! [`copy`] clones on one machine. [`Server`] and [`send`] run one end each, and
 //! [`import`] downloads a volume. All of them block, so call them from a thread that may.
 //!
 //! ```
@@ -48,7 +48,7 @@ pub use crate::{
     metrics::MetricsServer,
     monitor::{Monitor, Phase, Progress},
     net::{address::Address, dial::Destination, identity::Identity, ticket::Ticket},
-    options::{ReceiveOptions, SendOptions, SharedOptions},
+    options::{ReceiveOptions, Reflink, SendOptions, SharedOptions},
     source::{DigestOptions, DiskLayout, Inspection, check, digest, inspect},
     summary::Summary,
     transfer::send::send,

@@ -8,7 +8,7 @@ use std::{
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 use rustix::io::Errno;
 
-use crate::error::{Error, errno, failure};
+use crate::error::{Error, Result, bail, errno, failure};
 
 /// The most streams that one clone may use.
 pub(crate) const MAX_STREAMS: usize = 64;
@@ -23,20 +23,33 @@ const STREAM_DESCRIPTORS: u64 = 80;
 /// Enough requests in flight for slow storage and long links, as far as the limits allow.
 pub(crate) fn default_streams() -> usize {
     let wanted = std::thread::available_parallelism().map_or(1, usize::from).clamp(8, 12);
-    wanted.min(streams_within_limits(1))
+    wanted.min(streams_within_limits())
+}
+
+/// The number of streams that was asked for, or the default, as far as the memory limit allows.
+pub(crate) fn choose_streams(asked: Option<usize>) -> Result<usize> {
+    let wanted = asked.unwrap_or_else(default_streams);
+    if !(1..=MAX_STREAMS).contains(&wanted) {
+        bail!(Usage, "--streams is {wanted}; use 1 to {MAX_STREAMS}");
+    }
+    let streams = wanted.min(streams_within_memory());
+    if streams < wanted {
+        tracing::warn!("using {streams} streams, since the memory limit has no room for {wanted}");
+    }
+    Ok(streams)
 }
 
 /// How many streams fit in the limits on memory and on descriptors.
-pub(crate) fn streams_within_limits(ends: u64) -> usize {
+pub(crate) fn streams_within_limits() -> usize {
     let descriptors = getrlimit(RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft);
-    streams_within_memory(ends).min(stream_count(descriptors / STREAM_DESCRIPTORS))
+    streams_within_memory().min(stream_count(descriptors / STREAM_DESCRIPTORS))
 }
 
-/// How many streams fit in the cgroup's memory limit, when this process runs `ends` ends of each.
-pub(crate) fn streams_within_memory(ends: u64) -> usize {
+/// How many streams fit in the cgroup's memory limit.
+pub(crate) fn streams_within_memory() -> usize {
     let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let limit = memory_limit(Path::new("/sys/fs/cgroup"), &memberships).unwrap_or(u64::MAX);
-    stream_count(limit.saturating_sub(BASE_MEMORY_BYTES) / (STREAM_MEMORY_BYTES * ends))
+    stream_count(limit.saturating_sub(BASE_MEMORY_BYTES) / STREAM_MEMORY_BYTES)
 }
 
 /// The streams of a tree need more descriptors than the usual soft limit of 1,024.

@@ -2,12 +2,14 @@
 
 use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
+use clap::ValueEnum;
+
 use crate::{
     digest::Checksum,
     error::Result,
     monitor::Monitor,
     source::ReadSettings,
-    target::{Extras, Policy, StreamPolicy},
+    target::{Extras, Policy, Sharing, StreamPolicy},
     volume::{
         disk::{Disk, Kernel},
         storage::{Direct, Storage},
@@ -47,9 +49,9 @@ pub struct SendOptions {
     pub shared: SharedOptions,
     /// Connections, and requests in flight at each end: 1 to 64. None suits the machine.
     pub streams: Option<usize>,
-    /// How data is compressed on the wire.
+    /// How data is compressed on the wire. A local copy has no wire.
     pub compression: Compression,
-    /// A cap over all streams, in bytes a second on the wire.
+    /// A cap over all streams, in bytes a second: on the wire, or written by a local copy.
     pub bandwidth_limit: Option<u64>,
     /// How long to retry without progress. None means five minutes, and ten seconds for a server
     /// that has never answered.
@@ -81,11 +83,24 @@ pub struct ReceiveOptions {
     pub scratch: Option<PathBuf>,
     /// Fail as soon as an image proves to need scratch space.
     pub no_scratch: bool,
+    /// Whether [`copy`](crate::copy) shares extents. No other way in can.
+    pub reflink: Reflink,
     /// What is done with entries that the source does not have, unless `delete` is set.
     pub(crate) extras_without_delete: Extras,
     /// Where a directory goes, if not to the target's own path.
     pub(crate) tree_path: Option<PathBuf>,
     pub(crate) stream_policy: StreamPolicy,
+}
+
+/// Whether a copy on one machine shares extents in place of writing their data.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+#[non_exhaustive]
+pub enum Reflink {
+    /// Where the filesystem can
+    #[default]
+    Auto,
+    /// Give each file blocks of its own
+    Never,
 }
 
 impl SharedOptions {
@@ -123,6 +138,7 @@ impl ReceiveOptions {
             checksum: shared.checksum,
             metadata: shared.metadata,
             tree_path: self.tree_path.clone(),
+            sharing: Sharing::Never,
             stream: self.stream_policy,
         })
     }

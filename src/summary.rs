@@ -26,9 +26,11 @@ pub struct Summary {
     pub data_bytes: u64,
     /// How much of the data the target already held.
     pub reused_bytes: u64,
+    /// How much of the data was not written, because it shares the extents of another file.
+    pub reflinked_bytes: u64,
     /// Free blocks that were left out. If there are any, the copy is equal in files, not in bytes.
     pub free_bytes: u64,
-    /// Bytes sent and received, with TLS, over all attempts.
+    /// Bytes sent and received, with TLS, over all attempts. A local copy has none.
     pub wire_bytes: u64,
     /// The time taken, over all attempts.
     pub seconds: f64,
@@ -70,6 +72,7 @@ impl Summary {
             size_bytes: 0,
             data_bytes: 0,
             reused_bytes: 0,
+            reflinked_bytes: 0,
             free_bytes: 0,
             wire_bytes: 0,
             seconds: 0.0,
@@ -103,8 +106,13 @@ impl fmt::Display for Summary {
         if self.reused_bytes > 0 {
             write!(out, ", of which the target already held {}", BinaryBytes(self.reused_bytes))?;
         }
-        writeln!(out, "\n  wire    {}", BinaryBytes(self.wire_bytes))?;
-        write!(out, "  I/O     source {}, target {}", self.source_io, self.target_io)?;
+        if self.reflinked_bytes > 0 {
+            write!(out, "\n  reflink {}", BinaryBytes(self.reflinked_bytes))?;
+        }
+        if self.wire_bytes > 0 {
+            write!(out, "\n  wire    {}", BinaryBytes(self.wire_bytes))?;
+        }
+        write!(out, "\n  I/O     source {}, target {}", self.source_io, self.target_io)?;
         self.digest.iter().try_for_each(|digest| write!(out, "\n  digest  {digest}"))?;
         if self.free_bytes > 0 {
             let free = BinaryBytes(self.free_bytes);

@@ -1,6 +1,7 @@
 //! Starts the engine's threads, and keeps the first reason that any of them failed for.
 
 use std::{
+    collections::BTreeSet,
     panic::{AssertUnwindSafe, catch_unwind},
     thread::{self, Scope},
     time::Duration,
@@ -59,12 +60,23 @@ impl Failures {
 
 /// Turns a panic into a failure, so that the peer and the user still get a result.
 pub(crate) fn unless_crashed<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
-        Err(failure!(
-            Storage,
-            "a thread of pvclone crashed; report the log above, and run again to resume"
-        ))
-    })
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(crashed()))
+}
+
+fn crashed() -> Error {
+    failure!(Storage, "a thread of pvclone crashed; report the log above, and run again to resume")
+}
+
+/// Starts `work` on a new thread, and gives a function that waits for its outcome.
+pub(crate) fn in_background<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    name: &str,
+    work: impl FnOnce() -> Result<()> + Send + 'scope,
+) -> Result<impl FnOnce() -> Result<()>> {
+    let builder = thread::Builder::new().name(name.to_owned());
+    let started = builder.spawn_scoped(scope, || unless_crashed(work));
+    let thread = started.map_err(|cause| out_of_threads(&cause))?;
+    Ok(|| thread.join().unwrap_or_else(|_| Err(crashed())))
 }
 
 /// Runs `work` on `count` threads, or on this one if that is 1. Each can ask whether another failed.
@@ -83,13 +95,21 @@ pub(crate) fn in_parallel(
 
 /// A value that threads use one after another, in the order of their numbers.
 pub(crate) struct InOrder<T> {
-    state: Mutex<(u64, T)>,
+    state: Mutex<Turns<T>>,
     moved: Condvar,
+}
+
+struct Turns<T> {
+    value: T,
+    next: u64,
+    /// Later numbers that have given up their turn.
+    passed: BTreeSet<u64>,
 }
 
 impl<T> InOrder<T> {
     pub(crate) fn new(value: T) -> Self {
-        Self { state: Mutex::new((0, value)), moved: Condvar::new() }
+        let turns = Turns { value, next: 0, passed: BTreeSet::new() };
+        Self { state: Mutex::new(turns), moved: Condvar::new() }
     }
 
     pub(crate) fn take(
@@ -98,18 +118,28 @@ impl<T> InOrder<T> {
         failures: &Failures,
         work: impl FnOnce(&mut T) -> Result<()>,
     ) -> Result<()> {
-        let mut state = self.state.lock();
-        while state.0 != number {
-            self.moved.wait_for(&mut state, Duration::from_millis(50));
+        let mut turns = self.state.lock();
+        while turns.next != number {
+            self.moved.wait_for(&mut turns, Duration::from_millis(50));
             failures.check()?;
         }
-        work(&mut state.1)?;
-        state.0 += 1;
-        self.moved.notify_all();
+        work(&mut turns.value)?;
+        drop(turns);
+        self.pass(number);
         Ok(())
     }
 
+    /// Gives up a turn without waiting for it.
+    pub(crate) fn pass(&self, number: u64) {
+        let Turns { next, passed, .. } = &mut *self.state.lock();
+        passed.insert(number);
+        while passed.remove(next) {
+            *next += 1;
+        }
+        self.moved.notify_all();
+    }
+
     pub(crate) fn into_inner(self) -> T {
-        self.state.into_inner().1
+        self.state.into_inner().value
     }
 }

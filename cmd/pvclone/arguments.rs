@@ -6,7 +6,9 @@ use clap::{
     Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum,
     builder::BoolishValueParser,
 };
-use pvclone::{Address, Checksum, Compression, Digest, Direct, ImportContent, MetadataPolicy};
+use pvclone::{
+    Address, Checksum, Compression, Digest, Direct, ImportContent, MetadataPolicy, Reflink,
+};
 
 use crate::{
     pod_flags::translate,
@@ -62,6 +64,9 @@ pub(crate) enum Command {
         source: PathBuf,
         /// The same; a missing one takes the source's kind
         target: PathBuf,
+        /// Whether to share extents in place of writing their data, as XFS and Btrfs can
+        #[arg(long, value_enum, default_value_t, value_name = "WHEN", ignore_case = true)]
+        reflink: Reflink,
         #[command(flatten)]
         preview: Preview,
         #[command(flatten)]
@@ -346,7 +351,7 @@ pub(crate) struct Sending {
     /// Read every byte, whatever the filesystem says about holes
     #[arg(long)]
     pub(crate) ignore_holes: bool,
-    /// auto, off, lz4 or zstd[:LEVEL]
+    /// auto, off, lz4 or zstd[:LEVEL]; `copy` has nothing to compress
     #[arg(long, default_value = "auto", value_name = "METHOD")]
     pub(crate) compress: Compression,
     /// Cap the rate over all streams, such as 50M, 1.5Gi or 100Mbit; 0 is no cap

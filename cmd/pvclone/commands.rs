@@ -28,9 +28,10 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
     };
     let print_dry_run = |result: DryRun| output.print(&result, &result);
     match &arguments.command {
-        Command::Copy { source, target, preview, shared, sending, receiving } => {
+        Command::Copy { source, target, reflink, preview, shared, sending, receiving } => {
             let sending = sending.options(shared, monitor);
-            let receiving = receiving.options(shared, monitor);
+            let mut receiving = receiving.options(shared, monitor);
+            receiving.reflink = *reflink;
             match preview.dry_run {
                 true => print_dry_run(dry_run_copy(source, target, &sending, &receiving)?),
                 false => run_clone(shared, &|| pvclone::copy(source, target, &sending, &receiving)),

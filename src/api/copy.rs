@@ -1,19 +1,16 @@
 //! Both ends in one process.
 
-use std::{net::Ipv4Addr, path::Path};
+use std::path::Path;
 
-use super::server::Server;
 use crate::{
     dry_run::DryRun,
-    error::{Error, Result},
-    monitor::Monitor,
-    net::dial::Destination,
+    error::Result,
     options::{ReceiveOptions, SendOptions},
     summary::Summary,
-    transfer::send::{dry_run_send, send},
+    transfer::local::LocalClone,
 };
 
-/// Clones `source` to `target` on this machine, through the same engine and TLS on loopback.
+/// Clones `source` to `target` on this machine, with no socket between them.
 ///
 /// The sender's monitor shows and cancels the whole clone; the receiver's is not used.
 pub fn copy(
@@ -22,7 +19,7 @@ pub fn copy(
     sending: &SendOptions,
     receiving: &ReceiveOptions,
 ) -> Result<Summary> {
-    with_server(target.as_ref(), receiving, |server| send(source, server, sending))
+    LocalClone::new(source.as_ref(), target.as_ref(), sending, receiving)?.run()
 }
 
 /// Says what [`copy`] would write and delete, and changes nothing.
@@ -32,21 +29,5 @@ pub fn dry_run_copy(
     sending: &SendOptions,
     receiving: &ReceiveOptions,
 ) -> Result<DryRun> {
-    with_server(target, receiving, |server| dry_run_send(source, server, sending))
-}
-
-fn with_server<T>(
-    target: &Path,
-    receiving: &ReceiveOptions,
-    send: impl FnOnce(&Destination) -> Result<T>,
-) -> Result<T> {
-    let mut receiving = receiving.clone();
-    receiving.shared.monitor = Monitor::default();
-    let (server, ticket) = Server::local(target, (Ipv4Addr::LOCALHOST, 0).into(), &receiving)?;
-    let outcome = send(&Destination::from_ticket(&ticket, None));
-    receiving.shared.monitor.cancel();
-    outcome.map_err(|error| match server.service.exhausted_limit() {
-        Some(limit) if error.is_transient() => limit,
-        _ => Error::without_speaker(error),
-    })
+    LocalClone::new(source, target, sending, receiving)?.dry_run()
 }

@@ -19,14 +19,13 @@ use crate::{
     server::{Access, Service},
     summary::Summary,
     text::quoted,
-    transfer::receive::Role,
     volume::identity::resolve,
 };
 
 /// Receives one volume, as a clone or as an upload. It serves from the moment it is made, and stays
 /// up after a failed clone. Dropping it ends any attempt, and waits until the target is closed.
 pub struct Server {
-    pub(super) service: Service,
+    service: Service,
 }
 
 impl Server {
@@ -67,14 +66,8 @@ impl Server {
         address.port = address.port.or(Some(listener.address.port()));
         let mut ticket = earlier.map_or_else(|| Ticket::issue(address.clone(), &target), Ok)?;
         ticket.move_to(address, listener.address.port());
-        let server = Self::start(
-            &target,
-            listener,
-            &ticket.server_identity(),
-            CLIENT_NAME,
-            options,
-            Role::Server,
-        )?;
+        let server =
+            Self::start(&target, listener, &ticket.server_identity(), CLIENT_NAME, options)?;
         match ticket.write(ticket_path) {
             Ok(()) => {
                 tracing::info!("wrote the ticket {} for {}", quoted(ticket_path), ticket.address)
@@ -99,7 +92,7 @@ impl Server {
     ) -> Result<Self> {
         let listener =
             Listener::bind(listen.unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()))?;
-        Self::start(target.as_ref(), listener, identity, client_name, options, Role::Server)
+        Self::start(target.as_ref(), listener, identity, client_name, options)
     }
 
     /// The address in use, which tells the port if 0 was asked for.
@@ -118,6 +111,7 @@ impl Server {
     }
 
     /// A server for a sender in this process, with a ticket that is never written.
+    #[cfg(test)]
     pub(crate) fn local(
         target: &Path,
         listen: SocketAddr,
@@ -126,7 +120,7 @@ impl Server {
         let listener = Listener::bind(listen)?;
         let ticket = Ticket::issue(Address::reaching(listener.address), target)?;
         let identity = ticket.server_identity();
-        Ok((Self::start(target, listener, &identity, CLIENT_NAME, options, Role::Local)?, ticket))
+        Ok((Self::start(target, listener, &identity, CLIENT_NAME, options)?, ticket))
     }
 
     fn start(
@@ -135,7 +129,6 @@ impl Server {
         identity: &Identity,
         client_name: &str,
         options: &ReceiveOptions,
-        role: Role,
     ) -> Result<Self> {
         let access = Access {
             identity,
@@ -143,7 +136,7 @@ impl Server {
             tls12_suites: Vec::new(),
             other_routes: uploads::answer,
         };
-        Ok(Self { service: Service::start(target, listener, access, options, role)? })
+        Ok(Self { service: Service::start(target, listener, access, options)? })
     }
 }
 

@@ -22,7 +22,7 @@ use crate::{
     summary::Summary,
     target::{Extras, ReadBack, Replace, RequestedSize, StreamPolicy, check_target},
     text::quoted,
-    transfer::receive::{Received, Role},
+    transfer::receive::Received,
     volume::{identity::resolve, marker::IMAGE_NAME},
 };
 
@@ -65,7 +65,7 @@ fn serve(mut options: ReceiveOptions) -> Result<Option<Received>> {
         destination.ends_with(IMAGE_NAME) && (destination.is_file() || !destination.exists());
     let target = options.tree_path.as_ref().filter(|_| is_image_in_volume).unwrap_or(&destination);
     let listener = Listener::bind(listen_address()?)?;
-    Service::start(target, listener, access, &options, Role::Server)?.wait_until(deadline)
+    Service::start(target, listener, access, &options)?.wait_until(deadline)
 }
 
 /// Chooses the policies that CDI's controller and KubeVirt expect.

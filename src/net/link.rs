@@ -30,10 +30,11 @@ use crate::{
 const KEEPALIVE_EVERY: Duration = Duration::from_millis(400);
 /// How soon a blocked thread notices that it should stop.
 const TICK: Duration = Duration::from_millis(100);
-/// rustls asks the socket for one record at a time; this makes that one call in sixteen.
-const READ_BUFFER_BYTES: usize = 256 << 10;
-/// Encrypted at a time, so that the records are still in the CPU's cache when they are sent.
-const WRITE_SLICE_BYTES: usize = 256 << 10;
+/// rustls asks the socket for one record at a time; this makes that one call in four.
+const READ_BUFFER_BYTES: usize = 64 << 10;
+/// Encrypted at a time, so that the records are still in the CPU's cache when they are sent. rustls
+/// allocates each record, and from 128 KiB on glibc would give that memory back after every slice.
+const WRITE_SLICE_BYTES: usize = 64 << 10;
 /// What may wait unsent in the kernel. More would only delay the news that the link is full.
 const UNSENT_BYTES: u32 = 128 << 10;
 

@@ -66,8 +66,6 @@ pub(crate) struct Listener {
 #[derive(Debug)]
 pub(crate) struct Background {
     pub(crate) address: SocketAddr,
-    /// Set once a connection could not be accepted for lack of descriptors.
-    pub(crate) exhausted: Arc<OnceLock<Error>>,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
@@ -89,8 +87,7 @@ impl Listener {
             TcpListener::from_std(socket).map_err(fail)?
         };
         let (stop, stopped) = oneshot::channel();
-        let exhausted = Arc::new(OnceLock::new());
-        let accepting = accept(socket, tls, routes, Arc::clone(&exhausted));
+        let accepting = accept(socket, tls, routes);
         let run = move || {
             runtime.spawn(accepting);
             runtime.block_on(stopped).ok();
@@ -99,7 +96,7 @@ impl Listener {
             .name("listener".into())
             .spawn(run)
             .map_err(|cause| out_of_threads(&cause))?;
-        Ok(Background { address, exhausted, running: Some((stop, thread)) })
+        Ok(Background { address, running: Some((stop, thread)) })
     }
 }
 
@@ -147,19 +144,15 @@ fn cannot_listen(address: SocketAddr, cause: std::io::Error) -> Error {
     })
 }
 
-async fn accept(
-    socket: TcpListener,
-    tls: Option<TlsSource>,
-    routes: Routes,
-    exhausted: Arc<OnceLock<Error>>,
-) {
+async fn accept(socket: TcpListener, tls: Option<TlsSource>, routes: Routes) {
+    let mut has_warned = false;
     let mut open: VecDeque<(AbortHandle, Arc<Peer>)> = VecDeque::new();
     loop {
         let (stream, address) = match socket.accept().await {
             Ok(accepted) => accepted,
             Err(cause) => {
                 if let Some(error) = out_of_descriptors(&cause)
-                    && exhausted.set(error.clone()).is_ok()
+                    && !std::mem::replace(&mut has_warned, true)
                 {
                     tracing::warn!("{error}");
                 }

@@ -15,7 +15,7 @@ use rustls::CipherSuite;
 
 pub(crate) use self::routes::{OtherRoutes, Routes};
 use crate::{
-    error::{Error, Result, bail},
+    error::{Result, bail},
     limits::raise_descriptor_limit,
     monitor::Phase,
     net::{
@@ -28,7 +28,7 @@ use crate::{
     text::quoted,
     transfer::{
         control::new_token,
-        receive::{Ending, Received, Receiver, Role},
+        receive::{Ending, Received, Receiver},
     },
 };
 
@@ -57,7 +57,6 @@ impl Service {
         listener: Listener,
         access: Access<'_>,
         options: &ReceiveOptions,
-        role: Role,
     ) -> Result<Self> {
         let Access { identity, client_name, tls12_suites, other_routes } = access;
         if client_name.is_empty() {
@@ -75,12 +74,10 @@ impl Service {
         new_token()?;
         let config =
             Renewed::new(identity, move |own| tls::server_config_allowing(own, &tls12_suites))?;
-        if role == Role::Server {
-            tracing::info!("listening on {} for a clone to {}", listener.address, quoted(target));
-            // The sender is told as well, and the problem may be gone by the time it comes.
-            check_target(target).unwrap_or_else(|error| tracing::warn!("{error}"));
-        }
-        let receiver = Arc::new(Receiver::new(target.to_owned(), options, role));
+        tracing::info!("listening on {} for a clone to {}", listener.address, quoted(target));
+        // The sender is told as well, and the problem may be gone by the time it comes.
+        check_target(target).unwrap_or_else(|error| tracing::warn!("{error}"));
+        let receiver = Arc::new(Receiver::new(target.to_owned(), options));
         let routes = Routes::new(&receiver, client_name, other_routes);
         let answer = move |request, peer: Arc<Peer>| routes.answer(request, peer);
         let listener = listener.spawn(Some(Arc::new(move || config.get())), Arc::new(answer))?;
@@ -89,11 +86,6 @@ impl Service {
 
     pub(crate) fn address(&self) -> SocketAddr {
         self.listener.address
-    }
-
-    /// The limit of this process that has kept a connection out, if one has.
-    pub(crate) fn exhausted_limit(&self) -> Option<Error> {
-        self.listener.exhausted.get().cloned()
     }
 
     /// None if the deadline has passed and no attempt is under way.

@@ -22,10 +22,13 @@ use crate::{
     },
 };
 
-/// A job whose data is in the block, and the leaves of each of its items.
+/// A job whose data is in the block.
 pub(crate) struct Loaded {
     pub(crate) job: Job,
+    /// For each item.
     pub(crate) leaves: Vec<Vec<Leaf>>,
+    /// For each item, the file that its piece was read from. Only with [`Loader::keeps_files`].
+    pub(crate) files: Vec<Option<Arc<Handle>>>,
 }
 
 /// One thread's reader.
@@ -37,13 +40,23 @@ pub(crate) struct Loader<'a> {
     root_project: u32,
     /// The last device found to have no inode flags. Asking costs a round trip on FUSE.
     without_flags: Option<u64>,
+    pub(crate) keeps_files: bool,
+    last_read: Option<Arc<Handle>>,
 }
 
 impl<'a> Loader<'a> {
     pub(crate) fn new(source: &'a Source, settings: ReadSettings) -> Self {
         let root_flags = source.root().and_then(|root| InodeFlags::read(&root.directory).ok()?);
         let root_project = root_flags.unwrap_or_default().project;
-        Self { source, settings, cursor: Cursor::default(), root_project, without_flags: None }
+        Self {
+            source,
+            settings,
+            cursor: Cursor::default(),
+            root_project,
+            without_flags: None,
+            keeps_files: false,
+            last_read: None,
+        }
     }
 
     pub(crate) fn load(
@@ -54,6 +67,7 @@ impl<'a> Loader<'a> {
     ) -> Result<Loaded> {
         let mut items = Vec::new();
         let mut leaves = Vec::new();
+        let mut files = Vec::new();
         for step in steps {
             let Some(item) = self.load_step(step, block)? else {
                 continue;
@@ -62,8 +76,9 @@ impl<'a> Loader<'a> {
             leaves.push(digest::leaves(self.settings.checksum, &piece, block));
             block = &mut block[piece.slot_bytes()..];
             items.push(item);
+            files.push(self.last_read.take().filter(|_| self.keeps_files));
         }
-        Ok(Loaded { job: Job { sequence, items, last: steps.is_empty() }, leaves })
+        Ok(Loaded { job: Job { sequence, items, last: steps.is_empty() }, leaves, files })
     }
 
     /// None for an entry that has vanished from a live source.
@@ -71,6 +86,7 @@ impl<'a> Loader<'a> {
         match (step, self.source.root()) {
             (Step::Part { file, path, piece }, _) => {
                 let piece = file.read(*piece, block, self.settings.live)?;
+                self.last_read = Some(Arc::clone(&file.handle));
                 Ok(Some(Item::Part { path: path.clone(), size: file.size, piece }))
             }
             (Step::Entry { found, node, linked, inline }, Some(root)) => {
@@ -124,6 +140,7 @@ impl<'a> Loader<'a> {
             // It has holes. Taking every zero page for one keeps them, without asking where.
             piece.mapped = piece.data;
         }
+        self.last_read = Some(file.handle);
         Ok(Some(Item::Entry { entry, content: Some(piece) }))
     }
 

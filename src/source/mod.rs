@@ -3,6 +3,7 @@
 mod extents;
 mod file;
 mod fingerprint;
+mod first_uses;
 mod inspect;
 mod links;
 mod load;
@@ -17,12 +18,13 @@ mod window;
 pub(crate) use self::{
     file::{SourceFile, changed},
     fingerprint::TreeFingerprint,
-    load::Loader,
+    first_uses::FirstUses,
+    load::{Loaded, Loader},
     open::Source,
     outline::outline,
     plan::{ReadSettings, Step},
     scan::{digest_of_file, scan},
-    window::JobWindow,
+    window::{JobWindow, Task},
 };
 pub use self::{
     inspect::{DiskLayout, Inspection, inspect},

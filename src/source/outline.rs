@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 
 use super::{
     fingerprint::TreeFingerprint,
+    first_uses::FirstUses,
     load::Loader,
     open::{Source, open_entry},
     plan::{ReadSettings, Step},
@@ -22,7 +23,7 @@ use crate::{
         outline::{Detail, Outlined},
         piece::Piece,
         sys,
-        tree::{Found, Node, Root, TreePath, allocated_bytes, size_bytes, xattrs_hash},
+        tree::{Found, Node, TreePath, allocated_bytes, size_bytes, xattrs_hash},
     },
 };
 
@@ -90,7 +91,7 @@ fn with_content(
     visit: impl FnMut(Outlined) -> Result<()> + Send,
 ) -> Result<Totals> {
     let planning = Mutex::new((plan, 0..));
-    let output = InOrder::new((fold, visit));
+    let output = InOrder::new((fold, FirstUses::default(), visit));
     in_parallel("reader", default_streams(), |failures| {
         let mut loader = Loader::new(source, settings);
         let mut workspace = Workspace::new()?;
@@ -104,13 +105,16 @@ fn with_content(
                 return Ok(());
             }
             let loaded = loader.load(sequence, &steps, workspace.split().0)?;
-            let space = space_of_files(source, &steps);
-            output.take(sequence, failures, |(fold, visit)| {
+            let files = files_in(&steps);
+            output.take(sequence, failures, |(fold, first_uses, visit)| {
                 for (item, leaves) in loaded.job.items.into_iter().zip(&loaded.leaves) {
                     let content = fold.add(&item, leaves, true)?.content;
-                    let space = content.and_then(|_| space.get(item.path()).copied());
+                    let file = content.and_then(|_| files.get(item.path()));
                     let mut outlined = with_needed_bytes(item);
-                    (outlined.allocated_bytes, outlined.shared_bytes) = space.unwrap_or_default();
+                    if let Some(file) = file {
+                        outlined.allocated_bytes = allocated_bytes(&file.stat);
+                        outlined.shared_bytes = shared_bytes(source, file, first_uses).unwrap_or(0);
+                    }
                     outlined.content_hash = content.map(|digest| digest.hash);
                     if let Item::Entry { entry, .. } = &mut outlined.item {
                         let xattrs = std::mem::take(&mut entry.metadata.xattrs);
@@ -130,23 +134,24 @@ fn with_needed_bytes(item: Item) -> Outlined {
     Outlined { needed_bytes: needed as u64, ..Outlined::new(item) }
 }
 
-/// For each file, the bytes that it has allocated and the bytes that it shares.
-fn space_of_files<'a>(source: &Source, steps: &'a [Step]) -> HashMap<&'a TreePath, (u64, u64)> {
+fn files_in(steps: &[Step]) -> HashMap<&TreePath, &Found> {
     let files = steps.iter().filter_map(|step| match step {
-        Step::Entry { found, node: Node::File { .. }, .. } => Some(found),
+        Step::Entry { found, node: Node::File { .. }, .. } => Some((&found.path, found)),
         _ => None,
     });
-    let space = |found: &Found| {
-        let root = source.root().filter(|root| root.filesystem.shares_or_compresses());
-        let shared = root.and_then(|root| shared_bytes(root, found));
-        (allocated_bytes(&found.stat), shared.unwrap_or(0))
-    };
-    files.map(|found| (&found.path, space(found))).collect()
+    files.collect()
 }
 
-fn shared_bytes(root: &Root, found: &Found) -> Option<u64> {
+/// How much of a file is in extents that were used earlier in the tree.
+fn shared_bytes(source: &Source, found: &Found, first_uses: &mut FirstUses) -> Option<u64> {
+    let root = source.root().filter(|root| root.filesystem.shares_or_compresses())?;
     let (parent, name) = found.path.split();
     let parent = root.open_directory(&parent).ok()?;
-    let (file, _) = open_entry(root, &parent, name, found.kind()).ok()?;
-    sys::shared_bytes(&file).ok()
+    let (file, stat) = open_entry(root, &parent, name, found.kind()).ok()?;
+    let mut total: u64 = 0;
+    let count = |extent| {
+        first_uses.add(extent, &found.path, 0, |bytes, _| total += bytes.end - bytes.start);
+    };
+    sys::for_each_shared_extent(&file, 0..size_bytes(&stat), count).ok()?;
+    Some(total)
 }

@@ -137,6 +137,16 @@ impl JobWindow {
         self.fold_recorded_before(u64::MAX).map(drop)
     }
 
+    /// Makes room for more jobs, where the target keeps the digest and no job is ever repeated.
+    pub(crate) fn forget_before(&self, next: u64) {
+        let mut state = self.state.lock();
+        while state.acknowledged < next && state.jobs.pop_front().is_some() {
+            state.acknowledged += 1;
+            state.taken -= 1;
+        }
+        self.moved.notify_all();
+    }
+
     /// Goes back to the first job that the receiver lacks. No thread may be at work.
     pub(crate) fn resume_at(&self, next: u64) -> Result<()> {
         self.acknowledge(next)?;

@@ -172,6 +172,7 @@ impl Target {
             size_bytes: digest.map_or(0, |digest| digest.length),
             data_bytes,
             reused_bytes: committed.reused_bytes,
+            reflinked_bytes: committed.reflinked_bytes,
             entries: committed.fold.entries,
             target_io: self.location.storage.mode_used().to_owned(),
             verified: self.location.policy.verify,

@@ -21,6 +21,7 @@ mod plan;
 mod policy;
 mod reorder;
 mod shape;
+mod share;
 mod space;
 mod tree;
 mod writer;
@@ -31,8 +32,9 @@ pub(crate) use self::{
     location::check_target,
     open::{Existing, Target},
     plan::{ArchivePlan, ClonePlan, StreamImagePlan, StreamPlan},
-    policy::{Extras, Policy, ReadBack, Replace, RequestedSize, StreamPolicy},
+    policy::{Extras, Policy, ReadBack, Replace, RequestedSize, Sharing, StreamPolicy},
     shape::{DirectoryShape, ImageShape, SourceQuestions, SourceShape, Usage},
+    share::{Origin, OriginFile},
     tree::{Admission, ArchiveTarget},
     writer::{OpenJob, Writer},
 };

@@ -39,6 +39,7 @@ pub(super) enum Volume {
 pub(super) struct Committed {
     pub(super) fold: Fold,
     pub(super) reused_bytes: u64,
+    pub(super) reflinked_bytes: u64,
 }
 
 pub(super) enum Stage {
@@ -81,7 +82,7 @@ impl Target {
             location,
             volume,
             reorder: ReorderBuffer::default(),
-            committed: Mutex::new(Committed { fold, reused_bytes: 0 }),
+            committed: Mutex::new(Committed { fold, reused_bytes: 0, reflinked_bytes: 0 }),
             stage: Mutex::new(Stage::Writing),
             began,
         }
@@ -149,7 +150,7 @@ impl Target {
     /// Does what depends on earlier jobs: the digest, the zeros between pieces, and in a tree the
     /// hard links, the directories and the extra entries.
     pub(super) fn commit(&self, written: &Written) -> Result<()> {
-        let Committed { fold, reused_bytes } = &mut *self.committed.lock();
+        let Committed { fold, reused_bytes, reflinked_bytes } = &mut *self.committed.lock();
         let repeated = written.repeated;
         for (item, (leaves, losses)) in written.job.items.iter().zip(&written.outcomes) {
             let was_made = !losses.contains_key(&Loss::DeviceNode);
@@ -169,6 +170,7 @@ impl Target {
             }
         }
         *reused_bytes += written.reused_bytes;
+        *reflinked_bytes += written.reflinked_bytes;
         match &self.volume {
             _ if !written.job.last => Ok(()),
             Volume::Image(image, _) => image.complete(fold.file_bytes),

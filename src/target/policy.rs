@@ -27,7 +27,19 @@ pub(crate) struct Policy {
     pub(crate) metadata: MetadataPolicy,
     /// Where a tree goes if the target's own path is a file, or is missing.
     pub(crate) tree_path: Option<PathBuf>,
+    pub(crate) sharing: Sharing,
     pub(crate) stream: StreamPolicy,
+}
+
+/// Which data will take no space of its own, because its extents are shared.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) enum Sharing {
+    #[default]
+    Never,
+    /// What the source's files share with each other, their copies do too.
+    AmongFiles,
+    /// All of it, since the source is on the same filesystem.
+    WithSource,
 }
 
 /// What is done with an extra entry: one that the target has and the source does not.

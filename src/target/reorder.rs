@@ -28,6 +28,7 @@ pub(super) struct Written {
     /// For each item: its leaves, and the metadata that it has lost so far.
     pub(super) outcomes: Vec<(Vec<Leaf>, Losses)>,
     pub(super) reused_bytes: u64,
+    pub(super) reflinked_bytes: u64,
     /// An earlier attempt may have written some of it.
     pub(super) repeated: bool,
 }

@@ -69,6 +69,6 @@ pub(crate) trait SourceQuestions {
         &self,
         as_tree: bool,
         detail: Detail,
-        visit: &mut dyn FnMut(Outlined) -> Result<()>,
+        visit: &mut (dyn FnMut(Outlined) -> Result<()> + Send),
     ) -> Result<()>;
 }

@@ -6,6 +6,7 @@ use nix::libc;
 
 use super::{
     location::Location,
+    policy::{Policy, Sharing},
     shape::{DirectoryShape, ImageShape, SourceQuestions, Usage},
 };
 use crate::{
@@ -109,7 +110,7 @@ impl Space {
     ) -> Result<Fit> {
         let preallocate = location.policy.preallocate;
         let mut needed = if preallocate { image.size } else { image.mapped_bytes };
-        if needed <= self.free.bytes {
+        if needed <= self.free.bytes || location.policy.sharing == Sharing::WithSource {
             return Ok(Fit::AMPLE);
         }
         let room = self.free.bytes.saturating_add(replaced()?.bytes);
@@ -138,7 +139,7 @@ impl Space {
             return tree.image.as_ref().map_or(Ok(Fit::AMPLE), of_image);
         }
         let mut detail = Detail::Holes;
-        let mut needs = self.measure(source, detail, preallocate)?;
+        let mut needs = self.measure(source, detail, &location.policy)?;
         if self.leaves_plenty(needs.usage, self.free) {
             return Ok(Fit::AMPLE);
         }
@@ -150,7 +151,7 @@ impl Space {
         if needs.usage.bytes > room.bytes && (preallocate || !may_compress) {
             if !preallocate {
                 detail = Detail::Content;
-                needs = self.measure(source, detail, preallocate)?;
+                needs = self.measure(source, detail, &location.policy)?;
             }
             check_bytes(location, needs.usage.bytes, room.bytes, needs.shared_bytes)?;
         }
@@ -174,11 +175,11 @@ impl Space {
         &self,
         source: &dyn SourceQuestions,
         detail: Detail,
-        preallocate: bool,
+        policy: &Policy,
     ) -> Result<Needs> {
         let mut needs = Needs::default();
         source.outline(true, detail, &mut |outlined| {
-            needs.add(&outlined, self.block_bytes, preallocate);
+            needs.add(&outlined, self.block_bytes, policy);
             Ok(())
         })?;
         Ok(needs)
@@ -186,7 +187,7 @@ impl Space {
 }
 
 impl Needs {
-    fn add(&mut self, outlined: &Outlined, block_bytes: u64, preallocate: bool) {
+    fn add(&mut self, outlined: &Outlined, block_bytes: u64, policy: &Policy) {
         self.parts_bytes = self.parts_bytes.saturating_add(outlined.needed_bytes);
         let Item::Entry { entry, .. } = &outlined.item else {
             return;
@@ -195,13 +196,20 @@ impl Needs {
         let is_new_inode = !entry.path.is_root() && !matches!(entry.node, Node::HardLink { .. });
         self.usage.inodes += u64::from(is_new_inode);
         if let Node::File { size } = entry.node {
-            let bytes = if preallocate { size } else { data_bytes };
+            let bytes = match policy.sharing {
+                _ if policy.preallocate => size,
+                Sharing::Never => data_bytes,
+                Sharing::AmongFiles => data_bytes.saturating_sub(outlined.shared_bytes),
+                Sharing::WithSource => 0,
+            };
             let unit =
                 if outlined.allocated_bytes < SMALLEST_BLOCK_BYTES { 1 } else { block_bytes };
             let rounded = bytes.checked_next_multiple_of(unit).unwrap_or(u64::MAX);
             self.usage.bytes = self.usage.bytes.saturating_add(rounded);
             self.allocated_bytes = self.allocated_bytes.saturating_add(outlined.allocated_bytes);
-            self.shared_bytes = self.shared_bytes.saturating_add(outlined.shared_bytes);
+            if policy.sharing == Sharing::Never {
+                self.shared_bytes = self.shared_bytes.saturating_add(outlined.shared_bytes);
+            }
         }
     }
 }
@@ -230,8 +238,8 @@ fn check_bytes(location: &Location, needed: u64, room: u64, shared: u64) -> Resu
     let cause = match shared {
         0 => String::new(),
         _ => format!(
-            ". At the source, {shared} of those bytes are in shared extents (reflinks or \
-             snapshots), which a copy stores once for each file"
+            ". At the source, {shared} of those bytes are in shared extents (reflinks), which \
+             this copy would store once for each file"
         ),
     };
     bail!(

@@ -6,6 +6,7 @@ use super::{
     open::{Target, Volume},
     parts::out_of_order,
     reorder::Written,
+    share::{Origin, Sharer},
     tree::{ClosedFiles, TreeTarget},
 };
 use crate::{
@@ -27,6 +28,7 @@ pub(crate) struct Writer<'a> {
     cursor: Cursor,
     /// The small files of the last job.
     closed: ClosedFiles,
+    sharer: Sharer,
 }
 
 /// A job whose files are open.
@@ -36,6 +38,10 @@ pub(crate) struct OpenJob {
     pieces: Vec<OpenPiece>,
     repeated: bool,
     reused_bytes: u64,
+    /// For each item, if they are known already.
+    leaves: Vec<Vec<Leaf>>,
+    /// For each item, if any has one.
+    origins: Vec<Vec<Origin>>,
 }
 
 struct OpenPiece {
@@ -47,7 +53,12 @@ struct OpenPiece {
 
 impl<'a> Writer<'a> {
     pub(crate) fn new(target: &'a Target) -> Self {
-        Self { target, cursor: Cursor::default(), closed: ClosedFiles::default() }
+        Self {
+            target,
+            cursor: Cursor::default(),
+            closed: ClosedFiles::default(),
+            sharer: Sharer::default(),
+        }
     }
 
     pub(crate) fn open(&mut self, job: Job) -> Result<OpenJob> {
@@ -67,7 +78,14 @@ impl<'a> Writer<'a> {
                 });
             }
         }
-        Ok(OpenJob { job, pieces, repeated, reused_bytes: 0 })
+        Ok(OpenJob {
+            job,
+            pieces,
+            repeated,
+            reused_bytes: 0,
+            leaves: Vec::new(),
+            origins: Vec::new(),
+        })
     }
 
     /// Writes a job whose data pages are in `block`, and commits it if all before it are.
@@ -77,17 +95,15 @@ impl<'a> Writer<'a> {
         block: &mut [u8],
         check_cancelled: impl Fn() -> Result<()>,
     ) -> Result<()> {
-        let OpenJob { mut job, pieces, repeated, reused_bytes } = open;
         let target = self.target;
         let mut earlier = std::mem::take(&mut self.closed);
-        let outcomes = self.write_items(&mut job, pieces, block);
+        let written = self.write_items(open, block);
         // The last job's files have had time to reach the disk by now.
         earlier.flush_all_but(0)?;
-        let outcomes = outcomes?;
+        let written = written?;
         if self.closed.must_flush_before_commit() {
             self.closed.flush_all_but(0)?;
         }
-        let written = Written { job, outcomes, reused_bytes, repeated };
         target.reorder.add(written, |due| target.commit(due), check_cancelled)
     }
 
@@ -125,25 +141,30 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn write_items(
-        &mut self,
-        job: &mut Job,
-        pieces: Vec<OpenPiece>,
-        mut block: &mut [u8],
-    ) -> Result<Vec<(Vec<Leaf>, Losses)>> {
+    fn write_items(&mut self, open: OpenJob, mut block: &mut [u8]) -> Result<Written> {
+        let OpenJob { mut job, pieces, repeated, reused_bytes, leaves, origins } = open;
         let mut pieces = pieces.into_iter();
+        let mut known_leaves = leaves.into_iter();
+        let mut origins = origins.into_iter();
         let mut outcomes = Vec::new();
+        let mut reflinked_bytes = 0;
         for item in &mut job.items {
-            let mut leaves = Vec::new();
+            let mut leaves = known_leaves.next();
+            let origins = origins.next().unwrap_or_default();
             let mut content = None;
             if let Some(&piece) = item.piece()
                 && let Some(OpenPiece { sink, to_write, .. }) = pieces.next()
             {
                 let slot;
                 (slot, block) = block.split_at_mut(piece.slot_bytes());
-                piece.clear_around_data(slot);
-                leaves = digest::leaves(self.target.location.policy.checksum, &piece, slot);
-                sink.write_pages(&piece, to_write, slot)?;
+                leaves.get_or_insert_with(|| {
+                    piece.clear_around_data(slot);
+                    digest::leaves(self.target.location.policy.checksum, &piece, slot)
+                });
+                let shared =
+                    self.sharer.share(self.target, &sink, &piece, to_write, slot, &origins)?;
+                reflinked_bytes += (shared & piece.data).byte_count(piece.length) as u64;
+                sink.write_pages(&piece, to_write - shared, slot)?;
                 content = Some((sink, piece));
             }
             let losses = match (item, self.target.volume.tree()) {
@@ -152,9 +173,9 @@ impl<'a> Writer<'a> {
                 }
                 _ => Losses::new(),
             };
-            outcomes.push((leaves, losses));
+            outcomes.push((leaves.unwrap_or_default(), losses));
         }
-        Ok(outcomes)
+        Ok(Written { job, outcomes, reused_bytes, reflinked_bytes, repeated })
     }
 
     /// Completes an entry that depends on no other. The rest are completed when they are committed.
@@ -183,6 +204,16 @@ impl<'a> Writer<'a> {
 }
 
 impl OpenJob {
+    /// Saves a second checksum of a block that is still just as [`crate::source::Loader`] left it.
+    pub(crate) fn reuse_leaves(&mut self, leaves: Vec<Vec<Leaf>>) {
+        self.leaves = leaves;
+    }
+
+    /// Says, for each item, whose extents it may share.
+    pub(crate) fn share_with(&mut self, origins: Vec<Vec<Origin>>) {
+        self.origins = origins;
+    }
+
     /// Reads what the target holds of each piece into `block`. Gives the pages that are not zero.
     pub(crate) fn read_target(&mut self, block: &mut [u8]) -> Result<Vec<Pages>> {
         for ((piece, slot), open) in self.job.slots().zip(&mut self.pieces) {

@@ -28,40 +28,47 @@ fn on_first_read(case: &mut Case, action: impl Fn(&Path) + Send + Sync + 'static
 
 #[test]
 fn new_data_in_the_source_fails_the_clone_and_a_new_mode_does_not() {
-    for in_tree in [false, true] {
-        let mut case = Case::new();
-        let file = if in_tree { case.source.join("file") } else { case.source.clone() };
-        fs::create_dir_all(file.parent().unwrap()).unwrap();
-        sparse_image(&file, 4 * MIB, &[(0, 4 * MIB)]);
-        let changed = file.clone();
-        on_first_read(&mut case, move |_| write_at(&changed, 0, &[1; 4096]));
-        assert_fails(case.copy(), ErrorKind::SourceChanged, &["source changed", "--live"]);
-        on_first_read(&mut case, move |_| {
-            fs::set_permissions(&file, Permissions::from_mode(0o644)).unwrap()
-        });
-        let digest = case.copy().unwrap().digest.unwrap();
-        crate::check(&case.source, &digest, &DigestOptions::default()).unwrap();
+    for route in Route::BOTH {
+        for in_tree in [false, true] {
+            let mut case = Case::new();
+            let file = if in_tree { case.source.join("file") } else { case.source.clone() };
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            sparse_image(&file, 4 * MIB, &[(0, 4 * MIB)]);
+            let changed = file.clone();
+            on_first_read(&mut case, move |_| write_at(&changed, 0, &[1; 4096]));
+            assert_fails(case.copy(route), ErrorKind::SourceChanged, &["source changed", "--live"]);
+            on_first_read(&mut case, move |_| {
+                fs::set_permissions(&file, Permissions::from_mode(0o644)).unwrap()
+            });
+            let digest = case.copy(route).unwrap().digest.unwrap();
+            crate::check(&case.source, &digest, &DigestOptions::default()).unwrap();
+        }
     }
 }
 
 #[test]
 fn a_file_that_comes_goes_or_changes_during_the_walk_fails_all_but_a_live_clone() {
-    let changes: [fn(&Path); 4] = [
-        |root| fs::remove_file(root.join("10")).unwrap(),
-        |root| fs::remove_file(root.join("0")).unwrap(),
-        |root| fs::write(root.join("0"), "now this").unwrap(),
-        |root| fs::write(root.join("+"), "").unwrap(),
-    ];
-    for (change, live) in changes.into_iter().flat_map(|change| [(change, false), (change, true)]) {
-        let mut case = Case::new();
-        fs::create_dir(&case.source).unwrap();
-        (0..100).for_each(|name| fs::write(case.source.join(name.to_string()), "data").unwrap());
-        case.sending.live = live;
-        case.sending.streams = Some(1);
-        on_first_read(&mut case, change);
-        match live {
-            true => assert!(!case.copy().unwrap().consistent),
-            false => assert_fails(case.copy(), ErrorKind::SourceChanged, &["source"]),
+    for route in Route::BOTH {
+        let changes: [fn(&Path); 4] = [
+            |root| fs::remove_file(root.join("10")).unwrap(),
+            |root| fs::remove_file(root.join("0")).unwrap(),
+            |root| fs::write(root.join("0"), "now this").unwrap(),
+            |root| fs::write(root.join("+"), "").unwrap(),
+        ];
+        for (change, live) in
+            changes.into_iter().flat_map(|change| [(change, false), (change, true)])
+        {
+            let mut case = Case::new();
+            fs::create_dir(&case.source).unwrap();
+            (0..100)
+                .for_each(|name| fs::write(case.source.join(name.to_string()), "data").unwrap());
+            case.sending.live = live;
+            case.sending.streams = Some(1);
+            on_first_read(&mut case, change);
+            match live {
+                true => assert!(!case.copy(route).unwrap().consistent),
+                false => assert_fails(case.copy(route), ErrorKind::SourceChanged, &["source"]),
+            }
         }
     }
 }
@@ -80,46 +87,54 @@ fn with_distant_links() -> Case {
 
 #[test]
 fn a_new_ctime_or_link_count_does_not_split_a_hard_link() {
-    let mut case = with_distant_links();
-    on_first_read(&mut case, |root| {
-        fs::hard_link(root.join("a"), root.with_file_name("outside")).unwrap();
-    });
-    case.copy().unwrap();
-    assert_same_tree(&case.source, &case.target);
+    for route in Route::BOTH {
+        let mut case = with_distant_links();
+        on_first_read(&mut case, |root| {
+            fs::hard_link(root.join("a"), root.with_file_name("outside")).unwrap();
+        });
+        case.copy(route).unwrap();
+        assert_same_tree(&case.source, &case.target);
+    }
 }
 
 #[test]
 fn a_live_clone_keeps_the_content_of_a_file_whose_first_name_goes() {
-    let mut case = with_distant_links();
-    case.sending.live = true;
-    on_first_read(&mut case, |root| fs::remove_file(root.join("a")).unwrap());
-    case.copy().unwrap();
-    assert_same(case.source.join("z"), case.target.join("z"));
+    for route in Route::BOTH {
+        let mut case = with_distant_links();
+        case.sending.live = true;
+        on_first_read(&mut case, |root| fs::remove_file(root.join("a")).unwrap());
+        case.copy(route).unwrap();
+        assert_same(case.source.join("z"), case.target.join("z"));
+    }
 }
 
 #[test]
 fn a_live_clone_survives_any_change_of_type_and_reports_the_targets_digest() {
-    let makers: [fn(&Path); 4] = [
-        |path| fs::write(path, "data").unwrap(),
-        |path| fs::create_dir_all(path.join("inner")).unwrap(),
-        |path| symlink("elsewhere", path).unwrap(),
-        |path| nix::unistd::mkfifo(path, nix::sys::stat::Mode::S_IRWXU).unwrap(),
-    ];
-    for (before, after) in makers.into_iter().flat_map(|before| makers.map(|then| (before, then))) {
-        let mut case = with_distant_links();
-        // One is planned before the first read, and the other after it.
-        let names = ["1", "y"];
-        names.iter().for_each(|name| before(&case.source.join(name)));
-        case.sending.live = true;
-        case.sending.shared.verify = true;
-        on_first_read(&mut case, move |root| {
-            for path in names.map(|name| root.join(name)) {
-                fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)).unwrap();
-                after(&path);
-            }
-        });
-        let reported = case.copy().unwrap().digest;
-        assert_eq!(reported, crate::digest(&case.target, &DigestOptions::default()).ok());
+    for route in Route::BOTH {
+        let makers: [fn(&Path); 4] = [
+            |path| fs::write(path, "data").unwrap(),
+            |path| fs::create_dir_all(path.join("inner")).unwrap(),
+            |path| symlink("elsewhere", path).unwrap(),
+            |path| nix::unistd::mkfifo(path, nix::sys::stat::Mode::S_IRWXU).unwrap(),
+        ];
+        for (before, after) in
+            makers.into_iter().flat_map(|before| makers.map(|then| (before, then)))
+        {
+            let mut case = with_distant_links();
+            // One is planned before the first read, and the other after it.
+            let names = ["1", "y"];
+            names.iter().for_each(|name| before(&case.source.join(name)));
+            case.sending.live = true;
+            case.sending.shared.verify = true;
+            on_first_read(&mut case, move |root| {
+                for path in names.map(|name| root.join(name)) {
+                    fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)).unwrap();
+                    after(&path);
+                }
+            });
+            let reported = case.copy(route).unwrap().digest;
+            assert_eq!(reported, crate::digest(&case.target, &DigestOptions::default()).ok());
+        }
     }
 }
 

@@ -25,39 +25,43 @@ fn removes_marker(call: &Call<'_>) -> bool {
 
 #[test]
 fn the_root_has_its_metadata_before_the_marker_goes() {
-    let mut case = with_small_tree();
-    fs::set_permissions(&case.source, Permissions::from_mode(0o1775)).unwrap();
-    let mode = Arc::new(AtomicU64::new(0));
-    let seen = Arc::clone(&mode);
-    hook(&mut case.receiving.shared, move |file, call| {
-        if removes_marker(&call) {
-            seen.store(file.metadata()?.mode().into(), SeqCst);
-        }
-        Kernel.perform(file, call)
-    });
-    case.copy().unwrap();
-    assert_eq!(mode.load(SeqCst) & 0o7777, 0o1775);
+    for route in Route::BOTH {
+        let mut case = with_small_tree();
+        fs::set_permissions(&case.source, Permissions::from_mode(0o1775)).unwrap();
+        let mode = Arc::new(AtomicU64::new(0));
+        let seen = Arc::clone(&mode);
+        hook(&mut case.receiving.shared, move |file, call| {
+            if removes_marker(&call) {
+                seen.store(file.metadata()?.mode().into(), SeqCst);
+            }
+            Kernel.perform(file, call)
+        });
+        case.copy(route).unwrap();
+        assert_eq!(mode.load(SeqCst) & 0o7777, 0o1775);
+    }
 }
 
 #[test]
 fn an_image_that_was_replaced_or_resized_meanwhile_is_not_published() {
-    type Change = fn(&Path) -> io::Result<()>;
-    let changes: [(Change, &str); 3] = [
-        (|path| fs::remove_file(path).and_then(|()| fs::write(path, "another")), "replaced"),
-        (|path| File::options().write(true).open(path)?.set_len(MIB), "truncated"),
-        (|path| File::options().write(true).open(path)?.set_len(9 * MIB), "bytes"),
-    ];
-    for (change, words) in changes {
-        let mut case = Case::dense(4 * MIB);
-        case.sending.streams = Some(1);
-        let partial = partial_path(&case.target);
-        hook(&mut case.receiving.shared, move |file, call| {
-            let is_third = matches!(call, Call::Write(_, offset) if offset == 2 * MIB);
-            let written = Kernel.perform(file, call)?;
-            if is_third { change(&partial).map(|()| written) } else { Ok(written) }
-        });
-        assert_fails(case.copy(), ErrorKind::Storage, &["target", words]);
-        assert!(!case.target.exists());
+    for route in Route::BOTH {
+        type Change = fn(&Path) -> io::Result<()>;
+        let changes: [(Change, &str); 3] = [
+            (|path| fs::remove_file(path).and_then(|()| fs::write(path, "another")), "replaced"),
+            (|path| File::options().write(true).open(path)?.set_len(MIB), "truncated"),
+            (|path| File::options().write(true).open(path)?.set_len(9 * MIB), "bytes"),
+        ];
+        for (change, words) in changes {
+            let mut case = Case::dense(4 * MIB);
+            case.sending.streams = Some(1);
+            let partial = partial_path(&case.target);
+            hook(&mut case.receiving.shared, move |file, call| {
+                let is_third = matches!(call, Call::Write(_, offset) if offset == 2 * MIB);
+                let written = Kernel.perform(file, call)?;
+                if is_third { change(&partial).map(|()| written) } else { Ok(written) }
+            });
+            assert_fails(case.copy(route), ErrorKind::Storage, &["target", words]);
+            assert!(!case.target.exists());
+        }
     }
 }
 

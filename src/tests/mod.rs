@@ -3,7 +3,6 @@
 mod changes;
 mod devices;
 mod finishing;
-
 mod links;
 mod peers;
 mod simulator;
@@ -31,6 +30,17 @@ use crate::{
     volume::disk::{Call, Disk, Kernel},
 };
 
+/// How the jobs of a clone reach its target.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Route {
+    Direct,
+    Tls,
+}
+
+impl Route {
+    const BOTH: [Self; 2] = [Self::Direct, Self::Tls];
+}
+
 /// One source, one target, and the options of both ends.
 struct Case {
     source: PathBuf,
@@ -56,8 +66,18 @@ impl Case {
         case
     }
 
-    fn copy(&self) -> Result<Summary> {
-        crate::copy(&self.source, &self.target, &self.sending, &self.receiving)
+    fn copy(&self, route: Route) -> Result<Summary> {
+        // A test that fails shows this.
+        println!("copying by the route {route:?}");
+        match route {
+            Route::Direct => {
+                crate::copy(&self.source, &self.target, &self.sending, &self.receiving)
+            }
+            Route::Tls => {
+                let (server, ticket) = self.serve();
+                self.send(&ticket, server.address())
+            }
+        }
     }
 
     fn serve(&self) -> (Server, Ticket) {

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::{
     error::{Result, bail},
+    target::{Existing, Target},
     volume::{
         pages::{Pages, page_range},
         piece::Piece,
@@ -47,6 +48,24 @@ impl PageHasher {
         let hash = blake3::keyed_hash(&self.0, &slot[page_range(page, piece.length)]);
         std::array::from_fn(|byte| hash.as_bytes()[byte])
     }
+}
+
+pub(super) fn when_to_compare(target: &Target) -> Compare {
+    match target.existing() {
+        Existing::Nothing => Compare::Never,
+        Existing::Unknown => Compare::Sampled,
+        Existing::Copy => Compare::Always,
+    }
+}
+
+/// The data pages of the source's piece that differ from the target's. `held` are the pages that
+/// were read into `target_slot`, and are not zero.
+pub(super) fn differing(piece: &Piece, slot: &[u8], held: Pages, target_slot: &[u8]) -> Pages {
+    let is_equal = |page: &usize| {
+        let bytes = page_range(*page, piece.length);
+        slot[bytes.clone()] == target_slot[bytes]
+    };
+    piece.data - (piece.data & held).iter().filter(is_equal).collect()
 }
 
 /// Backs off while probes find nothing, so that a fresh clone pays for few of them. A stretch of

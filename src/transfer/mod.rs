@@ -1,7 +1,12 @@
-//! The protocol at work: sending a source's jobs, and receiving them into a target.
+//! Moves a source's jobs into a target: over the protocol, or directly within one process.
 
+mod agreement;
 mod compare;
 mod connections;
 pub(crate) mod control;
+pub(crate) mod describe;
+pub(crate) mod local;
+mod offered;
 pub(crate) mod receive;
+mod retry;
 pub(crate) mod send;

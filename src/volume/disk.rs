@@ -30,6 +30,12 @@ pub(crate) enum Call<'a> {
     Allocate(Range<u64>),
     Punch(Range<u64>),
     ZeroRange(Range<u64>),
+    /// Makes the range use the extents that another file has at an offset.
+    Share {
+        range: Range<u64>,
+        from: &'a File,
+        offset: u64,
+    },
     StartWriteBack(Range<u64>),
     AwaitWriteBack(Range<u64>),
     Sync,
@@ -130,6 +136,7 @@ impl Disk for Kernel {
             Call::Allocate(range) => allocate(FallocateFlags::empty(), range)?,
             Call::Punch(range) => allocate(FallocateFlags::PUNCH_HOLE | keep_size, range)?,
             Call::ZeroRange(range) => allocate(FallocateFlags::ZERO_RANGE | keep_size, range)?,
+            Call::Share { range, from, offset } => sys::share(from, offset, file, range)?,
             Call::StartWriteBack(range) => write_back(file, &range, false)?,
             Call::AwaitWriteBack(range) => write_back(file, &range, true)?,
             Call::Sync => file.sync_all()?,

@@ -23,7 +23,7 @@ pub(crate) struct Outlined {
     pub(crate) needed_bytes: u64,
     /// What a file takes at the source, which may compress it.
     pub(crate) allocated_bytes: u64,
-    /// How much of a file is in extents that other files use too. Only with [`Detail::Content`].
+    /// How much of a file is in extents that earlier files use too. Only with [`Detail::Content`].
     pub(crate) shared_bytes: u64,
     /// The hash in the digest of a file's content. Only with [`Detail::Content`].
     pub(crate) content_hash: Option<[u8; 32]>,

@@ -4,6 +4,7 @@
 use std::{
     fs::File,
     io,
+    ops::Range,
     os::{fd::AsRawFd, unix::process::CommandExt},
     process::Command,
 };
@@ -22,6 +23,7 @@ nix::ioctl_read_bad!(get_read_only, nix::request_code_none!(0x12, 94), libc::c_i
 nix::ioctl_read_bad!(get_loop_status, 0x4C05, LoopInfo);
 
 nix::ioctl_read!(get_extended_attributes, b'X', 31, ExtendedAttributes);
+nix::ioctl_write_ptr!(clone_range, 0x94, 13, libc::file_clone_range);
 // The request's number counts only the header of the map.
 nix::ioctl_readwrite_bad!(map_extents, nix::request_code_readwrite!(b'f', 11, 32), ExtentMap);
 
@@ -77,29 +79,62 @@ pub(super) fn project_id(file: &File) -> io::Result<u32> {
     Ok(attributes[3])
 }
 
-/// How many bytes of a file lie in extents that another file uses too. It is only for messages:
-/// the map says nothing reliable about what a file reads as.
-pub(crate) fn shared_bytes(file: &File) -> io::Result<u64> {
+/// A stretch of a file whose blocks some other file or snapshot uses too.
+#[derive(Clone, Copy)]
+pub(crate) struct SharedExtent {
+    pub(crate) offset: u64,
+    /// Where it is on the disk.
+    pub(crate) address: u64,
+    pub(crate) length: u64,
+}
+
+/// Visits what lies within `range` of each shared extent. That is only a hint: the map says
+/// nothing reliable about what a file reads as.
+pub(crate) fn for_each_shared_extent(
+    file: &File,
+    mut range: Range<u64>,
+    mut visit: impl FnMut(SharedExtent),
+) -> io::Result<()> {
     const SHARED: u32 = 0x2000;
-    let mut total: u64 = 0;
-    let mut start = 0;
-    loop {
+    while !range.is_empty() {
+        let start = range.start;
+        let length = range.end - start;
         let extents = [Extent::default(); 32];
-        let length = u64::MAX - start;
         let mut map =
             ExtentMap { start, length, flags: 0, found: 0, room: 32, reserved: 0, extents };
         // SAFETY: FS_IOC_FIEMAP writes the header and at most `room` extents, which `map` has.
         unsafe { map_extents(file.as_raw_fd(), &raw mut map) }?;
-        let before = start;
         for extent in map.extents.iter().take(map.found as usize) {
-            total =
-                total.saturating_add(if extent.flags & SHARED == 0 { 0 } else { extent.length });
-            start = start.max(extent.offset.saturating_add(extent.length));
+            let offset = extent.offset.max(range.start);
+            let end = extent.offset.saturating_add(extent.length).min(range.end);
+            if extent.flags & SHARED != 0 && offset < end {
+                let address = extent.physical.saturating_add(offset - extent.offset);
+                visit(SharedExtent { offset, address, length: end - offset });
+            }
+            range.start = range.start.max(end);
         }
-        if map.found < map.room || start == before {
-            return Ok(total);
+        if map.found < map.room || range.start == start {
+            break;
         }
     }
+    Ok(())
+}
+
+/// Makes `range` of the file `to` use the extents that `from` has at `offset`.
+pub(crate) fn share(from: &File, offset: u64, to: &File, range: Range<u64>) -> io::Result<()> {
+    // The kernel takes a length of 0 for "up to the end".
+    if range.is_empty() {
+        return Ok(());
+    }
+    let request = libc::file_clone_range {
+        src_fd: from.as_raw_fd().into(),
+        src_offset: offset,
+        src_length: range.end - range.start,
+        dest_offset: range.start,
+    };
+    // SAFETY: FICLONERANGE only reads one `file_clone_range`, which is valid for the call.
+    unsafe { clone_range(to.as_raw_fd(), &raw const request) }?;
+    Ok(())
 }
 
 /// Limits a program's address space from its first instruction, and ends it with this thread.

@@ -52,7 +52,7 @@ fn the_tail_of_a_larger_device_is_kept_to_the_byte_or_zeroed_on_request() {
 #[ignore = "needs root and loop devices"]
 fn all_four_pairings_give_one_digest_and_stay_thin_unless_preallocated() {
     for (option, space) in [("", 4 * MIB..5 * MIB), ("--preallocate", 256 * MIB..257 * MIB)] {
-        let here = Scratch::new();
+        let here = Scratch::over_tls();
         let data = [(0, MIB), (100 * MIB, 3 * MIB)];
         let _source = here.device("device", 256 * MIB, &data, "--read-only");
         here.image("directory/disk.img", 256 * MIB, &data);
@@ -164,7 +164,7 @@ fn space_is_judged_by_the_data_before_anything_is_sent() {
     here.json("copy thin volume");
     // There is no room for a second copy.
     pvclone_rig::write_at(here.path("thin"), 7 * MIB, &[1; 4096]);
-    assert!(number(&here.json("copy thin volume --overwrite"), "wire_bytes") < MIB);
+    assert!(number(&here.json("copy thin volume --overwrite"), "reused_bytes") > 39 * MIB);
     here.assert_same("thin", "volume/disk.img");
     let _exact = here.device("exact", 256 * MIB, &[], "");
     here.json("copy volume exact");

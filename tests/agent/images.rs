@@ -6,7 +6,7 @@ use crate::harness::{Scratch, number};
 
 #[test]
 fn images_of_any_length_arrive_whole_however_they_are_read_and_packed() {
-    let here = Scratch::new();
+    let here = Scratch::over_tls();
     let options = [
         "--direct never",
         "--compress lz4",
@@ -29,7 +29,7 @@ fn images_of_any_length_arrive_whole_however_they_are_read_and_packed() {
 
 #[test]
 fn compression_shrinks_text_and_adds_nothing_to_noise() {
-    let here = Scratch::new();
+    let here = Scratch::over_tls();
     here.sh("yes some text | head -c 4194304 > text");
     here.image("noise", 4 * MIB, &[(0, 4 * MIB)]);
     for method in ["lz4", "zstd"] {
@@ -46,7 +46,7 @@ fn compression_shrinks_text_and_adds_nothing_to_noise() {
 
 #[test]
 fn holes_and_zeros_neither_cross_the_wire_nor_take_space() {
-    let here = Scratch::new();
+    let here = Scratch::over_tls();
     here.image("huge", 4 << 40, &[(0, 4 * KIB), (3 << 40, MIB), ((4 << 40) - 1, 1)]);
     here.sh("dd if=/dev/zero of=huge bs=1M count=32 seek=100 conv=notrunc");
     let summary = here.json("copy huge copy");
@@ -58,7 +58,7 @@ fn holes_and_zeros_neither_cross_the_wire_nor_take_space() {
 
 #[test]
 fn an_image_has_one_digest_as_a_file_and_inside_a_directory() {
-    let here = Scratch::new();
+    let here = Scratch::over_tls();
     here.image("volume/disk.img", 32 * MIB, &[(MIB, MIB)]);
     let digest = &here.json("digest volume")["digest"];
     for (option, space) in [("", MIB..2 * MIB), ("--preallocate", 32 * MIB..34 * MIB)] {

@@ -19,6 +19,7 @@ mod limits;
 mod metadata;
 mod neighbours;
 mod pods;
+mod reflinks;
 mod resume;
 mod signatures;
 mod skip_free;

@@ -138,10 +138,11 @@ fn a_signal_stops_either_end_and_leaves_a_target_that_resumes() {
 
 #[test]
 fn the_cap_holds_over_all_streams() {
-    let here = Scratch::new();
-    let start = Instant::now();
-    here.image("source", 16 * MIB, &[(0, 16 * MIB)]);
-    here.json("copy source target --bwlimit 64Mbit --streams 8");
-    // A lower bound, which a slow machine cannot miss.
-    assert!(start.elapsed() > Duration::from_millis(1800));
+    for here in [Scratch::direct(), Scratch::over_tls()] {
+        let start = Instant::now();
+        here.image("source", 16 * MIB, &[(0, 16 * MIB)]);
+        here.json("copy source target --bwlimit 64Mbit --streams 8");
+        // A lower bound, which a slow machine cannot miss.
+        assert!(start.elapsed() > Duration::from_millis(1800));
+    }
 }

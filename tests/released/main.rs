@@ -7,7 +7,7 @@ mod command_line;
 mod fixtures;
 mod frames;
 #[allow(dead_code, reason = "the agent's own tests use the rest")]
-#[path = "../agent/harness.rs"]
+#[path = "../agent/harness/mod.rs"]
 mod harness;
 mod library;
 mod results;

@@ -34,7 +34,7 @@ use crate::{
     summary::Summary,
     text::quoted,
     threads::{Failures, InOrder, in_parallel},
-    transfer::send::open_source,
+    transfer::describe::open_source,
     volume::{
         buffer::Workspace,
         handle::Handle,
@@ -165,7 +165,7 @@ impl Sender<'_> {
         let layout = Mutex::new(Layout::new(&self.source, settings, shared.preallocate)?);
         in_parallel(
             "sender",
-            streams.unwrap_or_else(default_streams).min(streams_within_memory(1)),
+            streams.unwrap_or_else(default_streams).min(streams_within_memory()),
             |failures| {
                 let mut loader = Loader::new(&self.source, settings);
                 let mut workspace = Workspace::new()?;

@@ -15,6 +15,10 @@ use std::{collections::BTreeMap, env, ops::Range, panic, thread};
 use parking_lot::Mutex;
 
 use self::run::{Run, Shape, Way};
+use super::Route;
+
+const OVER_TLS: Way = Way::Clone(Route::Tls);
+const DIRECT: Way = Way::Clone(Route::Direct);
 
 /// How often each thing worth testing has happened.
 #[derive(Default)]
@@ -29,11 +33,14 @@ impl Tally {
 #[test]
 fn no_fault_makes_a_wrong_copy_pass_or_keeps_a_clone_from_resuming() {
     let kinds = [
-        (Shape::File, Way::Clone),
+        (Shape::File, OVER_TLS),
+        (Shape::File, DIRECT),
         (Shape::File, Way::Stream),
-        (Shape::ImageInDirectory, Way::Clone),
-        (Shape::Tree, Way::Clone),
-        (Shape::Tree, Way::Clone),
+        (Shape::ImageInDirectory, OVER_TLS),
+        (Shape::ImageInDirectory, DIRECT),
+        (Shape::Tree, OVER_TLS),
+        (Shape::Tree, OVER_TLS),
+        (Shape::Tree, DIRECT),
         (Shape::Tree, Way::Stream),
     ];
     let events = ["failed", "failed at close", "lost power", "refused a name", "retried", "reused"];
@@ -43,7 +50,7 @@ fn no_fault_makes_a_wrong_copy_pass_or_keeps_a_clone_from_resuming() {
 #[test]
 #[ignore = "needs root and loop devices"]
 fn no_fault_makes_a_wrong_device_pass() {
-    let kinds = [Way::Clone, Way::Clone, Way::Stream].map(|way| (Shape::Device, way));
+    let kinds = [OVER_TLS, OVER_TLS, DIRECT, Way::Stream].map(|way| (Shape::Device, way));
     simulate(1000..1120, &kinds, &["failed", "lost power", "retried", "reused"]);
 }
 

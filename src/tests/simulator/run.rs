@@ -28,7 +28,7 @@ use crate::{
     Compression, Digest, DigestOptions, Direct, Error, ErrorKind, Result, Summary,
     ingest::{Content, Encoding, Incoming, write_stream},
     options::Environment,
-    tests::{Case, refuse},
+    tests::{Case, Route, refuse},
     volume::{disk::Call, marker::is_unfinished},
 };
 
@@ -48,7 +48,7 @@ pub(super) enum Shape {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Way {
-    Clone,
+    Clone(Route),
     /// As an upload or a download comes: a raw image, or a tar archive.
     Stream,
 }
@@ -208,7 +208,7 @@ impl<'a> Run<'a> {
         let mut outcome = None;
         wait_until("the target is free", || {
             let outcome = outcome.insert(match self.way {
-                Way::Clone => self.case.copy(),
+                Way::Clone(route) => self.case.copy(route),
                 Way::Stream => self.stream(false),
             });
             outcome.as_ref().err().is_none_or(|error| error.kind() != ErrorKind::Busy)
@@ -232,7 +232,7 @@ impl<'a> Run<'a> {
         let source_fails = random.u8(..8) == 0;
         self.earlier.push(self.see());
         let outcome = match self.way {
-            Way::Clone => self.clone_over_bad_link(source_fails),
+            Way::Clone(route) => self.clone_with_faults(route, source_fails),
             Way::Stream => self.stream(source_fails),
         };
         self.tally.count("failed", outcome.is_err());
@@ -242,7 +242,7 @@ impl<'a> Run<'a> {
         outcome.ok()
     }
 
-    fn clone_over_bad_link(&mut self, source_fails: bool) -> Result<Summary> {
+    fn clone_with_faults(&mut self, route: Route, source_fails: bool) -> Result<Summary> {
         let Self { random, case, .. } = self;
         let good_reads = if source_fails { random.u64(..10) } else { u64::MAX };
         refuse(&mut case.sending.shared, good_reads, Errno::IO, |call| {
@@ -250,6 +250,9 @@ impl<'a> Run<'a> {
         });
         case.set_silence(SILENCE);
         case.sending.retry_for = Some(Duration::from_millis(random.u64(..3) * 500));
+        if route == Route::Direct {
+            return case.copy(route);
+        }
         let (server, ticket) = case.serve();
         let relay = Relay::start(server.address(), bad_link(random.u64(..)));
         case.send(&ticket, relay.address)

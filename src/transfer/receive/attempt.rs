@@ -9,7 +9,6 @@ use std::{
 
 use super::{
     lifecycle::{Ending, Lease, Stage},
-    offer::{agreed_policy, plan},
     session::{Finished, Session},
     stream::Stream,
 };
@@ -19,16 +18,17 @@ use crate::{
     monitor::{Counter, Phase},
     net::link::LinkGroup,
     options::ReceiveOptions,
-    target::{Existing, Target},
+    target::Target,
     threads::Failures,
     transfer::{
-        compare::PageHasher,
+        agreement::{agreed_policy, plan},
+        compare::{PageHasher, when_to_compare},
         connections::{CONTROL_TICK, DataConnections},
         control::ControlConnection,
     },
     wire::{
         PROTOCOL,
-        control::{Accept, CHANGES_PER_MESSAGE, Compare, Control},
+        control::{Accept, CHANGES_PER_MESSAGE, Control},
         offer::{Offer, Patterns, Token},
     },
 };
@@ -43,7 +43,6 @@ pub(super) struct Attempt<'a> {
     pub(super) lease: &'a Lease<'a>,
     /// How many streams the limits on memory and descriptors allow.
     pub(super) most_streams: usize,
-    pub(super) logs: bool,
 }
 
 /// What a receiver keeps from one attempt for the next.
@@ -168,19 +167,13 @@ impl Attempt<'_> {
                 None => return Ok(None),
             },
         };
-        if self.logs {
-            tracing::info!("receiving a clone in pvclone's own protocol, {PROTOCOL}");
-        }
+        tracing::info!("receiving a clone in pvclone's own protocol, {PROTOCOL}");
         let target = &session.target;
         control.send(&Control::Accept(Accept {
             attempt: self.lease.attempt.clone(),
             resume_at,
             is_tree: target.is_tree(),
-            compare: match target.existing() {
-                Existing::Nothing => Compare::Never,
-                Existing::Unknown => Compare::Sampled,
-                Existing::Copy => Compare::Always,
-            },
+            compare: when_to_compare(target),
             checksum: session.checksum,
             verify: session.verify,
             most_streams: Some(if target.is_tight() { 1 } else { self.most_streams }),

@@ -2,12 +2,12 @@
 
 mod attempt;
 mod lifecycle;
-mod offer;
+mod questions;
 mod receiver;
 mod session;
 mod stream;
 
 pub(crate) use self::{
     lifecycle::{Ending, Received},
-    receiver::{Receiver, Role},
+    receiver::Receiver,
 };

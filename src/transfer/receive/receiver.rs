@@ -34,23 +34,14 @@ pub(crate) struct Receiver {
     pub(crate) target: PathBuf,
     pub(crate) options: ReceiveOptions,
     pub(crate) lifecycle: Lifecycle,
-    role: Role,
     /// Only the holder of the lease locks this.
     memory: Mutex<Memory>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Role {
-    /// The sender is another process.
-    Server,
-    /// The sender is in this process. It does the logging, and shares the memory limit.
-    Local,
-}
-
 impl Receiver {
-    pub(crate) fn new(target: PathBuf, options: &ReceiveOptions, role: Role) -> Self {
+    pub(crate) fn new(target: PathBuf, options: &ReceiveOptions) -> Self {
         let options = options.clone();
-        Self { target, options, role, lifecycle: Lifecycle::default(), memory: Mutex::default() }
+        Self { target, options, lifecycle: Lifecycle::default(), memory: Mutex::default() }
     }
 
     pub(crate) fn new_link_group(&self) -> Arc<LinkGroup> {
@@ -113,8 +104,7 @@ impl Receiver {
                 options: &self.options,
                 control,
                 lease: &lease,
-                most_streams: streams_within_limits(if self.role == Role::Local { 2 } else { 1 }),
-                logs: self.role == Role::Server,
+                most_streams: streams_within_limits(),
             };
             attempt.run(offer, &mut self.memory.lock())
         });
@@ -136,7 +126,7 @@ impl Receiver {
     fn report(&self, error: &Error) {
         let monitor = &self.options.shared.monitor;
         monitor.add(Counter::Failures, 1);
-        if self.role == Role::Server && monitor.check().is_ok() {
+        if monitor.check().is_ok() {
             tracing::warn!("an attempt failed, and the server stays up: {error}");
         }
     }

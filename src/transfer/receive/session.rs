@@ -5,6 +5,7 @@ use crate::{
     error::{Result, bail},
     summary::Summary,
     target::{Target, WrittenBy},
+    transfer::agreement::joint_summary,
     wire::offer::{Seal, Token},
 };
 
@@ -44,19 +45,9 @@ impl Session {
             );
         }
         let written = self.target.finish(WrittenBy::Jobs, approve)?;
-        let mut notes = [seal.notes, written.notes.clone()].concat();
-        if written.verified && !seal.consistent {
-            notes.push("only the target was read again, since the source was live".to_owned());
-        }
-        let summary = Summary {
-            free_bytes: seal.free_bytes,
-            source_io: seal.source_io,
-            verified: written.verified && seal.consistent,
-            consistent: seal.consistent,
-            notes,
-            ..written
-        };
+        let source = seal.digest;
+        let summary = joint_summary(written, seal);
         let is_tree = self.target.is_tree();
-        Ok(Finished { session: self.token.clone(), source: seal.digest, is_tree, summary })
+        Ok(Finished { session: self.token.clone(), source, is_tree, summary })
     }
 }

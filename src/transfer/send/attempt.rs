@@ -3,11 +3,10 @@
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
     thread,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use super::{
-    answers::{measure_image, send_outline},
     compression::Waits,
     sender::{Sender, Stage},
     stream::Stream,
@@ -18,19 +17,22 @@ use crate::{
     error::{Error, Result, bail, failure},
     monitor::{Counter, Phase},
     net::link::LinkGroup,
-    source::{JobWindow, ReadSettings, TreeFingerprint, scan},
+    source::{JobWindow, scan},
     summary::Summary,
-    text::quoted,
     threads::Failures,
     transfer::{
         compare::{PageHasher, Sampler},
         connections::{CONTROL_TICK, DataConnections},
         control::ControlConnection,
     },
-    volume::filesystem::Filesystem,
+    volume::{
+        job::MAX_ITEMS,
+        outline::{Detail, Outlined},
+    },
     wire::{
         control::{Accept, Control},
         offer::Seal,
+        outline::encode_outline,
     },
 };
 
@@ -64,20 +66,22 @@ fn new_link_group(sender: &Sender<'_>) -> Arc<LinkGroup> {
 fn converse(sender: &mut Sender<'_>, control: &ControlConnection) -> Result<Outcome> {
     sender.options.shared.monitor.enter(Phase::Preparing);
     // An older receiver would ignore both, and write or delete what it should not.
-    let needs =
-        [(sender.offer.dry_run, "--dry-run"), (!sender.offer.exclude.0.is_empty(), "--exclude")];
+    let needs = [
+        (sender.offered.offer.dry_run, "--dry-run"),
+        (!sender.offered.offer.exclude.0.is_empty(), "--exclude"),
+    ];
     if let Some((_, flag)) =
         needs.iter().find(|(is_set, _)| *is_set && control.peer_revision.is_first())
     {
         bail!(Refused, "the receiver is too old for {flag}; upgrade it, or leave that option out");
     }
-    control.send(&Control::Offer(Box::new(sender.offer.clone())))?;
+    control.send(&Control::Offer(Box::new(sender.offered.offer.clone())))?;
     let mut changes = Vec::new();
     let accept = loop {
         match control.receive()? {
             Control::Measure => {
                 note_question(sender);
-                control.send(&Control::Measured { bytes: measure_image(sender)? })?;
+                control.send(&Control::Measured { bytes: sender.offered.measure_image()? })?;
             }
             Control::Outline { as_tree, detail } => {
                 note_question(sender);
@@ -85,26 +89,28 @@ fn converse(sender: &mut Sender<'_>, control: &ControlConnection) -> Result<Outc
             }
             Control::Exclude { patterns } => {
                 sender.exclude_too(&patterns.0)?;
-                control.send(&Control::Offer(Box::new(sender.offer.clone())))?;
+                control.send(&Control::Offer(Box::new(sender.offered.offer.clone())))?;
             }
             Control::Changes { changes: more } if changes.len() < MAX_LISTED_CHANGES => {
                 changes.extend(more)
             }
             Control::DryRun { result } => {
-                let notes = [&sender.notes[..], &result.notes].concat();
+                let notes = [&sender.offered.notes[..], &result.notes].concat();
                 return Ok(Outcome::DryRun(DryRun { changes, notes, ..result }));
             }
-            Control::Accept(accept) if !sender.offer.dry_run => break accept,
-            Control::Done { source, is_tree, summary } if sender.offer.committing.is_none() => {
+            Control::Accept(accept) if !sender.offered.offer.dry_run => break accept,
+            Control::Done { source, is_tree, summary }
+                if sender.offered.offer.committing.is_none() =>
+            {
                 let seal = compare_with_finished(sender, source, is_tree)?;
                 if control.peer_revision.is_first() {
-                    return match sender.offer.is_met_by(is_tree, &summary) {
+                    return match sender.offered.offer.is_met_by(is_tree, &summary) {
                         true => Ok(Outcome::Done(*summary)),
                         false => Err(already_finished(source)),
                     };
                 }
-                sender.offer.committing = Some(seal);
-                control.send(&Control::Offer(Box::new(sender.offer.clone())))?;
+                sender.offered.offer.committing = Some(seal);
+                control.send(&Control::Offer(Box::new(sender.offered.offer.clone())))?;
             }
             done => return take_result(sender, control, done),
         }
@@ -113,7 +119,7 @@ fn converse(sender: &mut Sender<'_>, control: &ControlConnection) -> Result<Outc
     let sealed = stream(sender, control, &accept, &window)
         .and_then(|()| seal(sender, control, &accept, &window));
     sender.stage = Stage::Accepted(window);
-    sender.offer.committing = Some(sealed?);
+    sender.offered.offer.committing = Some(sealed?);
     control.send(&Control::Commit)?;
     take_result(sender, control, control.receive()?)
 }
@@ -124,14 +130,35 @@ fn note_question(sender: &mut Sender<'_>) {
     }
 }
 
+fn send_outline(
+    sender: &Sender<'_>,
+    control: &ControlConnection,
+    as_tree: bool,
+    detail: Detail,
+) -> Result<()> {
+    let mut batch: Vec<Outlined> = Vec::new();
+    let send = |batch: &[Outlined]| {
+        control.expect_silence(Duration::ZERO)?;
+        control.send_outline(&encode_outline(batch)?)
+    };
+    sender.offered.outline(as_tree, detail, |outlined| {
+        batch.push(outlined);
+        if batch.len() == MAX_ITEMS { send(&std::mem::take(&mut batch)) } else { Ok(()) }
+    })?;
+    if !batch.is_empty() {
+        send(&batch)?;
+    }
+    control.send_outline(&encode_outline(&[])?)
+}
+
 /// Goes on with the pass under way if the receiver remembers it, and starts one otherwise.
 fn window_for(sender: &mut Sender<'_>, accept: &Accept) -> Result<Box<JobWindow>> {
-    let settings = sender.settings(accept.is_tree, accept.checksum);
+    let settings = sender.options.read_settings(accept.is_tree, accept.checksum);
     let window = match std::mem::replace(&mut sender.stage, Stage::Asked) {
         Stage::Accepted(window) if accept.resume_at.is_some() && window.settings == settings => {
             window
         }
-        _ => Box::new(JobWindow::new(&sender.source, settings)?),
+        _ => Box::new(JobWindow::new(&sender.offered.source, settings)?),
     };
     window.resume_at(accept.resume_at.unwrap_or(0))?;
     Ok(window)
@@ -162,12 +189,9 @@ fn stream(
         for connection in &connections.all {
             failures.spawn(scope, "sender", || stream.run(connection));
         }
-        let is_uncounted = accept.is_tree && sender.tree_bytes.get().is_none();
-        if let Some(root) = sender.source.root().filter(|_| is_uncounted) {
-            // Only for progress: the main walk reports whatever is wrong with the tree.
+        if sender.offered.total_bytes(accept.is_tree).is_none() {
             failures.spawn(scope, "counter", || {
-                let counted = TreeFingerprint::take(root, || group.check());
-                counted.map(|tree| sender.tree_bytes.set(tree.mapped_bytes)).ok();
+                sender.offered.count_tree(|| group.check());
                 Ok(())
             });
         }
@@ -191,10 +215,7 @@ fn follow(
     let mut announced = None;
     while !window.is_all_acknowledged() {
         check_streams()?;
-        let total = match window.settings.as_tree {
-            true => sender.tree_bytes.get().copied(),
-            false => sender.offer.image.as_ref().map(|image| image.mapped_bytes),
-        };
+        let total = sender.offered.total_bytes(window.settings.as_tree);
         if let Some(bytes) = total.filter(|_| total != announced) {
             monitor.set(Counter::Total, bytes);
             control.send(&Control::Total { bytes })?;
@@ -226,12 +247,9 @@ fn seal(
     let digest = window.with_fold(Fold::digest);
     monitor.set(Counter::Total, monitor.get(Counter::Done));
     monitor.enter(if accept.verify { Phase::Verifying } else { Phase::Flushing });
-    let seal = seal_of(sender, digest);
+    let seal = sender.offered.seal(digest);
     control.send(&Control::Seal(seal.clone()))?;
-    if accept.verify && !sender.options.live {
-        verify(sender, window.settings, digest)?;
-    }
-    window.check_unchanged(&sender.source, sender.outlined.get())?;
+    sender.offered.check_unchanged(window, digest, accept.verify)?;
     loop {
         match control.receive()? {
             Control::Sealed => return Ok(seal),
@@ -241,39 +259,11 @@ fn seal(
     }
 }
 
-/// Reads every byte, so that neither a wrong map of holes nor a server's made-up inode numbers can
-/// fool both passes.
-fn verify(sender: &Sender<'_>, first: ReadSettings, sent: Digest) -> Result<()> {
-    let source = &sender.source;
-    let find_hard_links = source.root().is_none_or(|root| root.filesystem != Filesystem::Remote);
-    let settings = ReadSettings { ignore_holes: true, attributes: false, find_hard_links, ..first };
-    let now = scan(source, settings, |_| {})?.digest();
-    if now != sent {
-        bail!(
-            Mismatch,
-            "the source {} now reads as {now}, but {sent} was sent; stop whatever writes to it, \
-             or use --ignore-holes if its filesystem misreports holes",
-            quoted(&source.path)
-        );
-    }
-    Ok(())
-}
-
-fn seal_of(sender: &Sender<'_>, digest: Digest) -> Seal {
-    Seal {
-        digest,
-        source_io: sender.source.storage.mode_used().to_owned(),
-        consistent: !sender.options.live,
-        free_bytes: sender.source.free_bytes(),
-        notes: sender.notes.clone(),
-    }
-}
-
 /// Fails unless the clone that the receiver has finished for another session was of our source.
 fn compare_with_finished(sender: &Sender<'_>, finished: Digest, is_tree: bool) -> Result<Seal> {
-    let settings = sender.settings(is_tree, finished.checksum);
-    match scan(&sender.source, settings, |_| {})?.digest() == finished {
-        true => Ok(seal_of(sender, finished)),
+    let settings = sender.options.read_settings(is_tree, finished.checksum);
+    match scan(&sender.offered.source, settings, |_| {})?.digest() == finished {
+        true => Ok(sender.offered.seal(finished)),
         false => Err(already_finished(finished)),
     }
 }
@@ -287,7 +277,7 @@ fn take_result(
     let Control::Done { source, summary, .. } = message else {
         return Err(control.unexpected(message));
     };
-    match sender.offer.committing.as_ref().is_some_and(|seal| seal.digest == source) {
+    match sender.offered.offer.committing.as_ref().is_some_and(|seal| seal.digest == source) {
         true => Ok(Outcome::Done(*summary)),
         false => Err(already_finished(source)),
     }

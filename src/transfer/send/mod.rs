@@ -1,17 +1,13 @@
 //! The sender: offers a source, streams it, and tries again after transient failures.
 
-mod answers;
 mod attempt;
 mod compression;
-mod offer;
-mod retry;
 mod sender;
 mod stream;
 
 use std::{path::Path, time::Instant};
 
-pub(crate) use self::offer::open_source;
-use self::{attempt::Outcome, retry::Retry, sender::Sender};
+use self::{attempt::Outcome, sender::Sender};
 use crate::{
     dry_run::DryRun,
     error::{Result, failure},
@@ -19,6 +15,7 @@ use crate::{
     net::dial::Destination,
     options::SendOptions,
     summary::Summary,
+    transfer::retry::Retry,
 };
 
 /// Clones a device, an image file or a directory to a server. The source is only read.
@@ -78,14 +75,6 @@ fn with_retries(mut sender: Sender<'_>, connected: &dyn Fn()) -> Result<Outcome>
             Ok(outcome) => return Ok(outcome),
             Err(error) => error,
         };
-        monitor.check()?;
-        monitor.add(Counter::Failures, 1);
-        monitor.enter(Phase::Waiting);
-        let Some(pause) = retry.after(&error, sender.jobs_taken(), began.elapsed()) else {
-            return Err(error);
-        };
-        tracing::warn!("trying again in {pause:?}: {error}");
-        monitor.pause(pause)?;
-        monitor.add(Counter::Retries, 1);
+        retry.wait_after(error, sender.jobs_taken(), began.elapsed(), monitor)?;
     }
 }

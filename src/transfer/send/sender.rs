@@ -1,24 +1,18 @@
 //! What a sender keeps from one attempt for the next.
 
-use std::{path::Path, sync::OnceLock};
+use std::path::Path;
 
-use super::{
-    compression::AdaptiveCompression,
-    offer::{describe, open_source},
-};
+use super::compression::AdaptiveCompression;
 use crate::{
-    digest::Checksum,
-    error::{Result, bail},
-    limits::{MAX_STREAMS, default_streams, raise_descriptor_limit, streams_within_memory},
-    monitor::Phase,
+    error::Result,
+    limits::{choose_streams, raise_descriptor_limit},
     net::{
         dial::{Destination, Dialer},
         throttle::Throttle,
     },
     options::SendOptions,
-    source::{JobWindow, ReadSettings, Source, TreeFingerprint},
-    transfer::control::new_token,
-    volume::tree::Exclusions,
+    source::JobWindow,
+    transfer::{control::new_token, offered::OfferedSource},
     wire::offer::Offer,
 };
 
@@ -26,14 +20,8 @@ pub(super) struct Sender<'a> {
     pub(super) options: &'a SendOptions,
     pub(super) streams: usize,
     pub(super) dialer: Dialer,
-    pub(super) source: Source,
-    pub(super) offer: Offer,
-    pub(super) notes: Vec<String>,
+    pub(super) offered: OfferedSource<'a>,
     pub(super) stage: Stage,
-    /// The bytes that a tree has allocated, once they are counted.
-    pub(super) tree_bytes: OnceLock<u64>,
-    /// The tree as its first outline showed it.
-    pub(super) outlined: OnceLock<TreeFingerprint>,
     pub(super) throttle: Option<Throttle>,
     pub(super) compression: AdaptiveCompression,
 }
@@ -55,32 +43,18 @@ impl<'a> Sender<'a> {
         dry_run: bool,
     ) -> Result<Self> {
         raise_descriptor_limit();
-        let wanted = options.streams.unwrap_or_else(default_streams);
-        if !(1..=MAX_STREAMS).contains(&wanted) {
-            bail!(Usage, "--streams is {wanted}; use 1 to {MAX_STREAMS}");
-        }
-        let streams = wanted.min(streams_within_memory(1));
-        if streams < wanted {
-            tracing::warn!(
-                "using {streams} streams, since the memory limit has no room for {wanted}"
-            );
-        }
+        let streams = choose_streams(options.streams)?;
         let dialer = Dialer::new(destination)?;
         options.shared.monitor.reset();
-        options.shared.monitor.enter(Phase::Preparing);
-        let exclusions = Exclusions::new(&options.shared.exclude)?;
-        let (source, notes) = open_source(path, &exclusions, options)?;
-        let offer = describe(&source, &exclusions, options)?;
+        let mut offered = OfferedSource::open(path, options, &[])?;
+        offered.offer.session = new_token()?;
+        offered.offer.dry_run = dry_run;
         Ok(Self {
             options,
             streams,
             dialer,
-            offer: Offer { session: new_token()?, dry_run, ..offer },
-            source,
-            notes,
+            offered,
             stage: Stage::Unanswered,
-            tree_bytes: OnceLock::new(),
-            outlined: OnceLock::new(),
             throttle: options.bandwidth_limit.map(|limit| Throttle::new(limit, streams)),
             compression: AdaptiveCompression::new(options.compression),
         })
@@ -88,23 +62,12 @@ impl<'a> Sender<'a> {
 
     /// Opens the source anew, without what the receiver's patterns match.
     pub(super) fn exclude_too(&mut self, patterns: &[String]) -> Result<()> {
-        let exclusions = Exclusions::new(&self.offer.exclude.0)?.and(patterns)?;
-        (self.source, self.notes) = open_source(&self.source.path, &exclusions, self.options)?;
-        let Offer { session, dry_run, committing, .. } = self.offer.clone();
-        self.offer = Offer {
-            session,
-            dry_run,
-            committing,
-            ..describe(&self.source, &exclusions, self.options)?
-        };
-        self.tree_bytes = OnceLock::new();
-        self.outlined = OnceLock::new();
+        let Offer { session, dry_run, committing, exclude, .. } = self.offered.offer.clone();
+        let patterns = [&exclude.0, patterns].concat();
+        self.offered = OfferedSource::open(&self.offered.source.path, self.options, &patterns)?;
+        self.offered.offer = Offer { session, dry_run, committing, ..self.offered.offer.clone() };
         self.stage = Stage::Asked;
         Ok(())
-    }
-
-    pub(super) fn settings(&self, as_tree: bool, checksum: Checksum) -> ReadSettings {
-        self.options.read_settings(as_tree, checksum)
     }
 
     /// How many jobs a receiver has taken. None until one has taken up the offer.

@@ -35,7 +35,7 @@ pub(super) struct Stream<'a> {
 
 impl Stream<'_> {
     pub(super) fn run(&self, connection: &DataConnection) -> Result<()> {
-        let mut loader = Loader::new(&self.sender.source, self.window.settings);
+        let mut loader = Loader::new(&self.sender.offered.source, self.window.settings);
         let mut workspace = Workspace::new()?;
         let mut packer = Packer::default();
         while let Some(task) = self.window.take(|| self.group.check())? {

@@ -1,5 +1,7 @@
 //! Runs the binary in a directory of its own, and judges what it says.
 
+mod ends;
+
 use std::{
     fs::{self, File, Permissions},
     io::{Read, Write},
@@ -24,26 +26,41 @@ use pvclone_rig::{Device, Mount, is_root, sparse_image, wait_until};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
+use self::ends::Ends;
+
 pub const BINARY: &str = env!("CARGO_BIN_EXE_pvclone");
 /// The user of CDI's pods.
 pub const POD_USER: u32 = 107;
 
-pub struct Scratch(TempDir);
+pub struct Scratch {
+    directory: TempDir,
+    /// Whether a `copy` that is run to its end goes through `serve` and `send` instead.
+    copies_over_tls: bool,
+}
 
 impl Scratch {
     pub fn new() -> Self {
         let directory = TempDir::new().unwrap();
         fs::set_permissions(directory.path(), Permissions::from_mode(0o777)).unwrap();
-        Self(directory)
+        let copies_over_tls = std::env::var_os("PVCLONE_TEST_OVER_TLS").is_some();
+        Self { directory, copies_over_tls }
+    }
+
+    pub fn over_tls() -> Self {
+        Self { copies_over_tls: true, ..Self::new() }
+    }
+
+    pub fn direct() -> Self {
+        Self { copies_over_tls: false, ..Self::new() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.directory.path().join(name)
     }
 
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
-        pvclone_rig::sh(&format!("cd {}\n{script}", self.0.path().display()))
+        pvclone_rig::sh(&format!("cd {}\n{script}", self.directory.path().display()))
     }
 
     pub fn image(&self, name: &str, size: u64, data: &[(u64, u64)]) {
@@ -80,7 +97,7 @@ impl Scratch {
 
     /// Mounts whatever `command` mounts at its last argument, and makes `NAME` lead to it.
     pub fn mount(&self, name: &str, command: &str) -> Mount {
-        let mount = Mount::with(&format!("cd {}; {command}", self.0.path().display()));
+        let mount = Mount::with(&format!("cd {}; {command}", self.directory.path().display()));
         self.link(name, mount.path());
         mount
     }
@@ -97,7 +114,7 @@ impl Scratch {
         // Another user may not be able to reach the binary by its path.
         static OPEN: LazyLock<File> = LazyLock::new(|| File::open(BINARY).unwrap());
         let mut command = Command::new(format!("/proc/self/fd/{}", OPEN.as_raw_fd()));
-        command.arg0("pvclone").env_clear().current_dir(self.0.path());
+        command.arg0("pvclone").env_clear().current_dir(self.directory.path());
         let mut words = line.split_whitespace().peekable();
         while let Some((name, value)) = words.peek().and_then(|word| word.split_once('=')) {
             command.env(name, value);
@@ -112,16 +129,18 @@ impl Scratch {
     }
 
     pub fn run(&self, line: &str) -> Outcome {
-        self.start(line).finish()
+        self.run_with(line, |line| self.start(line))
     }
 
     /// Runs as the pods' user if we are root, and as ourselves otherwise.
     pub fn run_unprivileged(&self, line: &str) -> Outcome {
-        let mut command = self.command(line);
-        if is_root() {
-            command.uid(POD_USER).gid(POD_USER);
-        }
-        Process::start(&mut command).finish()
+        self.run_with(line, |line| {
+            let mut command = self.command(line);
+            if is_root() {
+                command.uid(POD_USER).gid(POD_USER);
+            }
+            Process::start(&mut command)
+        })
     }
 
     /// Runs a command that must succeed, and gives its result.
@@ -149,6 +168,26 @@ impl Scratch {
     #[track_caller]
     pub fn assert_same_tree(&self, left: &str, right: &str) {
         pvclone_rig::assert_same_tree(self.path(left), self.path(right));
+    }
+
+    fn run_with(&self, line: &str, start: impl Fn(&str) -> Process) -> Outcome {
+        let Some(ends) = self.copies_over_tls.then(|| Ends::of_copy(line)).flatten() else {
+            return start(line).finish();
+        };
+        let aside = Self::new();
+        let ticket = aside.path("ticket");
+        let with_ticket = |line: &str| format!("{line} --ticket {}", ticket.display());
+        let mut server = start(&with_ticket(&ends.serve));
+        wait_until("the server starts", || server.has_ended() || ticket.exists());
+        if server.has_ended() {
+            return server.finish();
+        }
+        let outcome = start(&with_ticket(&ends.send)).finish();
+        // Only a server that has ended has let go of its target.
+        if !server.has_ended() {
+            server.signal(Signal::SIGTERM);
+        }
+        Outcome { log: outcome.log + &server.finish().log, ..outcome }
     }
 
     fn link(&self, name: &str, to: &Path) {
@@ -181,7 +220,7 @@ impl Process {
     pub fn wait_for(&mut self, text: &str) -> String {
         let mut rest = None;
         wait_until(text, || {
-            let ended = self.child.try_wait().unwrap().is_some();
+            let ended = self.has_ended();
             let log = self.log();
             rest = log.split_once(text).and_then(|(_, rest)| Some(rest.split_once('\n')?.0.into()));
             assert!(rest.is_some() || !ended, "it ended without saying {text:?}:\n{log}");
@@ -203,12 +242,16 @@ impl Process {
         page.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
     }
 
+    fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
     }
 
     pub fn finish(mut self) -> Outcome {
-        wait_until("it ends", || self.child.try_wait().unwrap().is_some());
+        wait_until("it ends", || self.has_ended());
         let code = self.child.wait().unwrap().code();
         let log = self.log();
         assert!(!log.contains("panicked") && !log.contains("PRIVATE KEY"), "{log}");

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::error::Error;
+use crate::{
+    error::{Error, Result},
+    monitor::{Counter, Monitor, Phase},
+};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// A server that has never accepted us is more likely a wrong address than a restart.
@@ -34,13 +37,29 @@ impl Retry {
         }
     }
 
-    /// The pause before the next attempt. `reached` counts the jobs that a receiver has taken.
-    pub(super) fn after(
+    /// Waits for the next attempt, or gives the error back if there is none. `reached` counts the
+    /// jobs that a receiver has taken.
+    pub(super) fn wait_after(
         &mut self,
-        error: &Error,
+        error: Error,
         reached: Option<u64>,
         took: Duration,
-    ) -> Option<Duration> {
+        monitor: &Monitor,
+    ) -> Result<()> {
+        monitor.check()?;
+        monitor.add(Counter::Failures, 1);
+        monitor.enter(Phase::Waiting);
+        let Some(pause) = self.after(&error, reached, took) else {
+            return Err(error);
+        };
+        tracing::warn!("trying again in {pause:?}: {error}");
+        monitor.pause(pause)?;
+        monitor.add(Counter::Retries, 1);
+        Ok(())
+    }
+
+    /// The pause before the next attempt.
+    fn after(&mut self, error: &Error, reached: Option<u64>, took: Duration) -> Option<Duration> {
         if reached > self.furthest {
             self.furthest = reached;
             self.lost = Duration::ZERO;

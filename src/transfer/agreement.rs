@@ -1,21 +1,14 @@
-//! Turns an offer into a plan for the target, and the target's questions into messages.
+//! Joins what the two ends know: their options into a plan, and their findings into a result.
 
 use std::path::Path;
 
 use crate::{
     error::{Result, bail},
     options::ReceiveOptions,
-    target::{ClonePlan, DirectoryShape, ImageShape, Policy, SourceQuestions, SourceShape, Usage},
-    transfer::control::ControlConnection,
-    volume::{
-        outline::{Detail, Outlined},
-        tree::MetadataPolicy,
-    },
-    wire::{
-        control::Control,
-        offer::{ImageOffer, Offer},
-        outline::decode_outline,
-    },
+    summary::Summary,
+    target::{ClonePlan, DirectoryShape, ImageShape, Policy, SourceShape, Usage},
+    volume::tree::MetadataPolicy,
+    wire::offer::{ImageOffer, Offer, Seal},
 };
 
 /// A sender can ask for more care, and never for less.
@@ -64,33 +57,18 @@ fn image_shape(
     ImageShape { size, mapped_bytes, sector_bytes, mode, name }
 }
 
-impl SourceQuestions for ControlConnection {
-    fn measure_image(&self) -> Result<u64> {
-        self.send(&Control::Measure)?;
-        match self.receive()? {
-            Control::Measured { bytes } => Ok(bytes),
-            other => Err(self.unexpected(other)),
-        }
+/// The target's result, with what only the source's end knows.
+pub(super) fn joint_summary(written: Summary, seal: Seal) -> Summary {
+    let mut notes = [seal.notes, written.notes.clone()].concat();
+    if written.verified && !seal.consistent {
+        notes.push("only the target was read again, since the source was live".to_owned());
     }
-
-    fn can_outline(&self) -> bool {
-        !self.peer_revision.is_first()
-    }
-
-    fn outline(
-        &self,
-        as_tree: bool,
-        detail: Detail,
-        visit: &mut dyn FnMut(Outlined) -> Result<()>,
-    ) -> Result<()> {
-        self.send(&Control::Outline { as_tree, detail: detail.into() })?;
-        loop {
-            self.group.check()?;
-            let items = decode_outline(&self.receive_outline()?)?;
-            if items.is_empty() {
-                return Ok(());
-            }
-            items.into_iter().try_for_each(&mut *visit)?;
-        }
+    Summary {
+        free_bytes: seal.free_bytes,
+        source_io: seal.source_io,
+        verified: written.verified && seal.consistent,
+        consistent: seal.consistent,
+        notes,
+        ..written
     }
 }

@@ -1,0 +1,175 @@
+//! A clone within one process. Each stream hands the block that it has read straight to the target.
+
+mod reflink;
+mod stream;
+
+use std::{
+    path::Path,
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::{Duration, Instant},
+};
+
+use self::{
+    reflink::{Origins, possible_sharing},
+    stream::Stream,
+};
+use super::{
+    agreement::{agreed_policy, joint_summary, plan},
+    compare::{Sampler, when_to_compare},
+    offered::OfferedSource,
+    retry::Retry,
+};
+use crate::{
+    dry_run::DryRun,
+    error::{Result, failure},
+    limits::{choose_streams, raise_descriptor_limit, streams_within_limits},
+    monitor::{Counter, Monitor, Phase},
+    net::throttle::Throttle,
+    options::{ReceiveOptions, SendOptions},
+    source::JobWindow,
+    summary::Summary,
+    target::{ClonePlan, Policy, SourceQuestions, Target, WrittenBy},
+    threads::{Failures, in_background},
+    volume::outline::{Detail, Outlined},
+};
+
+const PROGRESS_TICK: Duration = Duration::from_millis(20);
+
+pub(crate) struct LocalClone<'a> {
+    offered: OfferedSource<'a>,
+    target: &'a Path,
+    /// With the sender's monitor.
+    receiving: ReceiveOptions,
+    policy: Policy,
+    streams: usize,
+    began: Instant,
+}
+
+impl<'a> LocalClone<'a> {
+    /// Opens the source.
+    pub(crate) fn new(
+        source: &Path,
+        target: &'a Path,
+        sending: &'a SendOptions,
+        receiving: &ReceiveOptions,
+    ) -> Result<Self> {
+        let began = Instant::now();
+        raise_descriptor_limit();
+        let streams = choose_streams(sending.streams)?.min(streams_within_limits());
+        let mut receiving = receiving.clone();
+        receiving.shared.monitor = sending.shared.monitor.clone();
+        receiving.shared.monitor.reset();
+        let offered = OfferedSource::open(source, sending, &receiving.shared.exclude)?;
+        let mut policy = agreed_policy(&receiving, &offered.offer)?;
+        policy.sharing = possible_sharing(&offered.source, target, receiving.reflink, &policy);
+        Ok(Self { offered, target, receiving, policy, streams, began })
+    }
+
+    pub(crate) fn dry_run(&self) -> Result<DryRun> {
+        let result = self.when_target_is_free(|plan| plan.dry_run(&self.offered))?;
+        Ok(DryRun { notes: [&self.offered.notes[..], &result.notes].concat(), ..result })
+    }
+
+    pub(crate) fn run(&self) -> Result<Summary> {
+        let monitor = self.monitor();
+        let target = self.when_target_is_free(|plan| plan.open(&self.offered))?;
+        let settings = self.offered.options.read_settings(target.is_tree(), self.policy.checksum);
+        let window = JobWindow::new(&self.offered.source, settings)?;
+        monitor.enter(Phase::Copying);
+        self.write_all_jobs(&window, &target)?;
+        target.show_progress();
+        monitor.set(Counter::Total, monitor.get(Counter::Done));
+        let summary = self.finish(&window, &target)?;
+        monitor.enter(Phase::Done);
+        Ok(Summary { seconds: self.began.elapsed().as_secs_f64(), ..summary })
+    }
+
+    fn monitor(&self) -> &Monitor {
+        &self.receiving.shared.monitor
+    }
+
+    /// Another clone's lock on the target is the only transient failure here.
+    fn when_target_is_free<T>(&self, open: impl Fn(ClonePlan) -> Result<T>) -> Result<T> {
+        let mut retry = Retry::new(self.offered.options.retry_for);
+        loop {
+            let began = Instant::now();
+            self.monitor().check()?;
+            self.monitor().enter(Phase::Preparing);
+            let policy = self.policy.clone();
+            match plan(self.target, &self.offered.offer, policy, &self.receiving).and_then(&open) {
+                Ok(opened) => return Ok(opened),
+                Err(error) => retry.wait_after(error, None, began.elapsed(), self.monitor())?,
+            }
+        }
+    }
+
+    fn write_all_jobs(&self, window: &JobWindow, target: &Target) -> Result<()> {
+        let streams = if target.is_tight() { 1 } else { self.streams };
+        let failures = Failures::default();
+        let limit = self.offered.options.bandwidth_limit;
+        let stream = Stream {
+            source: &self.offered.source,
+            window,
+            target,
+            failures: &failures,
+            sampler: Sampler::new(when_to_compare(target)),
+            origins: Origins::new(self.policy.sharing, window.settings.live),
+            throttle: limit.map(|limit| Throttle::new(limit, streams)),
+        };
+        thread::scope(|scope| {
+            let (running, all_ended) = mpsc::channel::<()>();
+            for running in std::iter::repeat_n(running, streams) {
+                failures.spawn(scope, "copier", || {
+                    let _running = running;
+                    stream.run()
+                });
+            }
+            if self.offered.total_bytes(target.is_tree()).is_none() {
+                failures.spawn(scope, "counter", || {
+                    self.offered.count_tree(|| match target.has_all_jobs() {
+                        true => Err(failure!(Interrupted, "the count is no longer needed")),
+                        false => stream.check_cancelled(),
+                    });
+                    Ok(())
+                });
+            }
+            while all_ended.recv_timeout(PROGRESS_TICK) == Err(RecvTimeoutError::Timeout) {
+                let total = self.offered.total_bytes(target.is_tree());
+                self.monitor().set(Counter::Total, total.unwrap_or(0));
+                target.show_progress();
+            }
+        });
+        failures.check()
+    }
+
+    /// Makes the copy durable, and meanwhile checks that the source has not changed.
+    fn finish(&self, window: &JobWindow, target: &Target) -> Result<Summary> {
+        let digest = target.received_digest();
+        let seal = self.offered.seal(digest);
+        let written = thread::scope(|scope| {
+            let check = || self.offered.check_unchanged(window, digest, self.policy.verify);
+            target.finish(WrittenBy::Jobs, in_background(scope, "checker", check)?)
+        })?;
+        Ok(joint_summary(written, seal))
+    }
+}
+
+impl SourceQuestions for OfferedSource<'_> {
+    fn measure_image(&self) -> Result<u64> {
+        OfferedSource::measure_image(self)
+    }
+
+    fn can_outline(&self) -> bool {
+        true
+    }
+
+    fn outline(
+        &self,
+        as_tree: bool,
+        detail: Detail,
+        visit: &mut (dyn FnMut(Outlined) -> Result<()> + Send),
+    ) -> Result<()> {
+        OfferedSource::outline(self, as_tree, detail, visit)
+    }
+}

@@ -1,0 +1,149 @@
+//! The source's end of a clone, whichever way its jobs travel.
+
+use std::{
+    path::Path,
+    sync::{
+        OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use super::describe::{describe, open_source};
+use crate::{
+    digest::{Checksum, Digest},
+    error::{Result, bail},
+    monitor::Phase,
+    options::SendOptions,
+    source::{JobWindow, ReadSettings, Source, TreeFingerprint, outline, scan},
+    text::quoted,
+    volume::{
+        filesystem::Filesystem,
+        job::Item,
+        outline::{Detail, Outlined},
+        tree::{Exclusions, Node},
+    },
+    wire::offer::{Offer, Seal},
+};
+
+pub(super) struct OfferedSource<'a> {
+    pub(super) options: &'a SendOptions,
+    pub(super) source: Source,
+    pub(super) offer: Offer,
+    pub(super) notes: Vec<String>,
+    /// The bytes that a tree has allocated, once they are counted.
+    tree_bytes: OnceLock<u64>,
+    /// The tree as its first outline showed it.
+    outlined: OnceLock<TreeFingerprint>,
+}
+
+impl<'a> OfferedSource<'a> {
+    /// Leaves out what the options' own patterns match, and `more_patterns` too. The offer still
+    /// lacks its session.
+    pub(super) fn open(
+        path: &Path,
+        options: &'a SendOptions,
+        more_patterns: &[String],
+    ) -> Result<Self> {
+        options.shared.monitor.enter(Phase::Preparing);
+        let exclusions = Exclusions::new(&options.shared.exclude)?.and(more_patterns)?;
+        let (source, notes) = open_source(path, &exclusions, options)?;
+        let offer = describe(&source, &exclusions, options)?;
+        let tree_bytes = OnceLock::new();
+        Ok(Self { options, source, offer, notes, tree_bytes, outlined: OnceLock::new() })
+    }
+
+    /// The space that the image takes in a sparse file.
+    pub(super) fn measure_image(&self) -> Result<u64> {
+        let total = AtomicU64::new(0);
+        scan(&self.source, self.options.read_settings(false, Checksum::Xxh3), |job| {
+            let written = job.slots().map(|(piece, _)| piece.dense().byte_count(piece.length));
+            total.fetch_add(written.sum::<usize>() as u64, Relaxed);
+        })?;
+        Ok(total.into_inner())
+    }
+
+    /// Hashes of content in it are always XXH3's: they only decide what a dry run lists.
+    pub(super) fn outline(
+        &self,
+        as_tree: bool,
+        detail: Detail,
+        mut visit: impl FnMut(Outlined) -> Result<()> + Send,
+    ) -> Result<()> {
+        let mut tree_bytes: u64 = 0;
+        let settings = self.options.read_settings(as_tree, Checksum::Xxh3);
+        let totals = outline(&self.source, settings, detail, |outlined| {
+            if let Item::Entry { entry, .. } = &outlined.item
+                && let Node::File { size } = entry.node
+            {
+                tree_bytes = tree_bytes.saturating_add(outlined.allocated_bytes.min(size));
+            }
+            visit(outlined)
+        })?;
+        if let Some(fingerprint) = totals.fingerprint {
+            self.outlined.set(fingerprint).ok();
+            // That saves the walk that would count them for the progress.
+            self.tree_bytes.set(tree_bytes).ok();
+        }
+        Ok(())
+    }
+
+    /// The bytes that the progress counts up to. None until a tree has been counted.
+    pub(super) fn total_bytes(&self, as_tree: bool) -> Option<u64> {
+        match as_tree {
+            true => self.tree_bytes.get().copied(),
+            false => self.offer.image.as_ref().map(|image| image.mapped_bytes),
+        }
+    }
+
+    /// Only for progress: the main walk reports whatever is wrong with the tree.
+    pub(super) fn count_tree(&self, check_cancelled: impl Fn() -> Result<()>) {
+        let counted = self.source.root().map(|root| TreeFingerprint::take(root, check_cancelled));
+        if let Some(Ok(tree)) = counted {
+            self.tree_bytes.set(tree.mapped_bytes).ok();
+        }
+    }
+
+    /// What the target's end must know once every job is written.
+    pub(super) fn seal(&self, digest: Digest) -> Seal {
+        Seal {
+            digest,
+            source_io: self.source.storage.mode_used().to_owned(),
+            consistent: !self.options.live,
+            free_bytes: self.source.free_bytes(),
+            notes: self.notes.clone(),
+        }
+    }
+
+    /// Fails if the source is no longer what the pass read, with `digest` as its result.
+    pub(super) fn check_unchanged(
+        &self,
+        pass: &JobWindow,
+        digest: Digest,
+        verify: bool,
+    ) -> Result<()> {
+        if verify && !self.options.live {
+            self.verify(pass.settings, digest)?;
+        }
+        pass.check_unchanged(&self.source, self.outlined.get())
+    }
+
+    /// Reads every byte, so that neither a wrong map of holes nor a server's made-up inode numbers
+    /// can fool both passes.
+    fn verify(&self, first: ReadSettings, sent: Digest) -> Result<()> {
+        let source = &self.source;
+        let find_hard_links =
+            source.root().is_none_or(|root| root.filesystem != Filesystem::Remote);
+        let settings =
+            ReadSettings { ignore_holes: true, attributes: false, find_hard_links, ..first };
+        let now = scan(source, settings, |_| {})?.digest();
+        if now != sent {
+            bail!(
+                Mismatch,
+                "the source {} now reads as {now}, but {sent} was sent; stop whatever writes to \
+                 it, or use --ignore-holes if its filesystem misreports holes",
+                quoted(&source.path)
+            );
+        }
+        Ok(())
+    }
+}
