@@ -9,15 +9,22 @@ from pods import MIB, Limits
 class Case:
     volume: str
     source_mode: str
+    # "block", "fs", or "same" for a directory of the source's filesystem.
     target_mode: str
-    peers: tuple[str, ...] = ("cdi", "nbdcopy", "local")
+    peers: tuple[str, ...] = ("cdi", "nbdcopy", "copy", "qemu-img")
+    filesystem: str = "ext4"
     link: str | None = None
+    # In seconds: for each packet and its answer, and for each request to either volume.
+    round_trip: float = 0
+    storage_latency: float = 0
     limits: Limits = field(default_factory=Limits)
     on_disk: bool = False
-    # What mkfs gives 12 GiB by default.
-    inodes: int = 786_432
+    # What mkfs gives 6 GiB by default.
+    inodes: int = 393_216
     # Fewer where a run is long and its result steady.
     runs: int = 3
+    # These would take most of the whole run.
+    run_once: tuple[str, ...] = ("cdi", "our-cloner", "our-server")
     skip_free: bool = False
     # More runs of pvclone, each with these variables.
     variants: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -27,35 +34,53 @@ def compressions(*methods: str) -> dict[str, dict[str, str]]:
     return {method: {"PVCLONE_COMPRESS": method} for method in methods}
 
 
-VM_BLOCK, VM_FS = Case("vm", "block", "block"), Case("vm", "fs", "fs")
+def streams(*counts: int) -> dict[str, dict[str, str]]:
+    return {f"{count} streams": {"PVCLONE_STREAMS": str(count)} for count in counts}
+
+
+FLOORS = ("storage", "tls", "checksum")
+MIXED = ("our-cloner", "our-server")
+FOR_DISKS = ("cdi", *MIXED, "nbdcopy", "copy", "qemu-img", *FLOORS)
+VM_BLOCK = Case("vm", "block", "block", FOR_DISKS)
+VM_FS = Case("vm", "fs", "fs", FOR_DISKS)
 NETWORKED = ("cdi", "nbdcopy")
 # rsync sends every zero of an image, so it races only where nbdcopy cannot.
-FOR_TREES = ("cdi", "rsync", "local")
-MIXED = ("cdi", "our-cloner", "our-server")
+FOR_TREES = ("cdi", *MIXED, "rsync", "copy", "cp")
+# What a user might try on slow storage, and on a long link.
+DEEPER = streams(16, 32)
+WIDER = streams(8, 16) | compressions("off", "lz4")
+SLOW_DISK = Case("vm", "fs", "fs", ("nbdcopy",), storage_latency=0.002, variants=DEEPER)
+FAR_DISK = Case("vm", "fs", "fs", ("nbdcopy",), variants=WIDER, run_once=("nbdcopy",))
+FAR_TREE = Case("small", "fs", "fs", ("rsync",), variants=WIDER)
 TIGHT = Limits(memory_bytes=96 * MIB)
 CASES: dict[str, Case] = {
     "vm-block": VM_BLOCK,
     "vm-fs": VM_FS,
-    "dense-block": Case("dense", "block", "block"),
+    "dense-block": Case("dense", "block", "block", FOR_DISKS),
     "aged-block": Case("aged", "block", "block", skip_free=True),
     "thin-fs-block": Case("thin", "fs", "block"),
     "tree": Case("tree", "fs", "fs", FOR_TREES),
     "small": Case("small", "fs", "fs", FOR_TREES),
     "pod-limits": replace(VM_BLOCK, peers=NETWORKED, limits=Limits(750, 600_000_000)),
     "1gbit": replace(VM_FS, peers=NETWORKED, link="1gbit"),
-    "real-disk": replace(VM_BLOCK, on_disk=True),
+    "real-disk": Case("vm", "block", "block", on_disk=True),
+    "within-xfs": Case("dense", "fs", "same", ("copy", "cp"), filesystem="xfs"),
+    "slow-dense-block": replace(SLOW_DISK, volume="dense", source_mode="block", target_mode="block"),
+    "slow-vm-fs": SLOW_DISK,
+    "slow-small-5k": replace(SLOW_DISK, volume="small-5k", peers=("rsync",)),
+    "20ms-vm-fs": replace(FAR_DISK, round_trip=0.02),
+    "20ms-small": replace(FAR_TREE, round_trip=0.02),
+    "80ms-vm-fs": replace(FAR_DISK, round_trip=0.08),
+    "80ms-small": replace(FAR_TREE, round_trip=0.08),
     "compress-loopback": replace(VM_FS, peers=(), variants=compressions("off", "lz4", "zstd:1")),
     "compress-1gbit": replace(VM_FS, peers=(), link="1gbit", variants=compressions("lz4", "zstd:-1", "zstd:1")),
     "compress-250mbit": replace(
         VM_FS, peers=(), link="250mbit", runs=1, variants=compressions("zstd:1", "zstd:3", "zstd:6")
     ),
-    "mixed-vm-block": replace(VM_BLOCK, peers=MIXED, runs=1),
-    "mixed-vm-fs": replace(VM_FS, peers=MIXED, runs=1),
-    "mixed-small": Case("small", "fs", "fs", MIXED, runs=1),
     # The variant has nothing to compare, and so shows what being able to resume costs.
     "resume-cost": Case("dense", "block", "block", (), variants={"no-compare": {"PVCLONE_TARGET_IS_ZERO": "true"}}),
-    "dense-600m": Case("dense-600m", "block", "block", ("local",)),
-    "dense-6000m": Case("dense-6000m", "block", "block", ("local",)),
+    "dense-600m": Case("dense-600m", "block", "block", ()),
+    "dense-6000m": Case("dense-6000m", "block", "block", ()),
     "files-50k": Case("files-50k", "fs", "fs", (), inodes=1_100_000),
     "files-1m": Case("files-1m", "fs", "fs", (), inodes=1_100_000, runs=1),
     "files-1m-96mib": Case("files-1m", "fs", "fs", (), inodes=1_100_000, limits=TIGHT, runs=1),

@@ -62,12 +62,18 @@ class Pod:
 
 
 def wire_bytes() -> int:
-    return int(json.loads(sh("ip -s -j link show lo"))[0]["stats64"]["tx"]["bytes"])
+    return sum(int(link["stats64"]["tx"]["bytes"]) for link in json.loads(sh("ip -s -j link show")))
 
 
-def wait_for_port() -> None:
+def machine_cpu_seconds() -> float:
+    """Unlike the pods' own, this has the loop driver and the rest of the rig."""
+    user, nice, system, _idle, _waiting, irq, softirq = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
+
+
+def wait_for_port(address: str) -> None:
     for _ in range(200):
-        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", PORT)):
+        with contextlib.suppress(OSError), socket.create_connection((address, PORT)):
             return
         time.sleep(0.05)
 
@@ -87,8 +93,8 @@ def measure(job: Job, ends: Ends, limits: Limits, log: Path) -> dict[str, float]
     with contextlib.closing(Pod("target", limits)) as target, contextlib.closing(Pod("source", limits)) as source:
         if ends.receiver:
             target.start(ends.receiver, ends.env, log)
-            wait_for_port()
-        sent, start = wire_bytes(), time.monotonic()
+            wait_for_port(job.listen)
+        sent, busy, start = wire_bytes(), machine_cpu_seconds(), time.monotonic()
         sender = source.start(ends.sender, ends.env, log)
         resident = follow(sender, [source, target])
         sh(f"sync {'-f' if job.target.is_dir() else ''} {job.target}")
@@ -98,6 +104,8 @@ def measure(job: Job, ends: Ends, limits: Limits, log: Path) -> dict[str, float]
         return {
             "seconds": seconds,
             "cpu_s": sum(p.read("cpuacct", "cpuacct.usage") for p in (source, target)) / 1e9,
+            "machine_cpu_s": machine_cpu_seconds() - busy,
+            "data_gib": job.data_bytes / (1 << 30),
             "peak_mib": max(p.read("memory", "memory.max_usage_in_bytes") for p in (source, target)) / MIB,
             "resident_mib": resident / MIB,
             "wire_mib": (wire_bytes() - sent) / MIB,

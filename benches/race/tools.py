@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 PORT = 9443
+# The two ends of a long link. Like all of 127.0.0.0/8, they never leave the machine.
+NEAR_ADDRESS, FAR_ADDRESS = "127.1.0.1", "127.1.0.2"
 
 
 def sh(command: str) -> str:
@@ -17,6 +19,17 @@ class Job:
     source: Path
     target: Path
     certs: Path
+    # The bytes of the volume that are not zero.
+    data_bytes: int
+    is_far: bool
+
+    @property
+    def listen(self) -> str:
+        return NEAR_ADDRESS if self.is_far else "127.0.0.1"
+
+    @property
+    def host(self) -> str:
+        return FAR_ADDRESS if self.is_far else "127.0.0.1"
 
     @property
     def images(self) -> tuple[Path, Path]:
@@ -31,6 +44,8 @@ class Ends:
     receiver: str | None
     sender: str
     env: dict[str, str]
+    # False for a floor that leaves the target alone.
+    copies: bool = True
 
 
 Tool = Callable[[Job], Ends | None]
@@ -38,6 +53,23 @@ Tool = Callable[[Job], Ends | None]
 
 def pvclone(binary: Path, variables: dict[str, str]) -> Tool:
     return as_cdi_pods(f"{binary} cdi-uploadserver", lambda _: f"{binary} cdi-cloner", variables)
+
+
+def pvclone_copy(binary: Path, variables: dict[str, str]) -> Tool:
+    return lambda job: Ends(None, f"{binary} copy {job.source} {job.target}", variables)
+
+
+def floors(binary: Path) -> dict[str, Tool]:
+    def storage(job: Job) -> Ends:
+        return Ends(None, f"{binary} storage {job.images[0]} {job.images[1]}", {})
+
+    def tls(job: Job) -> Ends:
+        return Ends(None, f"{binary} tls {job.data_bytes >> 20} {job.certs}", {}, copies=False)
+
+    def checksum(job: Job) -> Ends:
+        return Ends(None, f"{binary} checksum {job.data_bytes >> 20}", {}, copies=False)
+
+    return {"storage": storage, "tls": tls, "checksum": checksum}
 
 
 def cdi(directory: Path) -> Tool:
@@ -67,7 +99,7 @@ def as_cdi_pods(server: str, cloner: Callable[[Job], str], variables: dict[str, 
             cloner(job),
             variables
             | {
-                "LISTEN_ADDRESS": "127.0.0.1",
+                "LISTEN_ADDRESS": job.listen,
                 "LISTEN_PORT": str(PORT),
                 "TLS_MIN_VERSION": "VersionTLS13",
                 "TLS_KEY_FILE": f"{c}/server-key.pem",
@@ -79,7 +111,7 @@ def as_cdi_pods(server: str, cloner: Callable[[Job], str], variables: dict[str, 
                 "OWNER_UID": "race",
                 "VOLUME_MODE": "filesystem" if job.source.is_dir() else "block",
                 "MOUNT_POINT": str(job.source),
-                "UPLOAD_URL": f"https://localhost:{PORT}/v1beta1/upload",
+                "UPLOAD_URL": f"https://{job.host}:{PORT}/v1beta1/upload",
                 "CLIENT_KEY": (c / "client-key.pem").read_text(),
                 "CLIENT_CERT": (c / "client-cert.pem").read_text(),
                 "SERVER_CA_CERT": (c / "ca-cert.pem").read_text(),
@@ -95,9 +127,9 @@ def nbdcopy(job: Job) -> Ends | None:
         return None
     create = f"truncate -r {source} {target} && " if job.target.is_dir() else ""
     return Ends(
-        f"{create}exec nbdkit -f -i 127.0.0.1 -p {PORT} --tls=require --tls-verify-peer "
+        f"{create}exec nbdkit -f -i {job.listen} -p {PORT} --tls=require --tls-verify-peer "
         f"--tls-certificates={job.certs} file {target}",
-        f"nbdcopy --flush {source} 'nbds://localhost:{PORT}/?tls-certificates={job.certs}'",
+        f"nbdcopy --flush {source} 'nbds://{job.host}:{PORT}/?tls-certificates={job.certs}'",
         {},
     )
 
@@ -111,26 +143,28 @@ def rsync(job: Job) -> Ends | None:
         "-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null"
     )
     return Ends(
-        f"mkdir -p /run/sshd && exec /usr/sbin/sshd -D -f /dev/null -h {c}/ssh -o ListenAddress=127.0.0.1:{PORT} "
+        f"mkdir -p /run/sshd && exec /usr/sbin/sshd -D -f /dev/null -h {c}/ssh -o ListenAddress={job.listen}:{PORT} "
         f"-o AuthorizedKeysFile={c}/ssh.pub -o StrictModes=no -o PidFile=none",
-        f"rsync -aHAXS --exclude /lost+found -e '{ssh}' {job.source}/ 127.0.0.1:{job.target}/",
+        f"rsync -aHAXS --exclude /lost+found -e '{ssh}' {job.source}/ {job.host}:{job.target}/",
         {},
     )
 
 
-def local_copy(job: Job) -> Ends | None:
-    """No network and no encryption: what the storage alone allows."""
+def cp(job: Job) -> Ends:
+    return Ends(None, f"cp -a --reflink=never {job.source}/. {job.target}/", {})
+
+
+def qemu_img(job: Job) -> Ends:
     source, target = job.images
-    if not source.exists():
-        return Ends(None, f"cp -a {job.source}/. {job.target}/", {})
     keep = "" if job.target.is_dir() else "-n"
     return Ends(None, f"qemu-img convert {keep} -W -t none -T none -f raw -O raw {source} {target}", {})
 
 
 def make_certs(c: Path) -> None:
+    names = f"DNS:localhost,IP:127.0.0.1,IP:{FAR_ADDRESS}"
     new = "openssl req -x509 -newkey rsa:2048 -nodes -days 2"
     sh(f"{new} -subj /CN=ca -keyout {c}/ca-key.pem -out {c}/ca-cert.pem 2>&1")
-    for end, more in (("server", "-addext subjectAltName=DNS:localhost"), ("client", "")):
+    for end, more in (("server", f"-addext subjectAltName={names}"), ("client", "")):
         sh(
             f"{new} -subj /CN={end} -CA {c}/ca-cert.pem -CAkey {c}/ca-key.pem {more} "
             f"-addext basicConstraints=CA:FALSE -addext extendedKeyUsage={end}Auth "
