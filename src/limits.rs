@@ -20,10 +20,18 @@ const STREAM_MEMORY_BYTES: u64 = 6 << 20;
 /// One stream's socket, and the files of two jobs.
 const STREAM_DESCRIPTORS: u64 = 80;
 
-/// Enough requests in flight for slow storage and long links, as far as the limits allow.
+/// By default Linux lets one connection have at most 4 MiB in flight, which a long link soon holds.
+/// With that and their buffers, more streams than this could take an end over 96 MiB.
+const LONG_LINK_STREAMS: usize = 14;
+
+/// Enough requests in flight for slow storage, as far as the limits allow.
 pub(crate) fn default_streams() -> usize {
-    let wanted = std::thread::available_parallelism().map_or(1, usize::from).clamp(8, 12);
-    wanted.min(streams_within_limits())
+    let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+    cpus.clamp(8, 12).min(streams_within_limits())
+}
+
+pub(crate) fn default_streams_on_long_link() -> usize {
+    LONG_LINK_STREAMS.min(streams_within_limits())
 }
 
 /// The number of streams that was asked for, or the default, as far as the memory limit allows.

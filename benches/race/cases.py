@@ -71,6 +71,7 @@ CASES: dict[str, Case] = {
     "20ms-vm-fs": replace(FAR_DISK, round_trip=0.02),
     "20ms-small": replace(FAR_TREE, round_trip=0.02),
     "80ms-vm-fs": replace(FAR_DISK, round_trip=0.08),
+    "80ms-dense-block": replace(FAR_DISK, volume="dense", source_mode="block", target_mode="block", round_trip=0.08),
     "80ms-small": replace(FAR_TREE, round_trip=0.08),
     "compress-loopback": replace(VM_FS, peers=(), variants=compressions("off", "lz4", "zstd:1")),
     "compress-1gbit": replace(VM_FS, peers=(), link="1gbit", variants=compressions("lz4", "zstd:-1", "zstd:1")),

@@ -7,7 +7,6 @@ use std::{
 };
 
 use super::{
-    compression::Waits,
     sender::{Sender, Stage},
     stream::Stream,
 };
@@ -15,6 +14,7 @@ use crate::{
     digest::{Digest, Fold},
     dry_run::{DryRun, MAX_LISTED_CHANGES},
     error::{Error, Result, bail, failure},
+    limits::default_streams_on_long_link,
     monitor::{Counter, Phase},
     net::link::LinkGroup,
     source::{JobWindow, scan},
@@ -36,6 +36,9 @@ use crate::{
     },
 };
 
+/// TCP, TLS and the upgrade take a round trip each, so this means one of 10 ms, through any proxy.
+const SLOW_HANDSHAKE: Duration = Duration::from_millis(30);
+
 pub(super) enum Outcome {
     Done(Summary),
     DryRun(DryRun),
@@ -43,7 +46,11 @@ pub(super) enum Outcome {
 
 /// `connected` is called if no receiver has taken up the offer before.
 pub(super) fn run(sender: &mut Sender<'_>, connected: &dyn Fn()) -> Result<Outcome> {
+    let dialled = Instant::now();
     let control = ControlConnection::new(sender.dialer.connect(&new_link_group(sender))?);
+    if sender.options.streams.is_none() && dialled.elapsed() >= SLOW_HANDSHAKE {
+        sender.streams = default_streams_on_long_link();
+    }
     if sender.jobs_taken().is_none() {
         connected();
     }
@@ -211,7 +218,7 @@ fn follow(
     check_streams: impl Fn() -> Result<()>,
 ) -> Result<()> {
     let monitor = &sender.options.shared.monitor;
-    let mut waits = Waits { at: Instant::now(), blocked_micros: 0, starved_micros: 0 };
+    let mut waits = sender.compression.waits(0, 0);
     let mut announced = None;
     while !window.is_all_acknowledged() {
         check_streams()?;
@@ -225,8 +232,8 @@ fn follow(
             Some(Control::Ack { next, starved_micros }) => {
                 window.acknowledge(next)?;
                 window.with_fold(|fold| fold.show(monitor));
-                let blocked_micros = group.blocked_micros.load(Relaxed);
-                let now = Waits { at: Instant::now(), blocked_micros, starved_micros };
+                let now =
+                    sender.compression.waits(group.blocked_micros.load(Relaxed), starved_micros);
                 sender.compression.adjust(&mut waits, now, streams);
             }
             Some(other) => return Err(control.unexpected(other)),

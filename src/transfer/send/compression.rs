@@ -1,14 +1,17 @@
 //! Chooses how hard to compress, from who waits for whom.
 //!
 //! Only a slow link makes both ends wait at once: senders for room, and receivers for data. A slow
-//! target holds up the senders alone, and a slow source or CPU the receivers alone.
+//! target holds up the senders alone, and a slow source the receivers alone. On a long link TCP's
+//! pacing makes both wait a little even when the CPU is the limit, so waits for a CPU count against.
 
 use std::{
-    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
-use crate::wire::codec::Compression;
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::{net::link::micros, wire::codec::Compression};
 
 const LADDER: [Compression; 4] =
     [Compression::Off, Compression::Lz4, Compression::Zstd(1), Compression::Zstd(3)];
@@ -26,6 +29,9 @@ pub(super) struct AdaptiveCompression {
     setting: Compression,
     steps: AtomicU32,
     dither: AtomicU32,
+    /// The time that compressing has taken, and how much of that was spent on a CPU.
+    elapsed_micros: AtomicU64,
+    cpu_micros: AtomicU64,
 }
 
 /// The totals of waiting, over all streams of one attempt.
@@ -34,11 +40,38 @@ pub(super) struct Waits {
     pub(super) at: Instant,
     pub(super) blocked_micros: u64,
     pub(super) starved_micros: u64,
+    /// For a CPU to compress on.
+    pub(super) queued_micros: u64,
 }
 
 impl AdaptiveCompression {
     pub(super) fn new(setting: Compression) -> Self {
-        Self { setting, steps: AtomicU32::new(0), dither: AtomicU32::new(0) }
+        Self {
+            setting,
+            steps: AtomicU32::new(0),
+            dither: AtomicU32::new(0),
+            elapsed_micros: AtomicU64::new(0),
+            cpu_micros: AtomicU64::new(0),
+        }
+    }
+
+    /// Runs `compress`, and notes how long it had to wait for a CPU. A CPU limit shows here too.
+    pub(super) fn timed<T>(&self, compress: impl FnOnce() -> T) -> T {
+        let cpu_time =
+            || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+        let start = Instant::now();
+        let cpu_start = cpu_time();
+        let result = compress();
+        self.cpu_micros.fetch_add(micros(cpu_time().saturating_sub(cpu_start)), Relaxed);
+        self.elapsed_micros.fetch_add(micros(start.elapsed()), Relaxed);
+        result
+    }
+
+    /// The totals as of now, given those for the link.
+    pub(super) fn waits(&self, blocked_micros: u64, starved_micros: u64) -> Waits {
+        let queued_micros =
+            self.elapsed_micros.load(Relaxed).saturating_sub(self.cpu_micros.load(Relaxed));
+        Waits { at: Instant::now(), blocked_micros, starved_micros, queued_micros }
     }
 
     /// The setting for the next block.
@@ -65,7 +98,8 @@ impl AdaptiveCompression {
         };
         let blocked = share(now.blocked_micros, earlier.blocked_micros);
         let starved = share(now.starved_micros, earlier.starved_micros);
-        let pressure = (blocked + starved - 1.0).max(0.0);
+        let queued = share(now.queued_micros, earlier.queued_micros);
+        let pressure = (blocked + starved - 1.0).max(0.0) - queued;
         let steps = f64::from(self.steps.load(Relaxed));
         let rung = f64::from(STEPS_PER_RUNG);
         let moved = |settled: f64| {
@@ -75,7 +109,7 @@ impl AdaptiveCompression {
         let steps = if high > 2.0 * rung { high } else { low.min(2.0 * rung) };
         #[expect(clippy::cast_possible_truncation, reason = "clamped to the ladder")]
         self.steps.store(steps.round().clamp(0.0, TOP.into()) as u32, Relaxed);
-        tracing::trace!(blocked, starved, steps, "compression");
+        tracing::trace!(blocked, starved, steps, queued, "compression");
         *earlier = now;
     }
 }
@@ -84,14 +118,18 @@ impl AdaptiveCompression {
 mod tests {
     use super::*;
 
-    /// The choice after five seconds in which each end waits for the given percentage of the time.
-    fn settle(compression: &AdaptiveCompression, blocked: u64, starved: u64) -> Compression {
-        let mut waits = Waits { at: Instant::now(), blocked_micros: 0, starved_micros: 0 };
+    /// The choice after five seconds with these percentages of the time spent waiting.
+    fn settle(
+        compression: &AdaptiveCompression,
+        [blocked, starved, queued]: [u64; 3],
+    ) -> Compression {
+        let mut waits = compression.waits(0, 0);
         for _ in 0..50 {
             let now = Waits {
                 at: waits.at + INTERVAL,
                 blocked_micros: waits.blocked_micros + blocked * 1000,
                 starved_micros: waits.starved_micros + starved * 1000,
+                queued_micros: waits.queued_micros + queued * 1000,
             };
             compression.adjust(&mut waits, now, 1);
         }
@@ -101,10 +139,18 @@ mod tests {
     #[test]
     fn only_a_slow_link_turns_compression_on() {
         let compression = AdaptiveCompression::new(Compression::Auto);
-        for (blocked, starved) in [(95, 5), (5, 95), (50, 50)] {
-            assert_eq!(settle(&compression, 95, 95), Compression::Zstd(3));
-            assert_eq!(settle(&compression, blocked, starved), Compression::Off);
+        for waits in [[95, 5, 0], [5, 95, 0], [50, 50, 0], [35, 80, 30]] {
+            assert_eq!(settle(&compression, [95, 95, 0]), Compression::Zstd(3));
+            assert_eq!(settle(&compression, waits), Compression::Off);
         }
-        assert_eq!(settle(&AdaptiveCompression::new(Compression::Lz4), 95, 95), Compression::Lz4);
+        let fixed = AdaptiveCompression::new(Compression::Lz4);
+        assert_eq!(settle(&fixed, [95, 95, 0]), Compression::Lz4);
+    }
+
+    #[test]
+    fn time_off_the_cpu_counts_as_queued() {
+        let compression = AdaptiveCompression::new(Compression::Auto);
+        compression.timed(|| std::thread::sleep(Duration::from_millis(20)));
+        assert!(compression.waits(0, 0).queued_micros > 10_000);
     }
 }

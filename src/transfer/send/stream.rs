@@ -62,7 +62,9 @@ impl Stream<'_> {
             self.window.record(loaded);
             let packed = match self.sender.compression.choose() {
                 Compression::Off => None,
-                setting => packer.pack(setting, gather(&parts, scratch)),
+                setting => {
+                    self.sender.compression.timed(|| packer.pack(setting, gather(&parts, scratch)))
+                }
             };
             let (codec, payload) =
                 packed.map_or((Codec::Raw, parts), |(codec, packed)| (codec, vec![packed]));
