@@ -1,7 +1,11 @@
 //! One pass over a source. It hands jobs out, hands them out again after a lost connection, and
 //! folds them into the digest once they are acknowledged.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -49,6 +53,8 @@ struct State {
     acknowledged: u64,
     /// How many of them are out in this attempt.
     taken: usize,
+    /// Those that the receiver has handed back. None while it cannot do so.
+    handed_back: Option<BTreeSet<u64>>,
     /// The last job has been planned.
     ended: bool,
     fold: Fold,
@@ -75,10 +81,25 @@ impl Plan {
     }
 }
 
+impl State {
+    fn take_handed_back(&mut self) -> Option<Task> {
+        let sequence = self.handed_back.as_mut()?.pop_first()?;
+        let index = usize::try_from(sequence.checked_sub(self.acknowledged)?).ok()?;
+        Some(Task { sequence, steps: Arc::clone(&self.jobs.get(index)?.0), repeated: false })
+    }
+}
+
 impl JobWindow {
     pub(crate) fn new(source: &Source, settings: ReadSettings) -> Result<Self> {
         let (plan, fold) = Plan::new(source, settings)?;
-        let state = State { jobs: VecDeque::new(), acknowledged: 0, taken: 0, ended: false, fold };
+        let state = State {
+            jobs: VecDeque::new(),
+            acknowledged: 0,
+            taken: 0,
+            handed_back: None,
+            ended: false,
+            fold,
+        };
         Ok(Self { settings, plan: plan.into(), state: state.into(), moved: Condvar::new() })
     }
 
@@ -86,16 +107,22 @@ impl JobWindow {
     pub(crate) fn take(&self, check_cancelled: impl Fn() -> Result<()>) -> Result<Option<Task>> {
         let mut plan = self.plan.lock();
         let mut state = self.state.lock();
-        check_cancelled()?;
-        let repeated = state.taken < state.jobs.len();
-        if !repeated {
-            if state.ended {
+        loop {
+            check_cancelled()?;
+            if let Some(task) = state.take_handed_back() {
+                return Ok(Some(task));
+            }
+            let has_room = !state.ended && (state.jobs.len() as u64) < WINDOW_JOBS;
+            if has_room || state.taken < state.jobs.len() {
+                break;
+            }
+            if state.ended && (state.handed_back.is_none() || state.jobs.is_empty()) {
                 return Ok(None);
             }
-            while state.jobs.len() as u64 >= WINDOW_JOBS {
-                self.moved.wait_for(&mut state, Duration::from_millis(50));
-                check_cancelled()?;
-            }
+            self.moved.wait_for(&mut state, Duration::from_millis(50));
+        }
+        let repeated = state.taken < state.jobs.len();
+        if !repeated {
             // Planning may wait for the disk, and must not hold up those who finish a job.
             drop(state);
             let steps = plan.next()?;
@@ -107,6 +134,24 @@ impl JobWindow {
         let steps = Arc::clone(&state.jobs[state.taken].0);
         state.taken += 1;
         Ok(Some(Task { sequence, steps, repeated }))
+    }
+
+    /// Makes [`Self::take`] wait until every job is acknowledged, since one may be handed back.
+    pub(crate) fn allow_handing_back(&self) {
+        self.state.lock().handed_back.get_or_insert_default();
+    }
+
+    /// Has a job that is out taken once more.
+    pub(crate) fn hand_back(&self, sequence: u64) -> Result<()> {
+        let state = &mut *self.state.lock();
+        let out = state.acknowledged..state.acknowledged + state.taken as u64;
+        let Some(handed_back) = state.handed_back.as_mut().filter(|_| out.contains(&sequence))
+        else {
+            bail!(Protocol, "the receiver handed back a job that it did not have; upgrade it");
+        };
+        handed_back.insert(sequence);
+        self.moved.notify_all();
+        Ok(())
     }
 
     /// Keeps what was read of a job, for the digest. Must come before the job is sent.
@@ -155,6 +200,7 @@ impl JobWindow {
             bail!(Protocol, "the receiver forgot data that it had acknowledged; restart it");
         }
         state.taken = 0;
+        state.handed_back = None;
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! The reorder buffer. Jobs are written in any order, and committed in the order of their numbers.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     time::Duration,
 };
@@ -11,15 +11,13 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use super::parts::out_of_order;
 use crate::{
     digest::Leaf,
-    error::Result,
+    error::{Result, bail},
     volume::{
-        job::{Item, Job, WINDOW_JOBS},
+        job::{Job, MAX_WAITING_BYTES, WINDOW_JOBS},
         tree::Losses,
     },
 };
 
-/// For the paths and xattrs of jobs that wait for an earlier one.
-const MAX_WAITING_BYTES: usize = 16 << 20;
 const POLL: Duration = Duration::from_millis(50);
 
 /// A job whose data is in the target.
@@ -46,6 +44,8 @@ pub(super) struct ReorderBuffer {
 struct State {
     /// None while a thread is writing the job.
     jobs: BTreeMap<u64, Option<Written>>,
+    /// Jobs that were admitted, and must come again.
+    handed_back: BTreeSet<u64>,
     waiting_bytes: usize,
     committer: Committer,
     /// One more than the greatest job that any attempt has begun.
@@ -93,8 +93,16 @@ impl ReorderBuffer {
             return Err(out_of_order());
         }
         state.jobs.insert(sequence, None);
+        state.handed_back.remove(&sequence);
         state.begun = state.begun.max(sequence + 1);
         Ok(sequence < state.begun_earlier)
+    }
+
+    /// For an admitted job of which no data was written.
+    pub(super) fn hand_back(&self, sequence: u64) {
+        let mut state = self.state.lock();
+        state.jobs.remove(&sequence);
+        state.handed_back.insert(sequence);
     }
 
     /// Waits until every job before `sequence` is committed.
@@ -118,13 +126,19 @@ impl ReorderBuffer {
         commit: impl Fn(&Written) -> Result<()>,
         check_cancelled: impl Fn() -> Result<()>,
     ) -> Result<()> {
-        let memory_bytes = |job: &Job| job.items.iter().map(Item::memory_bytes).sum::<usize>();
         let mut state = self.state.lock();
         while state.waiting_bytes > MAX_WAITING_BYTES && written.job.sequence != self.next() {
+            if state.handed_back.contains(&self.next()) {
+                // It may come again behind this job, on a connection that nobody would be reading.
+                bail!(
+                    Interrupted,
+                    "too many xattrs or long paths are under way; run again to resume"
+                );
+            }
             self.moved.wait_for(&mut state, POLL);
             check_cancelled()?;
         }
-        state.waiting_bytes += memory_bytes(&written.job);
+        state.waiting_bytes += written.job.memory_bytes();
         state.jobs.insert(written.job.sequence, Some(written));
         if state.committer != Committer::Idle {
             return Ok(());
@@ -138,7 +152,7 @@ impl ReorderBuffer {
             }
             outcome.inspect_err(|_| state.committer = Committer::Failed)?;
             state.jobs.remove(&due.job.sequence);
-            state.waiting_bytes -= memory_bytes(&due.job);
+            state.waiting_bytes -= due.job.memory_bytes();
             self.next.store(after, SeqCst);
             self.complete.store(due.job.last, SeqCst);
             self.moved.notify_all();

@@ -107,6 +107,11 @@ impl<'a> Writer<'a> {
         target.reorder.add(written, |due| target.commit(due), check_cancelled)
     }
 
+    /// Gives a job up without writing it. It must be opened again later.
+    pub(crate) fn hand_back(&self, open: OpenJob) {
+        self.target.reorder.hand_back(open.job.sequence);
+    }
+
     /// Must follow the last job, even one that failed: it may report a failed write.
     pub(crate) fn close(mut self) -> Result<()> {
         self.closed.flush_all_but(0)

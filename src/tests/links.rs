@@ -3,7 +3,7 @@
 use std::{fs, sync::atomic::AtomicBool, thread};
 
 use parking_lot::Mutex;
-use pvclone_rig::{Authority, Relay, Verdict, assert_same_tree, wait_until};
+use pvclone_rig::{Authority, Relay, Verdict, assert_same_tree, wait_until, write_at};
 
 use super::*;
 use crate::{Identity, Phase};
@@ -175,4 +175,34 @@ fn a_reconnection_uses_renewed_certificates_or_names_the_expired_one() {
             ),
         }
     }
+}
+
+#[test]
+fn an_update_costs_one_hash_for_each_equal_block_and_sends_only_changed_pages() {
+    let mut case = Case::dense(64 * MIB);
+    case.copy(Route::Tls).unwrap();
+    case.receiving.overwrite = true;
+    // A hash of each page would come to 256 KiB.
+    assert!(case.copy(Route::Tls).unwrap().wire_bytes < 128 * KIB);
+    for step in [16, 1] {
+        let changed = (0..64).step_by(step).map(|block| block * MIB + 5000);
+        changed.clone().for_each(|at| write_at(&case.source, at, &step.to_le_bytes()));
+        let summary = case.copy(Route::Tls).unwrap();
+        assert_eq!(summary.reused_bytes, 64 * MIB - changed.count() as u64 * 4 * KIB);
+        case.assert_copied();
+    }
+}
+
+#[test]
+fn a_job_that_is_handed_back_before_many_long_paths_does_not_stall_the_clone() {
+    let mut case = Case::new();
+    let deep = case.source.join(vec!["d".repeat(250); 15].join("/"));
+    fs::create_dir_all(&deep).unwrap();
+    fs::write(case.source.join("0"), "before").unwrap();
+    (0..5000).for_each(|name| fs::write(deep.join(name.to_string()), "").unwrap());
+    case.copy(Route::Direct).unwrap();
+    fs::write(case.source.join("0"), "after!").unwrap();
+    case.receiving.overwrite = true;
+    case.copy(Route::Tls).unwrap();
+    assert_same_tree(&case.source, &case.target);
 }

@@ -9,4 +9,5 @@ pub(crate) mod local;
 mod offered;
 pub(crate) mod receive;
 mod retry;
+mod sampler;
 pub(crate) mod send;

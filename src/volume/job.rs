@@ -12,6 +12,8 @@ use super::{
 pub(crate) const MAX_ITEMS: usize = 32;
 /// How far the newest job may be ahead of the oldest that is not written yet.
 pub(crate) const WINDOW_JOBS: u64 = 256;
+/// For the paths and xattrs of written jobs that wait for an earlier one.
+pub(crate) const MAX_WAITING_BYTES: usize = 16 << 20;
 
 /// One part of an image or a large file, or some entries of a tree. Its data fits in one block.
 #[derive(Debug, Clone, PartialEq)]
@@ -55,6 +57,11 @@ impl Item {
 }
 
 impl Job {
+    /// Roughly the memory that it takes, without its data.
+    pub(crate) fn memory_bytes(&self) -> usize {
+        self.items.iter().map(Item::memory_bytes).sum()
+    }
+
     /// Each piece, and its slot: the bytes of the block that hold it.
     pub(crate) fn slots(&self) -> impl Iterator<Item = (&Piece, Range<usize>)> {
         let mut end = 0;

@@ -51,7 +51,6 @@ impl Pages {
         self == Self::default()
     }
 
-    #[cfg(test)]
     pub(crate) fn contains(self, page: usize) -> bool {
         self.0.get(page / 64).is_some_and(|word| word >> (page % 64) & 1 == 1)
     }

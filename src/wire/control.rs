@@ -55,6 +55,11 @@ pub(crate) enum Control {
         next: u64,
         starved_micros: u64,
     },
+    /// The target does not hold what a delta left out. `held` is an answer to a probe, as hex.
+    Differs {
+        job: u64,
+        held: String,
+    },
     Seal(Seal),
     /// The digests match and the data is durable.
     Sealed,

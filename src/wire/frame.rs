@@ -28,6 +28,8 @@ pub enum Kind {
     Patch = 5,
     /// Part of an outline, on the control connection.
     Outline = 6,
+    /// A job with some of its data, and a hash of the rest, which the target should hold.
+    Delta = 7,
 }
 
 /// The start of every frame.
@@ -61,8 +63,15 @@ impl Header {
         let unknown = |what| {
             failure!(Protocol, "the peer sent a frame with an unknown {what}; upgrade this end")
         };
-        let kinds =
-            [Kind::Control, Kind::Job, Kind::Probe, Kind::Hashes, Kind::Patch, Kind::Outline];
+        let kinds = [
+            Kind::Control,
+            Kind::Job,
+            Kind::Probe,
+            Kind::Hashes,
+            Kind::Patch,
+            Kind::Outline,
+            Kind::Delta,
+        ];
         let codecs = [Codec::Raw, Codec::Lz4, Codec::Zstd];
         let header = Self {
             kind: kinds
@@ -79,7 +88,7 @@ impl Header {
         let (max_message, max_payload) = match header.kind {
             Kind::Control | Kind::Hashes => (MAX_CONTROL_BYTES, 0),
             Kind::Probe | Kind::Outline => (MAX_MESSAGE_BYTES, 0),
-            Kind::Job | Kind::Patch => (MAX_MESSAGE_BYTES, BLOCK_BYTES),
+            Kind::Job | Kind::Patch | Kind::Delta => (MAX_MESSAGE_BYTES, BLOCK_BYTES),
         };
         if header.message_bytes > max_message || header.payload_bytes > max_payload {
             bail!(

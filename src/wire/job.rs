@@ -46,7 +46,7 @@ pub(super) struct WirePiece {
     data: WirePages,
 }
 
-type WirePages = [u64; 4];
+pub(super) type WirePages = [u64; 4];
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct WireEntry {
@@ -74,20 +74,13 @@ enum WireNode {
     BlockDevice { major: u32, minor: u32 },
 }
 
-/// What the target holds of one piece: the pages that are not zero, and a hash of each.
-#[derive(Debug, Default, PartialEq)]
-pub(crate) struct PageHashes {
-    pub(crate) pages: Pages,
-    pub(crate) hashes: Vec<u8>,
-}
-
 pub(crate) fn encode_job(job: &Job, peer: Revision) -> Result<Vec<u8>> {
     let items = job.items.iter().map(|item| WireItem::new(item, peer)).collect();
     encode(&WireJob { sequence: job.sequence, items, last: job.last })
 }
 
 pub(crate) fn decode_job(message: &[u8]) -> Result<Job> {
-    let WireJob { sequence, items, last } = decode(message)?;
+    let (WireJob { sequence, items, last }, _) = decode_start(message)?;
     let items = items.into_iter().map(WireItem::checked).collect::<Result<Vec<_>>>()?;
     let job = Job { sequence, items, last };
     let has_part = job.items.iter().any(|item| matches!(item, Item::Part { .. }));
@@ -95,36 +88,6 @@ pub(crate) fn decode_job(message: &[u8]) -> Result<Job> {
         bail!(Protocol, "the sender put more into a job than fits; upgrade it");
     }
     Ok(job)
-}
-
-pub(crate) fn encode_hashes(answer: &[PageHashes]) -> Result<Vec<u8>> {
-    let as_sent = |held: &PageHashes| (held.pages.words(), ByteBuf::from(&held.hashes[..]));
-    encode(&answer.iter().map(as_sent).collect::<Vec<(WirePages, ByteBuf)>>())
-}
-
-pub(crate) fn decode_hashes(message: &[u8]) -> Result<Vec<PageHashes>> {
-    let answer: Vec<(WirePages, ByteBuf)> = decode_list(message)?;
-    let read = |(pages, hashes): (WirePages, ByteBuf)| PageHashes {
-        pages: Pages::from_words(pages),
-        hashes: hashes.into_vec(),
-    };
-    Ok(answer.into_iter().map(read).collect())
-}
-
-/// A patch says which data pages of each piece of a probed job follow.
-pub(crate) fn encode_patch(sent: &[Pages]) -> Result<Vec<u8>> {
-    encode(&sent.iter().map(|pages| pages.words()).collect::<Vec<WirePages>>())
-}
-
-pub(crate) fn decode_patch(message: &[u8], job: &Job) -> Result<Vec<Pages>> {
-    let sent: Vec<Pages> = decode_list(message)?.into_iter().map(Pages::from_words).collect();
-    let data = job.data();
-    if sent.len() != data.len()
-        || sent.iter().zip(data).any(|(sent, data)| !(*sent - data).is_empty())
-    {
-        bail!(Protocol, "the sender patched pages that its job does not have; upgrade it");
-    }
-    Ok(sent)
 }
 
 impl WireItem {
@@ -245,15 +208,16 @@ pub(super) fn encode(message: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 /// Reads a list with at most as many elements as a job has items.
-pub(super) fn decode_list<T: DeserializeOwned>(message: &[u8]) -> Result<Vec<T>> {
+pub(super) fn decode_list<T: DeserializeOwned>(message: &[u8]) -> Result<(Vec<T>, &[u8])> {
     if message.first().is_some_and(|&count| usize::from(count) > MAX_ITEMS) {
         bail!(Protocol, "the peer listed more than {MAX_ITEMS} items; upgrade it");
     }
-    decode(message)
+    decode_start(message)
 }
 
-fn decode<T: DeserializeOwned>(message: &[u8]) -> Result<T> {
-    postcard::from_bytes(message).map_err(|cause| {
+/// Also gives what follows.
+pub(super) fn decode_start<T: DeserializeOwned>(message: &[u8]) -> Result<(T, &[u8])> {
+    postcard::take_from_bytes(message).map_err(|cause| {
         failure!(Protocol, "the peer sent a malformed message ({cause}); upgrade it")
     })
 }
@@ -329,15 +293,6 @@ mod tests {
         for items in [vec![small_file("a", 600_000); 2], vec![small_file("a", 1); MAX_ITEMS + 1]] {
             let job = Job { sequence: 0, items, last: false };
             assert!(decode_job(&encode_job(&job, Revision::OURS).unwrap()).is_err());
-        }
-    }
-
-    #[test]
-    fn an_accepted_patch_names_only_data_pages() {
-        let job = Job { sequence: 0, items: vec![small_file("a", 9000)], last: false };
-        let bytes = encode_patch(&job.data()).unwrap();
-        for sent in mutations(&bytes).filter_map(|bytes| decode_patch(&bytes, &job).ok()) {
-            assert!(job.runs(&sent).iter().all(|run| run.end <= 9000));
         }
     }
 }

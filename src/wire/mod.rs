@@ -1,6 +1,7 @@
 //! The protocol's messages, frames and compression, as `docs/protocol.md` describes them. No I/O.
 
 pub(crate) mod codec;
+pub(crate) mod compare;
 pub(crate) mod control;
 pub(crate) mod frame;
 pub(crate) mod job;
@@ -21,7 +22,7 @@ pub(crate) const REVISION_HEADER: &str = "pvclone-revision";
 pub(crate) struct Revision(u32);
 
 impl Revision {
-    /// Adds outlines, exclusions, dry runs and inode flags.
+    /// Adds outlines, exclusions, dry runs, inode flags and deltas.
     pub(crate) const OURS: Self = Self(1);
 
     /// The first release sends no such header.

@@ -42,7 +42,7 @@ pub(crate) fn decode_outline(message: &[u8]) -> Result<Vec<Outlined>> {
             xattrs_hash: sent.xattrs_hash,
         })
     };
-    decode_list(message)?.into_iter().map(checked).collect()
+    decode_list(message)?.0.into_iter().map(checked).collect()
 }
 
 #[cfg(test)]

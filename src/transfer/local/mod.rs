@@ -16,9 +16,10 @@ use self::{
 };
 use super::{
     agreement::{agreed_policy, joint_summary, plan},
-    compare::{Sampler, when_to_compare},
+    compare::when_to_compare,
     offered::OfferedSource,
     retry::Retry,
+    sampler::Sampler,
 };
 use crate::{
     dry_run::DryRun,

@@ -7,7 +7,7 @@ use crate::{
     source::{JobWindow, Loaded, Loader, Source, Task},
     target::{OpenJob, Target, Writer},
     threads::Failures,
-    transfer::compare::{Sampler, differing},
+    transfer::{compare::differing, sampler::Sampler},
     volume::{buffer::Workspace, pages::Pages},
 };
 

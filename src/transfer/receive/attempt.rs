@@ -2,7 +2,7 @@
 
 use std::{
     path::Path,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{Arc, atomic::Ordering::Relaxed, mpsc},
     thread,
     time::{Duration, Instant},
 };
@@ -26,6 +26,7 @@ use crate::{
         connections::{CONTROL_TICK, DataConnections},
         control::ControlConnection,
     },
+    volume::job::WINDOW_JOBS,
     wire::{
         PROTOCOL,
         control::{Accept, CHANGES_PER_MESSAGE, Control},
@@ -248,6 +249,8 @@ impl Attempt<'_> {
         let group =
             LinkGroup::new(&control.group.monitor, control.group.peer, control.group.silence);
         let hasher = PageHasher::new(&self.lease.attempt);
+        let (answer, answers) =
+            mpsc::sync_channel(usize::try_from(WINDOW_JOBS).unwrap_or_default());
         let acknowledge = |next: u64| {
             target.show_progress();
             control.send(&Control::Ack { next, starved_micros: group.starved_micros.load(Relaxed) })
@@ -265,9 +268,11 @@ impl Attempt<'_> {
                         let connection = unused.next().ok_or_else(too_many_streams)?;
                         link.group = Arc::clone(&group);
                         connection.open(link);
-                        let stream = Stream::new(target, connection, &group, &hasher);
+                        let stream =
+                            Stream::new(target, connection, &group, &hasher, answer.clone());
                         failures.spawn(scope, "receiver", || stream.run());
                     }
+                    answers.try_iter().try_for_each(|answer| control.send(&answer))?;
                     let next = target.next_job();
                     if next != acknowledged || acknowledged_at.elapsed() >= ACK_AT_LEAST_EVERY {
                         acknowledge(next)?;

@@ -1,20 +1,22 @@
 //! One of the receiver's streams: takes a job off its connection, and has the target write it.
 
 use std::{
-    sync::atomic::Ordering::Relaxed,
+    sync::{atomic::Ordering::Relaxed, mpsc},
     time::{Duration, Instant},
 };
 
 use crate::{
-    error::{Result, bail},
+    error::{Result, bail, failure},
     net::link::{Link, LinkGroup, micros},
     target::{OpenJob, Target, Writer},
     transfer::{compare::PageHasher, connections::DataConnection, control::receive_data},
     volume::{buffer::Workspace, job::Job, pages::Pages},
     wire::{
         codec::{Codec, Unpacker},
+        compare::{Delta, decode_delta, decode_patch, encode_hashes},
+        control::Control,
         frame::{Header, Kind},
-        job::{decode_job, decode_patch, encode_hashes},
+        job::decode_job,
     },
 };
 
@@ -23,6 +25,8 @@ pub(super) struct Stream<'a> {
     connection: &'a DataConnection,
     group: &'a LinkGroup,
     hasher: &'a PageHasher,
+    /// For the control thread to send. The window of jobs bounds them.
+    answers: mpsc::SyncSender<Control>,
     unpacker: Unpacker,
 }
 
@@ -32,8 +36,9 @@ impl<'a> Stream<'a> {
         connection: &'a DataConnection,
         group: &'a LinkGroup,
         hasher: &'a PageHasher,
+        answers: mpsc::SyncSender<Control>,
     ) -> Self {
-        Self { target, connection, group, hasher, unpacker: Unpacker::default() }
+        Self { target, connection, group, hasher, answers, unpacker: Unpacker::default() }
     }
 
     pub(super) fn run(mut self) -> Result<()> {
@@ -67,7 +72,13 @@ impl<'a> Stream<'a> {
 
     fn take_job(&mut self, writer: &mut Writer<'_>, workspace: &mut Workspace) -> Result<()> {
         let mut link = self.connection.hold()?;
-        let (header, message) = receive_data(&mut link, &[Kind::Job, Kind::Probe])?;
+        let (header, message) = receive_data(&mut link, &[Kind::Job, Kind::Probe, Kind::Delta])?;
+        if header.kind == Kind::Delta {
+            let delta = decode_delta(&message)?;
+            self.read_payload(&mut link, &header, &delta.job, &delta.sent, workspace)?;
+            drop(link);
+            return self.take_delta(delta, writer, workspace);
+        }
         let job = decode_job(&message)?;
         if header.kind == Kind::Job {
             self.read_payload(&mut link, &header, &job, &job.data(), workspace)?;
@@ -81,14 +92,42 @@ impl<'a> Stream<'a> {
         writer.write(open, workspace.split().0, || self.group.check())
     }
 
+    /// Writes a job whose sent pages are in the block if the target holds the rest, and hands it
+    /// back otherwise.
+    fn take_delta(
+        &self,
+        Delta { job, sent, rest }: Delta,
+        writer: &mut Writer<'_>,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        let (block, scratch) = workspace.split();
+        let mut open = writer.open(job)?;
+        let has_payload = sent.iter().any(|pages| !pages.is_empty());
+        let stored = if has_payload { &mut *scratch } else { &mut *block };
+        let held = open.read_target(stored)?;
+        let kept: Vec<Pages> =
+            open.job.data().into_iter().zip(&sent).map(|(data, sent)| data - *sent).collect();
+        let was_read = kept.iter().zip(&held).all(|(kept, held)| (*kept - *held).is_empty());
+        if !was_read || self.hasher.of_rest(&open.job, &sent, stored) != rest {
+            let held = hex::encode(encode_hashes(&self.hasher.describe(&open.job, &held, stored))?);
+            let job = open.job.sequence;
+            writer.hand_back(open);
+            let queued = self.answers.try_send(Control::Differs { job, held });
+            return queued
+                .map_err(|_| failure!(Protocol, "the sender repeated jobs unasked; upgrade it"));
+        }
+        for run in open.job.runs(&kept).into_iter().filter(|_| has_payload) {
+            block[run.clone()].copy_from_slice(&scratch[run]);
+        }
+        open.keep_all_but(&sent)?;
+        writer.write(open, block, || self.group.check())
+    }
+
     /// Tells the sender what the target holds, and takes the rest.
     fn patch(&mut self, open: &mut OpenJob, workspace: &mut Workspace) -> Result<()> {
         let block = workspace.split().0;
         let held = open.read_target(block)?;
-        let answer = open.job.slots().zip(held).map(|((piece, slot), held)| {
-            self.hasher.describe(piece, held & piece.data, &block[slot])
-        });
-        let answer = encode_hashes(&answer.collect::<Vec<_>>())?;
+        let answer = encode_hashes(&self.hasher.describe(&open.job, &held, block))?;
         let mut link = self.connection.hold()?;
         link.send_message(Kind::Hashes, &answer)?;
         let (header, message) = receive_data(&mut link, &[Kind::Patch])?;

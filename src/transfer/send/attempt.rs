@@ -7,6 +7,7 @@ use std::{
 };
 
 use super::{
+    pipelining::Pipelining,
     sender::{Sender, Stage},
     stream::Stream,
 };
@@ -21,9 +22,10 @@ use crate::{
     summary::Summary,
     threads::Failures,
     transfer::{
-        compare::{PageHasher, Sampler},
+        compare::PageHasher,
         connections::{CONTROL_TICK, DataConnections},
         control::ControlConnection,
+        sampler::Sampler,
     },
     volume::{
         job::MAX_ITEMS,
@@ -48,7 +50,8 @@ pub(super) enum Outcome {
 pub(super) fn run(sender: &mut Sender<'_>, connected: &dyn Fn()) -> Result<Outcome> {
     let dialled = Instant::now();
     let control = ControlConnection::new(sender.dialer.connect(&new_link_group(sender))?);
-    if sender.options.streams.is_none() && dialled.elapsed() >= SLOW_HANDSHAKE {
+    sender.is_long_link = dialled.elapsed() >= SLOW_HANDSHAKE;
+    if sender.options.streams.is_none() && sender.is_long_link {
         sender.streams = default_streams_on_long_link();
     }
     if sender.jobs_taken().is_none() {
@@ -190,6 +193,8 @@ fn stream(
         group: &group,
         hasher: PageHasher::new(&accept.attempt),
         sampler: Sampler::new(accept.compare),
+        pipelining: Pipelining::new(control.peer_revision, accept.compare, sender.is_long_link),
+        answers: Default::default(),
         peer_revision: control.peer_revision,
     };
     let outcome = thread::scope(|scope| {
@@ -213,10 +218,11 @@ fn stream(
 /// Takes acknowledgements, and with them steers the compression.
 fn follow(
     control: &ControlConnection,
-    &Stream { sender, window, group, .. }: &Stream<'_>,
+    stream: &Stream<'_>,
     streams: usize,
     check_streams: impl Fn() -> Result<()>,
 ) -> Result<()> {
+    let Stream { sender, window, group, .. } = stream;
     let monitor = &sender.options.shared.monitor;
     let mut waits = sender.compression.waits(0, 0);
     let mut announced = None;
@@ -236,6 +242,7 @@ fn follow(
                     sender.compression.waits(group.blocked_micros.load(Relaxed), starved_micros);
                 sender.compression.adjust(&mut waits, now, streams);
             }
+            Some(Control::Differs { job, held }) => stream.hand_back(job, &held)?,
             Some(other) => return Err(control.unexpected(other)),
             None => {}
         }

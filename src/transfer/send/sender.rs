@@ -19,6 +19,8 @@ use crate::{
 pub(super) struct Sender<'a> {
     pub(super) options: &'a SendOptions,
     pub(super) streams: usize,
+    /// The last handshake took some tens of milliseconds.
+    pub(super) is_long_link: bool,
     pub(super) dialer: Dialer,
     pub(super) offered: OfferedSource<'a>,
     pub(super) stage: Stage,
@@ -52,6 +54,7 @@ impl<'a> Sender<'a> {
         Ok(Self {
             options,
             streams,
+            is_long_link: false,
             dialer,
             offered,
             stage: Stage::Unanswered,

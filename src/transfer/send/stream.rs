@@ -1,24 +1,28 @@
 //! One of the sender's streams: reads a job, and sends what the target lacks of it.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
-use super::sender::Sender;
+use parking_lot::Mutex;
+
+use super::{pipelining::Pipelining, sender::Sender};
 use crate::{
-    error::{Result, bail},
+    error::{Result, failure},
     net::link::LinkGroup,
-    source::{JobWindow, Loader},
+    source::{JobWindow, Loader, Task},
     transfer::{
-        compare::{PageHasher, Sampler},
+        compare::PageHasher,
         connections::DataConnection,
         control::{receive_data, send_control},
+        sampler::Sampler,
     },
     volume::{buffer::Workspace, job::Job, pages::Pages},
     wire::{
         Revision,
         codec::{Codec, Compression, Packer},
+        compare::{PageHashes, decode_hashes, encode_delta, encode_patch},
         control::Control,
         frame::Kind,
-        job::{decode_hashes, encode_job, encode_patch},
+        job::encode_job,
     },
 };
 
@@ -30,7 +34,25 @@ pub(super) struct Stream<'a> {
     pub(super) group: &'a Arc<LinkGroup>,
     pub(super) hasher: PageHasher,
     pub(super) sampler: Sampler,
+    pub(super) pipelining: Pipelining,
+    /// For the jobs of the window that were handed back.
+    pub(super) answers: Mutex<HashMap<u64, Answer>>,
     pub(super) peer_revision: Revision,
+}
+
+/// What the receiver has said about a job that it handed back.
+pub(super) enum Answer {
+    Holds(Vec<PageHashes>),
+    /// A delta was made from that. If it comes back too, the job is probed.
+    Used,
+}
+
+/// The frame that carries a job's data.
+struct Outgoing {
+    kind: Kind,
+    message: Vec<u8>,
+    /// For each piece.
+    pages: Vec<Pages>,
 }
 
 impl Stream<'_> {
@@ -47,64 +69,100 @@ impl Stream<'_> {
             }
             let (block, scratch) = workspace.split();
             let loaded = loader.load(task.sequence, &task.steps, block)?;
-            let mut kind = Kind::Job;
-            let mut message = encode_job(&loaded.job, self.peer_revision)?;
-            let mut pages = loaded.job.data();
-            if pages.iter().any(|pages| !pages.is_empty())
-                && (task.repeated || self.sampler.should_probe())
-            {
-                pages = self.probe(connection, &loaded.job, &message, block)?;
-                kind = Kind::Patch;
-                message = encode_patch(&pages)?;
-            }
+            let Outgoing { kind, message, pages } =
+                self.compare(connection, &task, &loaded.job, block)?;
             let parts: Vec<&[u8]> =
                 loaded.job.runs(&pages).into_iter().map(|run| &block[run]).collect();
             self.window.record(loaded);
-            let packed = match self.sender.compression.choose() {
+            let compression = &self.sender.compression;
+            let packed = match compression.choose() {
                 Compression::Off => None,
-                setting => {
-                    self.sender.compression.timed(|| packer.pack(setting, gather(&parts, scratch)))
-                }
+                setting => compression.timed(|| packer.pack(setting, gather(&parts, scratch))),
             };
             let (codec, payload) =
                 packed.map_or((Codec::Raw, parts), |(codec, packed)| (codec, vec![packed]));
-            connection.hold()?.send(
-                kind,
-                &message,
-                codec,
-                &payload,
-                self.sender.throttle.as_ref(),
-            )?;
+            let throttle = self.sender.throttle.as_ref();
+            connection.hold()?.send(kind, &message, codec, &payload, throttle)?;
         }
         Ok(())
     }
 
-    /// The pages of each piece that the target lacks.
-    fn probe(
+    /// Takes the receiver's word that it lacks what a delta left out. `held` is hex.
+    pub(super) fn hand_back(&self, job: u64, held: &str) -> Result<()> {
+        // The answers share the link, so they count against the cap too.
+        self.sender.throttle.as_ref().map(|throttle| throttle.book(held.len()));
+        let held = hex::decode(held)
+            .map_err(|_| failure!(Protocol, "the receiver sent a malformed answer; upgrade it"))?;
+        let held = decode_hashes(&held)?;
+        let acknowledged = self.window.acknowledged_jobs();
+        let mut answers = self.answers.lock();
+        answers.retain(|job, _| *job >= acknowledged);
+        answers.entry(job).or_insert(Answer::Holds(held));
+        drop(answers);
+        self.window.hand_back(job)
+    }
+
+    /// Leaves out of a job what the target holds, or probably holds.
+    fn compare(
         &self,
         connection: &DataConnection,
+        task: &Task,
         job: &Job,
-        message: &[u8],
         block: &[u8],
-    ) -> Result<Vec<Pages>> {
-        let throttle = self.sender.throttle.as_ref();
-        let (_, answer) = {
-            let mut link = connection.hold()?;
-            link.send(Kind::Probe, message, Codec::Raw, &[], throttle)?;
-            receive_data(&mut link, &[Kind::Hashes])?
+    ) -> Result<Outgoing> {
+        let message = encode_job(job, self.peer_revision)?;
+        let data = job.data();
+        self.pipelining.check_size(job);
+        let delta = |pages: Vec<Pages>| {
+            self.window.allow_handing_back();
+            let rest = self.hasher.of_rest(job, &pages, block);
+            let message = encode_delta(&message, &pages, &rest)?;
+            Ok(Outgoing { kind: Kind::Delta, message, pages })
         };
-        // The answers share the link, so they count against the cap too.
-        throttle.map(|throttle| throttle.book(answer.len()));
-        let held = decode_hashes(&answer)?;
-        if held.len() != job.slots().count() {
-            bail!(Protocol, "the receiver answered a question that was not asked; upgrade it");
+        let answer = self
+            .answers
+            .lock()
+            .get_mut(&job.sequence)
+            .map(|answer| std::mem::replace(answer, Answer::Used));
+        match answer {
+            Some(Answer::Holds(held)) => return delta(self.lacking(job, block, &held, true)?),
+            Some(Answer::Used) => {}
+            None if data.iter().all(|pages| pages.is_empty())
+                || !(task.repeated || self.sampler.should_probe()) =>
+            {
+                return Ok(Outgoing { kind: Kind::Job, message, pages: data });
+            }
+            None if !task.repeated && self.pipelining.try_delta() => {
+                return delta(vec![Pages::default(); data.len()]);
+            }
+            None => {}
         }
-        let lacking = job
-            .slots()
-            .zip(&held)
-            .map(|((piece, slot), held)| self.hasher.lacking(piece, &block[slot], held));
-        let lacking = lacking.collect::<Result<Vec<_>>>()?;
-        self.sampler.learn(lacking != job.data());
+        let pages = self.lacking(job, block, &self.probe(connection, &message)?, false)?;
+        Ok(Outgoing { kind: Kind::Patch, message: encode_patch(&pages)?, pages })
+    }
+
+    /// Asks what the target holds of a job, and waits for the answer.
+    fn probe(&self, connection: &DataConnection, job: &[u8]) -> Result<Vec<PageHashes>> {
+        let throttle = self.sender.throttle.as_ref();
+        let mut link = connection.hold()?;
+        link.send(Kind::Probe, job, Codec::Raw, &[], throttle)?;
+        let (_, answer) = receive_data(&mut link, &[Kind::Hashes])?;
+        throttle.map(|throttle| throttle.book(answer.len()));
+        decode_hashes(&answer)
+    }
+
+    /// The pages of each piece that the target lacks.
+    fn lacking(
+        &self,
+        job: &Job,
+        block: &[u8],
+        held: &[PageHashes],
+        was_delta: bool,
+    ) -> Result<Vec<Pages>> {
+        let lacking = self.hasher.lacking(job, block, held)?;
+        let holds_some = lacking != job.data();
+        self.sampler.learn(holds_some);
+        self.pipelining.learn(holds_some, lacking.iter().all(|pages| pages.is_empty()), was_delta);
         Ok(lacking)
     }
 }
