@@ -27,6 +27,7 @@ mod monitor;
 mod net;
 mod options;
 mod quantity;
+mod scratch_map;
 mod server;
 mod source;
 mod summary;
@@ -48,7 +49,7 @@ pub use crate::{
     metrics::MetricsServer,
     monitor::{Monitor, Phase, Progress},
     net::{address::Address, dial::Destination, identity::Identity, ticket::Ticket},
-    options::{ReceiveOptions, Reflink, SendOptions, SharedOptions},
+    options::{CutOver, ReceiveOptions, Reflink, SendOptions, SharedOptions},
     source::{DigestOptions, DiskLayout, Inspection, check, digest, inspect},
     summary::Summary,
     transfer::send::send,

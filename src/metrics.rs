@@ -79,6 +79,7 @@ fn register(registry: &Registry, progress: &Progress) -> prometheus::Result<()> 
         ("pvclone_source_bytes", "Bytes that the source has allocated.", progress.total_bytes),
         ("pvclone_done_bytes", "Allocated bytes that the target has taken.", progress.done_bytes),
         ("pvclone_data_bytes", "Bytes taken that are not zero.", progress.data_bytes),
+        ("pvclone_round", "The current round of a cut-over.", progress.round),
     ] {
         let gauge = IntGauge::new(name, help)?;
         gauge.set(i64::try_from(value).unwrap_or(i64::MAX));
@@ -87,6 +88,14 @@ fn register(registry: &Registry, progress: &Progress) -> prometheus::Result<()> 
     let ratio = Gauge::new("pvclone_progress_ratio", "From 0 to 1, which means durable.")?;
     ratio.set(progress.percent() / 100.0);
     registry.register(Box::new(ratio))?;
+    if let Some(estimate) = progress.cut_over_estimate {
+        let seconds = Gauge::new(
+            "pvclone_cut_over_estimate_seconds",
+            "How long the last round would take now.",
+        )?;
+        seconds.set(estimate.as_secs_f64());
+        registry.register(Box::new(seconds))?;
+    }
     let phases =
         IntGaugeVec::new(Opts::new("pvclone_phase", "1 for the current phase."), &["phase"])?;
     for phase in Phase::ALL {

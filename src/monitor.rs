@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -19,8 +19,9 @@ pub struct Monitor(Arc<State>);
 #[derive(Debug, Default)]
 struct State {
     phase: Mutex<Phase>,
-    counters: [AtomicU64; 6],
+    counters: [AtomicU64; 8],
     cancelled: Arc<AtomicBool>,
+    cut_over_requested: OnceLock<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -31,6 +32,8 @@ pub(crate) enum Counter {
     Wire,
     Retries,
     Failures,
+    Round,
+    CutOverMicros,
 }
 
 /// What an end is doing.
@@ -93,6 +96,10 @@ pub struct Progress {
     pub retries: u64,
     /// Attempts that failed.
     pub failures: u64,
+    /// In a cut-over, the number of the current round. The bytes above count within it.
+    pub round: u64,
+    /// At the source's end, how long the last round would take now: as long as the one before.
+    pub cut_over_estimate: Option<Duration>,
 }
 
 impl Progress {
@@ -117,6 +124,9 @@ impl Monitor {
             wire_bytes: self.get(Counter::Wire),
             retries: self.get(Counter::Retries),
             failures: self.get(Counter::Failures),
+            round: self.get(Counter::Round),
+            cut_over_estimate: Some(Duration::from_micros(self.get(Counter::CutOverMicros)))
+                .filter(|estimate| !estimate.is_zero()),
         }
     }
 
@@ -128,6 +138,16 @@ impl Monitor {
     /// Another name for [`Self::cancel`].
     pub fn stop(&self) {
         self.cancel();
+    }
+
+    /// Tells a clone with [`CutOver::OnRequest`](crate::CutOver::OnRequest) that the source's writer
+    /// has stopped, so that it makes its last round.
+    pub fn cut_over(&self) {
+        self.0.cut_over_requested.get_or_init(Instant::now);
+    }
+
+    pub(crate) fn cut_over_requested(&self) -> Option<Instant> {
+        self.0.cut_over_requested.get().copied()
     }
 
     pub(crate) fn cancel_flag(&self) -> Arc<AtomicBool> {

@@ -8,6 +8,7 @@ use crate::{
     digest::Checksum,
     error::Result,
     monitor::Monitor,
+    scratch_map::default_scratch_directory,
     source::ReadSettings,
     target::{Extras, Policy, Sharing, StreamPolicy},
     volume::{
@@ -62,6 +63,18 @@ pub struct SendOptions {
     pub skip_free: bool,
     /// Allow a source that is mounted or changing. The copy is then not consistent.
     pub live: bool,
+    /// Copy a live source in rounds, and end with a consistent one once its writer has stopped.
+    pub cut_over: Option<CutOver>,
+}
+
+/// What ends the live rounds of a clone, and starts its last.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CutOver {
+    /// Once rounds no longer get shorter, this runs under `/bin/sh`. It must stop the writer.
+    Command(String),
+    /// Rounds go on until [`Monitor::cut_over`] says that the writer has stopped.
+    OnRequest,
 }
 
 /// The receiver's options. Only these can destroy data, and no sender can set them.
@@ -78,8 +91,9 @@ pub struct ReceiveOptions {
     pub zero_tail: bool,
     /// The device reads as zero throughout, so zeros need not be written.
     pub target_is_zero: bool,
-    /// Where an uploaded or imported image waits if it must be converted. None means beside a
-    /// target file, and `$TMPDIR` or `/var/tmp` for a device.
+    /// Where an uploaded or imported image waits if it must be converted, and where a cut-over
+    /// keeps what does not fit in memory. None means `$TMPDIR` or `/var/tmp`, except that an image
+    /// waits beside a target file.
     pub scratch: Option<PathBuf>,
     /// Fail as soon as an image proves to need scratch space.
     pub no_scratch: bool,
@@ -140,7 +154,13 @@ impl ReceiveOptions {
             tree_path: self.tree_path.clone(),
             sharing: Sharing::Never,
             stream: self.stream_policy,
+            rounds: None,
         })
+    }
+
+    /// For what a cut-over remembers. None if there may be no such file.
+    pub(crate) fn scratch_for_rounds(&self) -> Option<PathBuf> {
+        (!self.no_scratch).then(|| self.scratch.clone().unwrap_or_else(default_scratch_directory))
     }
 }
 

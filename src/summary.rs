@@ -34,6 +34,11 @@ pub struct Summary {
     pub wire_bytes: u64,
     /// The time taken, over all attempts.
     pub seconds: f64,
+    /// The passes of a cut-over, with the last; 0 for any other clone. The amounts of data are
+    /// those of the last.
+    pub rounds: u64,
+    /// In a cut-over, the time from when the writer had stopped until the copy was durable.
+    pub cut_over_seconds: Option<f64>,
     /// The entries of a tree; 0 for an image.
     pub entries: u64,
     /// Connections made again after a transient failure.
@@ -76,6 +81,8 @@ impl Summary {
             free_bytes: 0,
             wire_bytes: 0,
             seconds: 0.0,
+            rounds: 0,
+            cut_over_seconds: None,
             entries: 0,
             retries: 0,
             source_io: "unknown".to_owned(),
@@ -111,6 +118,9 @@ impl fmt::Display for Summary {
         }
         if self.wire_bytes > 0 {
             write!(out, "\n  wire    {}", BinaryBytes(self.wire_bytes))?;
+        }
+        if let Some(seconds) = self.cut_over_seconds {
+            write!(out, "\n  rounds  {}; the cut-over took {seconds:.2} s", self.rounds)?;
         }
         write!(out, "\n  I/O     source {}, target {}", self.source_io, self.target_io)?;
         self.digest.iter().try_for_each(|digest| write!(out, "\n  digest  {digest}"))?;

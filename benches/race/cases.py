@@ -26,6 +26,8 @@ class Case:
     # These would take most of the whole run.
     run_once: tuple[str, ...] = ("cdi", "our-cloner", "our-server")
     skip_free: bool = False
+    # A key of `second_pass.WRITERS`.
+    writer: str | None = None
     # More runs of pvclone, each with these variables.
     variants: dict[str, dict[str, str]] = field(default_factory=dict)
 
@@ -73,6 +75,12 @@ CASES: dict[str, Case] = {
     "80ms-vm-fs": replace(FAR_DISK, round_trip=0.08),
     "80ms-dense-block": replace(FAR_DISK, volume="dense", source_mode="block", target_mode="block", round_trip=0.08),
     "80ms-small": replace(FAR_TREE, round_trip=0.08),
+    "cut-over-tree": Case("tree", "fs", "fs", ("rsync",), writer="appender"),
+    "cut-over-tree-tenth": Case("tree-tenth", "fs", "fs", ("rsync",), writer="appender"),
+    "cut-over-postgres": Case("postgres", "fs", "fs", ("rsync",), writer="pgbench"),
+    "cut-over-device": Case("dense", "block", "block", ("one read",), writer="patcher"),
+    "update-160ms-vm-fs": Case("vm", "fs", "fs", ("first copy",), round_trip=0.16, writer="nobody"),
+    "update-160ms-small": Case("small", "fs", "fs", ("first copy",), round_trip=0.16, writer="nobody"),
     "compress-loopback": replace(VM_FS, peers=(), variants=compressions("off", "lz4", "zstd:1")),
     "compress-1gbit": replace(VM_FS, peers=(), link="1gbit", variants=compressions("lz4", "zstd:-1", "zstd:1")),
     "compress-250mbit": replace(

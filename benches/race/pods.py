@@ -94,11 +94,12 @@ def measure(job: Job, ends: Ends, limits: Limits, log: Path) -> dict[str, float]
         if ends.receiver:
             target.start(ends.receiver, ends.env, log)
             wait_for_port(job.listen)
+        job.stamp.unlink(missing_ok=True)
         sent, busy, start = wire_bytes(), machine_cpu_seconds(), time.monotonic()
         sender = source.start(ends.sender, ends.env, log)
         resident = follow(sender, [source, target])
         sh(f"sync {'-f' if job.target.is_dir() else ''} {job.target}")
-        seconds = time.monotonic() - start
+        seconds = time.time() - float(job.stamp.read_text()) if job.stamp.exists() else time.monotonic() - start
         if status := sender.wait():
             raise RuntimeError(f"sender exited {status}: {log.read_text(errors='replace')[-300:]!r}")
         return {

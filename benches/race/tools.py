@@ -24,6 +24,11 @@ class Job:
     is_far: bool
 
     @property
+    def stamp(self) -> Path:
+        """Where a sender may leave the time at which its timed part began."""
+        return self.certs / "began"
+
+    @property
     def listen(self) -> str:
         return NEAR_ADDRESS if self.is_far else "127.0.0.1"
 

@@ -11,6 +11,7 @@ use pvclone::{
 };
 
 use crate::{
+    cut_over::CuttingOver,
     pod_flags::translate,
     units::{parse_duration, parse_rate},
 };
@@ -28,8 +29,8 @@ Exit codes: 0 done, 1 failed, 2 wrong usage, 75 failed for now (run it again to 
 const COPY_EXAMPLES: &str = "\
 Examples:
   pvclone copy /dev/vdb disk.img --skip-free         a device to a sparse image
-  pvclone copy /old /new --live                      an early pass, and then
-  pvclone copy /old /new --overwrite --delete        the cut-over, with the writer stopped";
+  pvclone copy /old /new --overwrite --delete        bring an older copy up to date
+  pvclone copy /old /new --cut-over 'pg_ctl stop'    move a running database";
 const SERVE_EXAMPLES: &str = "\
 Examples:
   pvclone serve /dev/vdb --ticket clone.ticket --advertise node-2.example
@@ -74,6 +75,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         sending: Sending,
         #[command(flatten)]
+        cutting_over: CuttingOver,
+        #[command(flatten)]
         receiving: Receiving,
     },
     /// Receive one volume, and write a ticket for its sender
@@ -113,6 +116,8 @@ pub(crate) enum Command {
         shared: Shared,
         #[command(flatten)]
         sending: Sending,
+        #[command(flatten)]
+        cutting_over: CuttingOver,
     },
     /// Download an image or archive into a volume
     #[command(after_help = IMPORT_EXAMPLES)]
@@ -360,7 +365,7 @@ pub(crate) struct Sending {
     /// How long to retry without progress [default: 5m, and 10s for a server that never answered]
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub(crate) retry_for: Option<Duration>,
-    /// Connections, and requests in flight at each end [default: 8 to 12]
+    /// Connections, and requests in flight at each end [default: 8 to 14]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u8).range(1..=64))]
     pub(crate) streams: Option<u8>,
 }
@@ -380,7 +385,7 @@ pub(crate) struct Receiving {
     /// Promise that the device reads as zero throughout, so that zeros need not be written
     #[arg(long)]
     pub(crate) target_is_zero: bool,
-    /// Where an uploaded or imported image waits to be converted [default: beside the target]
+    /// Where an image waits to be converted, and a cut-over keeps its records [default: beside a target file; $TMPDIR]
     #[arg(long, value_name = "DIRECTORY")]
     pub(crate) scratch: Option<PathBuf>,
     /// Fail as soon as an image proves to need scratch space

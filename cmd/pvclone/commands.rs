@@ -28,8 +28,18 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
     };
     let print_dry_run = |result: DryRun| output.print(&result, &result);
     match &arguments.command {
-        Command::Copy { source, target, reflink, preview, shared, sending, receiving } => {
-            let sending = sending.options(shared, monitor);
+        Command::Copy {
+            source,
+            target,
+            reflink,
+            preview,
+            shared,
+            sending,
+            cutting_over,
+            receiving,
+        } => {
+            let mut sending = sending.options(shared, monitor);
+            sending.cut_over = cutting_over.start(monitor)?;
             let mut receiving = receiving.options(shared, monitor);
             receiving.reflink = *reflink;
             match preview.dry_run {
@@ -58,9 +68,10 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
                 .wait()
             })
         }
-        Command::Send { source, to, preview, trust, shared, sending } => {
+        Command::Send { source, to, preview, trust, shared, sending, cutting_over } => {
             let destination = trust.destination(to.clone())?;
-            let options = sending.options(shared, monitor);
+            let mut options = sending.options(shared, monitor);
+            options.cut_over = cutting_over.start(monitor)?;
             match preview.dry_run {
                 true => print_dry_run(dry_run_send(source, &destination, &options)?),
                 false => run_clone(shared, &|| pvclone::send(source, &destination, &options)),

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod commands;
+mod cut_over;
 mod devices;
 mod logging;
 mod output;

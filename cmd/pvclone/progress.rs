@@ -54,11 +54,13 @@ impl Display {
         #[expect(clippy::cast_possible_truncation, reason = "0 to 100")]
         let percent = progress.percent() as u64;
         let phase = progress.phase;
+        // Each round of a cut-over logs a line of its own.
+        let is_news = progress.round <= 1 || phase == Phase::Done;
         if let Some(bar) = &self.bar {
             bar.set_prefix(phase.name());
             bar.set_message(self.amounts(&progress));
             bar.set_position(percent);
-        } else if phase != self.logged.0
+        } else if (phase != self.logged.0 && is_news)
             || (phase != Phase::Waiting && self.logged.1.elapsed() >= LOG_EVERY)
         {
             let Progress { done_bytes, total_bytes, .. } = progress;
@@ -100,6 +102,13 @@ impl Display {
                 text +=
                     &format!(", ETA {}", humantime::format_duration(Duration::from_secs(seconds)));
             }
+        }
+        if progress.round > 0 {
+            text += &format!(", round {}", progress.round);
+        }
+        if let Some(estimate) = progress.cut_over_estimate.filter(|_| progress.phase != Phase::Done)
+        {
+            text += &format!(", cut-over about {estimate:.1?}");
         }
         text
     }

@@ -1,4 +1,4 @@
-//! Turns SIGTERM and Ctrl-C into a cancellation, with a deadline.
+//! Turns SIGTERM and Ctrl-C into a cancellation with a deadline, and SIGUSR1 into a cut-over.
 
 use std::{
     sync::{Arc, mpsc},
@@ -21,27 +21,32 @@ pub(crate) fn cancel_on_signal(
     monitor: &Monitor,
     report: Arc<dyn Fn(&Error) + Send + Sync>,
 ) -> Result<()> {
-    let signals = Signal::SIGTERM | Signal::SIGINT;
+    let signals = Signal::SIGTERM | Signal::SIGINT | Signal::SIGUSR1;
     let monitor = monitor.clone();
     // A write beyond `ulimit -f` then fails with a reason, and does not kill us.
     let blocked: SigSet = signals | Signal::SIGXFSZ;
     let watch = move || {
-        if signals.wait().is_ok() {
+        while let Ok(signal) = signals.wait() {
+            if signal == Signal::SIGUSR1 {
+                monitor.cut_over();
+                continue;
+            }
             monitor.cancel();
             thread::sleep(GRACE);
-            give_up(report);
+            give_up(Arc::clone(&report));
         }
     };
     let started = blocked
         .thread_block()
         .map_err(Into::into)
         .and_then(|()| thread::Builder::new().name("signals".into()).spawn(watch));
-    started.map(drop).map_err(|cause| {
-        let message = format!(
-            "cannot start a thread: {cause}; raise the limit on processes with `ulimit -u`"
-        );
-        Error::new(ErrorKind::Refused, message)
-    })
+    started.map(drop).map_err(no_thread)
+}
+
+pub(crate) fn no_thread(cause: std::io::Error) -> Error {
+    let message =
+        format!("cannot start a thread: {cause}; raise the limit on processes with `ulimit -u`");
+    Error::new(ErrorKind::Refused, message)
 }
 
 fn give_up(report: Arc<dyn Fn(&Error) + Send + Sync>) {

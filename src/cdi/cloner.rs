@@ -58,6 +58,9 @@ pub fn run_cloner(options: &SendOptions, flags: &ClonerFlags) -> Result<Summary>
 }
 
 fn clone_volume(mut options: SendOptions, flags: ClonerFlags) -> Result<Summary> {
+    if options.cut_over.is_some() {
+        return Err(failure!(Usage, "CDI's cloner cannot cut over; use `pvclone send`"));
+    }
     let ClonerFlags { mount, is_block, metrics } = flags;
     let source = mount.map_or_else(|| variables::required("MOUNT_POINT").map(PathBuf::from), Ok)?;
     let wants_block = is_block

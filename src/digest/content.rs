@@ -1,28 +1,34 @@
 //! The digest of one file or device: a fold of the checksums of its leaves that are not zero.
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use twox_hash::XxHash3_128;
 
 use super::{Checksum, Digest, algorithm};
 use crate::volume::{
-    pages::{LEAF_BYTES, Pages},
+    pages::{BLOCK_LEAVES, LEAF_BYTES, Pages},
     piece::Piece,
 };
 
 /// The checksum of one leaf that holds data.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Leaf {
     index: u64,
     /// XXH3 fills the first half.
     sum: [u8; 32],
 }
 
+impl Leaf {
+    /// Its place within its block.
+    pub(crate) fn position(&self) -> usize {
+        usize::from(self.index.to_le_bytes()[0]) % BLOCK_LEAVES
+    }
+}
+
 /// Checksums the leaves of a piece that hold data. Their other pages must be zero in `slot`.
 pub fn leaves(checksum: Checksum, piece: &Piece, slot: &[u8]) -> Vec<Leaf> {
     let chunks = slot[..piece.length].chunks(LEAF_BYTES).enumerate();
-    let holds_data = |leaf: usize| {
-        !(piece.data & Pages::covering(leaf * LEAF_BYTES..(leaf + 1) * LEAF_BYTES)).is_empty()
-    };
+    let holds_data = |leaf: usize| !(piece.data & Pages::of_leaf(leaf)).is_empty();
     let summed = chunks.filter(|(leaf, _)| holds_data(*leaf)).map(|(leaf, bytes)| {
         let mut sum = [0; 32];
         match checksum {

@@ -1,15 +1,23 @@
 //! Adds up a volume's items, in order, into its digest and its totals. Both ends do the same.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Checksum, ContentFold, Digest, Leaf, tree::TreeFold};
 use crate::{
     error::Result,
     monitor::{Counter, Monitor},
-    volume::{job::Item, tree::Node},
+    volume::{
+        job::Item,
+        tree::{Entry, Node},
+    },
 };
 
 #[derive(Clone)]
 pub(crate) struct Fold {
+    checksum: Checksum,
     content: ContentFold,
+    /// The totals of mapped and of data bytes when the current file began.
+    before_file: (u64, u64),
     /// None for an image.
     tree: Option<TreeFold>,
     /// The length of the image, or of the files with hard links counted once.
@@ -25,13 +33,33 @@ pub(crate) struct Added {
     pub(crate) content: Option<Digest>,
     /// False for a device node that the target lacks, and for a hard link to one.
     pub(crate) kept: bool,
+    /// At a file's entry.
+    pub(crate) totals: Option<FileTotals>,
+}
+
+/// All that a fold needs to know of a file's content.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct FileTotals {
+    pub(crate) size: u64,
+    pub(crate) data_bytes: u64,
+    mapped_bytes: u64,
+    hash: [u8; 32],
 }
 
 impl Fold {
     /// An image that is longer than `size` shows that in its parts.
     pub(crate) fn image(checksum: Checksum, size: u64) -> Self {
         let content = ContentFold::new(checksum);
-        Self { content, tree: None, file_bytes: size, mapped_bytes: 0, data_bytes: 0, entries: 0 }
+        Self {
+            checksum,
+            content,
+            before_file: (0, 0),
+            tree: None,
+            file_bytes: size,
+            mapped_bytes: 0,
+            data_bytes: 0,
+            entries: 0,
+        }
     }
 
     pub(crate) fn tree(checksum: Checksum) -> Self {
@@ -46,7 +74,24 @@ impl Fold {
             (Item::Entry { entry, .. }, Some(tree)) => tree.add(entry, content, kept)?,
             _ => true,
         };
-        Ok(Added { content, kept })
+        let totals = content.map(|Digest { length: size, hash, .. }| {
+            let now = (self.mapped_bytes, self.data_bytes);
+            let (mapped, data) = std::mem::replace(&mut self.before_file, now);
+            FileTotals { size, hash, mapped_bytes: now.0 - mapped, data_bytes: now.1 - data }
+        });
+        Ok(Added { content, kept, totals })
+    }
+
+    /// Takes the entry of a file that was not read, since its content is known.
+    pub(crate) fn add_known(&mut self, entry: &Entry, totals: &FileTotals) -> Result<()> {
+        self.entries += 1;
+        self.file_bytes = self.file_bytes.saturating_add(totals.size);
+        self.mapped_bytes += totals.mapped_bytes;
+        self.data_bytes += totals.data_bytes;
+        self.before_file = (self.mapped_bytes, self.data_bytes);
+        let FileTotals { size: length, hash, .. } = *totals;
+        let content = Digest { checksum: self.checksum, is_tree: false, length, hash };
+        self.tree.iter_mut().try_for_each(|tree| tree.add(entry, Some(content), true).map(drop))
     }
 
     /// Adds an item to the totals, but not to the digest of a tree, which needs the order of a

@@ -13,7 +13,11 @@ pub use self::{
     checksum::Checksum,
     content::{Leaf, leaves},
 };
-pub(crate) use self::{content::ContentFold, fold::Fold, tree::describe};
+pub(crate) use self::{
+    content::ContentFold,
+    fold::{FileTotals, Fold},
+    tree::describe,
+};
 use crate::error::{Error, Result, failure};
 
 /// Identifies a volume's content, whatever its holes, its mode or the way it was sent.

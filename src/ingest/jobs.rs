@@ -52,7 +52,7 @@ pub(super) fn write_jobs(
             let items = next(block, &|| target.wait_for_jobs_before(sequence, check_cancelled))?;
             let last = items.is_empty();
             *shared = (!last).then_some(Reader { next, sequence: sequence + 1 });
-            Ok::<Option<Job>, Error>(Some(Job { sequence, items, last }))
+            Ok::<Option<Job>, Error>(Some(Job::new(sequence, items, last)))
         };
         let mut block = buffer::aligned(BLOCK_BYTES)?;
         let mut writer = Writer::new(target);

@@ -1,11 +1,6 @@
 //! Finds a file in which an image can wait to be converted.
 
-use std::{
-    env,
-    fs::File,
-    os::fd::AsRawFd,
-    path::{Path, PathBuf},
-};
+use std::{fs::File, os::fd::AsRawFd, path::Path};
 
 use tempfile::{NamedTempFile, TempPath};
 
@@ -13,6 +8,7 @@ use super::{format::Format, qemu};
 use crate::{
     error::{Result, bail, failure},
     options::ReceiveOptions,
+    scratch_map::default_scratch_directory,
     target::StreamImagePlan,
     text::quoted,
     volume::handle::Handle,
@@ -34,9 +30,7 @@ pub(super) fn create(
     }
     // Before a long transfer, and not after it.
     qemu::check_installed()?;
-    let temporary = env::var_os("TMPDIR").filter(|path| !path.is_empty());
-    let elsewhere =
-        options.scratch.clone().unwrap_or(temporary.map_or("/var/tmp".into(), PathBuf::from));
+    let elsewhere = options.scratch.clone().unwrap_or_else(default_scratch_directory);
     let beside = plan.path().ancestors().find(|above| above.is_dir());
     let directory =
         beside.filter(|_| !plan.is_device() && options.scratch.is_none()).unwrap_or(&elsewhere);

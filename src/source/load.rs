@@ -1,11 +1,14 @@
 //! Reads what a job's steps name into a block: content, zero detection, checksums and metadata.
 
-use std::{fs::File, sync::Arc};
+use std::{fs::File, mem::take, sync::Arc};
 
 use super::{
     file::SourceFile,
+    history::{Earlier, Sighting, SourceHistory, Tracking},
     open::{Source, open_entry},
     plan::{ReadSettings, Step},
+    timestamps::{is_same_file, will_show_changes},
+    window::Task,
 };
 use crate::{
     digest::{self, Leaf},
@@ -29,6 +32,8 @@ pub(crate) struct Loaded {
     pub(crate) leaves: Vec<Vec<Leaf>>,
     /// For each item, the file that its piece was read from. Only with [`Loader::keeps_files`].
     pub(crate) files: Vec<Option<Arc<Handle>>>,
+    /// For each item, in the rounds of a cut-over.
+    pub(crate) sightings: Vec<Option<Sighting>>,
 }
 
 /// One thread's reader.
@@ -41,6 +46,8 @@ pub(crate) struct Loader<'a> {
     /// The last device found to have no inode flags. Asking costs a round trip on FUSE.
     without_flags: Option<u64>,
     pub(crate) keeps_files: bool,
+    /// That of the window whose steps it loads.
+    pub(crate) history: Option<Arc<SourceHistory>>,
     last_read: Option<Arc<Handle>>,
 }
 
@@ -55,60 +62,76 @@ impl<'a> Loader<'a> {
             root_project,
             without_flags: None,
             keeps_files: false,
+            history: None,
             last_read: None,
         }
     }
 
-    pub(crate) fn load(
-        &mut self,
-        sequence: u64,
-        steps: &[Step],
-        mut block: &mut [u8],
-    ) -> Result<Loaded> {
-        let mut items = Vec::new();
-        let mut leaves = Vec::new();
-        let mut files = Vec::new();
-        for step in steps {
-            let Some(item) = self.load_step(step, block)? else {
+    pub(crate) fn load(&mut self, task: &Task, mut block: &mut [u8]) -> Result<Loaded> {
+        let job = Job::new(task.sequence, Vec::new(), task.steps.is_empty());
+        let mut loaded =
+            Loaded { job, leaves: Vec::new(), files: Vec::new(), sightings: Vec::new() };
+        for step in task.steps.iter() {
+            let (mut tracking, stat) = match step {
+                Step::Part { tracking, .. } => (*tracking, None),
+                Step::Entry { tracking, found, .. } => (*tracking, Some(found.stat)),
+            };
+            let Some(item) = self.load_step(step, &mut tracking, block)? else {
                 continue;
             };
             let piece = item.piece().copied().unwrap_or_default();
-            leaves.push(digest::leaves(self.settings.checksum, &piece, block));
+            loaded.leaves.push(digest::leaves(self.settings.checksum, &piece, block));
+            if let Some(history) = &self.history {
+                let compare = |tracking| history.compare(tracking, &piece, block, task.repeated);
+                let (tracked, mut sighting) = tracking.map(compare).unzip();
+                sighting.iter_mut().for_each(|sighting| sighting.stat = stat);
+                loaded.job.tracked.push(tracked);
+                loaded.sightings.push(sighting);
+            }
             block = &mut block[piece.slot_bytes()..];
-            items.push(item);
-            files.push(self.last_read.take().filter(|_| self.keeps_files));
+            loaded.job.items.push(item);
+            loaded.files.push(self.last_read.take().filter(|_| self.keeps_files));
         }
-        Ok(Loaded { job: Job { sequence, items, last: steps.is_empty() }, leaves, files })
+        Ok(loaded)
     }
 
     /// None for an entry that has vanished from a live source.
-    fn load_step(&mut self, step: &Step, block: &mut [u8]) -> Result<Option<Item>> {
+    fn load_step(
+        &mut self,
+        step: &Step,
+        tracking: &mut Option<Tracking>,
+        block: &mut [u8],
+    ) -> Result<Option<Item>> {
         match (step, self.source.root()) {
-            (Step::Part { file, path, piece }, _) => {
+            (Step::Part { file, path, piece, .. }, _) => {
                 let piece = file.read(*piece, block, self.settings.live)?;
                 self.last_read = Some(Arc::clone(&file.handle));
                 Ok(Some(Item::Part { path: path.clone(), size: file.size, piece }))
             }
-            (Step::Entry { found, node, linked, inline }, Some(root)) => {
+            (Step::Entry { found, node, linked, inline, .. }, Some(root)) => {
                 let entry = found.entry(node, *linked);
-                self.complete(root, found, entry, *inline, block)
+                self.complete(root, found, entry, *inline, tracking, block)
             }
             (Step::Entry { .. }, None) => Ok(None),
         }
     }
 
-    /// Adds an entry's xattrs, flags and inline content.
+    /// Adds an entry's xattrs, flags and inline content, and decides whether `tracking` can trust it.
     fn complete(
         &mut self,
         root: &Arc<Root>,
         found: &Found,
         mut entry: Entry,
         inline: bool,
+        tracking: &mut Option<Tracking>,
         block: &mut [u8],
     ) -> Result<Option<Item>> {
-        if matches!(entry.node, Node::HardLink { .. }) {
+        let is_unchanged =
+            tracking.is_some_and(|known| matches!(known.earlier, Earlier::Unchanged(_)));
+        if is_unchanged || matches!(entry.node, Node::HardLink { .. }) {
             return Ok(Some(Item::Entry { entry, content: None }));
         }
+        let were_parts_trusted = tracking.as_mut().is_some_and(|known| take(&mut known.is_trusted));
         let (parent, name) = found.path.split();
         let parent = self.cursor.enter(&parent, |path| root.open_directory(path));
         let opened = parent.and_then(|parent| open_entry(root, parent, name, found.kind()));
@@ -122,6 +145,12 @@ impl<'a> Loader<'a> {
             }
             return Ok(needed.then(|| Item::Entry { entry, content: inline.then(Piece::default) }));
         };
+        if let Some(tracking) = tracking {
+            tracking.is_trusted = match inline {
+                true => will_show_changes(&file, &found.stat, &root.storage),
+                false => were_parts_trusted && is_same_file(&file, &found.stat),
+            };
+        }
         match self.add_attributes(root, found, &file, &mut entry) {
             Err(error) if self.settings.live && error.errno().is_some_and(has_vanished) => {}
             outcome => outcome?,

@@ -4,6 +4,7 @@ mod extents;
 mod file;
 mod fingerprint;
 mod first_uses;
+mod history;
 mod inspect;
 mod links;
 mod load;
@@ -12,6 +13,7 @@ mod outline;
 mod plan;
 mod read;
 mod scan;
+mod timestamps;
 mod tree_plan;
 mod window;
 
@@ -19,11 +21,13 @@ pub(crate) use self::{
     file::{SourceFile, changed},
     fingerprint::TreeFingerprint,
     first_uses::FirstUses,
+    history::SourceHistory,
     load::{Loaded, Loader},
     open::Source,
     outline::outline,
     plan::{ReadSettings, Step},
     scan::{digest_of_file, scan},
+    timestamps::SETTLING_TIME,
     window::{JobWindow, Task},
 };
 pub use self::{

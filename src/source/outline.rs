@@ -10,7 +10,7 @@ use super::{
     load::Loader,
     open::{Source, open_entry},
     plan::{ReadSettings, Step},
-    window::Plan,
+    window::{Plan, Task},
 };
 use crate::{
     digest::Fold,
@@ -49,7 +49,7 @@ pub(crate) fn outline(
     detail: Detail,
     mut visit: impl FnMut(Outlined) -> Result<()> + Send,
 ) -> Result<Totals> {
-    let (mut plan, fold) = Plan::new(source, settings)?;
+    let (mut plan, fold) = Plan::new(source, settings, None)?;
     if let Plan::Tree(tree) = &mut plan {
         tree.splits_large_files = detail != Detail::Names;
     }
@@ -68,11 +68,11 @@ pub(crate) fn outline(
 
 fn without_reading(step: &Step) -> Outlined {
     match step {
-        Step::Part { file, path, piece } => {
+        Step::Part { file, path, piece, .. } => {
             let piece = Piece { data: piece.mapped, ..*piece };
             with_needed_bytes(Item::Part { path: path.clone(), size: file.size, piece })
         }
-        Step::Entry { found, node, linked, inline } => {
+        Step::Entry { found, node, linked, inline, .. } => {
             let is_file = matches!(node, Node::File { .. });
             let allocated_bytes = if is_file { allocated_bytes(&found.stat) } else { 0 };
             let needed_bytes =
@@ -104,8 +104,9 @@ fn with_content(
             if steps.is_empty() {
                 return Ok(());
             }
-            let loaded = loader.load(sequence, &steps, workspace.split().0)?;
-            let files = files_in(&steps);
+            let task = Task { sequence, steps: steps.into(), repeated: false };
+            let loaded = loader.load(&task, workspace.split().0)?;
+            let files = files_in(&task.steps);
             output.take(sequence, failures, |(fold, first_uses, visit)| {
                 for (item, leaves) in loaded.job.items.into_iter().zip(&loaded.leaves) {
                     let content = fold.add(&item, leaves, true)?.content;

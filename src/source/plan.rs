@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{extents::Extents, file::SourceFile};
+use super::{extents::Extents, file::SourceFile, history::Tracking};
 use crate::{
     digest::Checksum,
     error::Result,
@@ -45,12 +45,13 @@ impl ReadSettings {
     }
 }
 
-/// What becomes one item of a job.
+/// What becomes one item of a job. Files have `tracking` in the rounds of a cut-over.
 pub(crate) enum Step {
     Part {
         file: Arc<SourceFile>,
         path: TreePath,
         piece: Piece,
+        tracking: Option<Tracking>,
     },
     /// `inline` if a file's content goes with its entry.
     Entry {
@@ -58,6 +59,7 @@ pub(crate) enum Step {
         node: Node,
         linked: bool,
         inline: bool,
+        tracking: Option<Tracking>,
     },
 }
 
@@ -66,16 +68,31 @@ pub(super) struct Parts {
     file: Arc<SourceFile>,
     path: TreePath,
     extents: Extents,
+    tracking: Option<Tracking>,
 }
 
 impl Parts {
-    pub(super) fn new(file: &Arc<SourceFile>, path: TreePath, settings: ReadSettings) -> Self {
-        Self { file: Arc::clone(file), path, extents: file.extents(settings.ignore_holes) }
+    pub(super) fn new(
+        file: &Arc<SourceFile>,
+        path: TreePath,
+        settings: ReadSettings,
+        tracking: Option<Tracking>,
+    ) -> Self {
+        Self {
+            file: Arc::clone(file),
+            path,
+            extents: file.extents(settings.ignore_holes),
+            tracking,
+        }
     }
 
     pub(super) fn next(&mut self) -> Result<Option<Step>> {
-        let part =
-            |piece| Step::Part { file: Arc::clone(&self.file), path: self.path.clone(), piece };
+        let part = |piece| Step::Part {
+            file: Arc::clone(&self.file),
+            path: self.path.clone(),
+            piece,
+            tracking: self.tracking,
+        };
         Ok(self.extents.next_piece()?.map(part))
     }
 }

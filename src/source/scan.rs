@@ -16,13 +16,13 @@ pub(crate) fn scan(
     observe: impl Fn(&Job) + Sync,
 ) -> Result<Fold> {
     raise_descriptor_limit();
-    let window = JobWindow::new(source, settings)?;
+    let window = JobWindow::new(source, settings, None)?;
     in_parallel("reader", default_streams(), |failures| {
         let check_cancelled = || source.storage.monitor.check().and_then(|()| failures.check());
         let mut loader = Loader::new(source, settings);
         let mut workspace = Workspace::new()?;
         while let Some(task) = window.take(check_cancelled)? {
-            let loaded = loader.load(task.sequence, &task.steps, workspace.split().0)?;
+            let loaded = loader.load(&task, workspace.split().0)?;
             observe(&loaded.job);
             window.record(loaded);
             window.acknowledge_recorded()?;

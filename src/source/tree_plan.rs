@@ -10,14 +10,17 @@ use rustix::{
 use super::{
     file::{SourceFile, changed},
     fingerprint::TreeFingerprint,
+    history::{Earlier, FileSet, SourceHistory, Tracking},
     links::HardLinks,
     open::{Source, open_entry},
     plan::{Parts, ReadSettings, Step},
+    timestamps::will_show_changes,
 };
 use crate::{
     error::{Result, bail},
     text::quoted,
     volume::{
+        filesystem::Filesystem,
         handle::Handle,
         job::MAX_ITEMS,
         marker::IMAGE_NAME,
@@ -39,6 +42,8 @@ pub(super) struct TreePlan {
     left_out: HashSet<TreePath>,
     settings: ReadSettings,
     links: HardLinks,
+    /// In a cut-over. With it are the files of the round before that this walk has met.
+    history: Option<(Arc<SourceHistory>, FileSet)>,
     /// False gives entries alone, and opens no file.
     pub(super) splits_large_files: bool,
     /// A large file's remaining parts, which go before `next_entry`.
@@ -48,7 +53,12 @@ pub(super) struct TreePlan {
 }
 
 impl TreePlan {
-    pub(super) fn new(source: &Source, root: &Arc<Root>, settings: ReadSettings) -> Result<Self> {
+    pub(super) fn new(
+        source: &Source,
+        root: &Arc<Root>,
+        settings: ReadSettings,
+        history: Option<Arc<SourceHistory>>,
+    ) -> Result<Self> {
         Ok(Self {
             walk: Walk::new(root, TreePath::default(), settings.live)?,
             root: Arc::clone(root),
@@ -56,6 +66,7 @@ impl TreePlan {
             left_out: source.left_out.clone(),
             settings,
             links: HardLinks::default(),
+            history: history.map(|history| (history, FileSet::default())),
             splits_large_files: true,
             parts: None,
             next_entry: None,
@@ -110,24 +121,40 @@ impl TreePlan {
         let linked =
             self.settings.find_hard_links && found.stat.st_nlink > 1 && !found.kind().is_dir();
         if linked && let Some(node) = self.links.find(&self.root, &found) {
-            return Ok(Some(Step::Entry { found, node, linked: false, inline: false }));
+            return Ok(Some(Step::Entry {
+                found,
+                node,
+                linked: false,
+                inline: false,
+                tracking: None,
+            }));
         }
-        let Some(node) = self.node(&found)? else {
+        let is_remote = self.root.filesystem == Filesystem::Remote;
+        let history = self.history.as_mut().filter(|_| found.kind().is_file());
+        let mut tracking =
+            history.map(|(history, taken)| history.track_file(&found, is_remote, taken));
+        let is_unchanged =
+            tracking.is_some_and(|known| matches!(known.earlier, Earlier::Unchanged(_)));
+        let node = match is_unchanged {
+            true => Some(Node::File { size: size_bytes(&found.stat) }),
+            false => self.node(&found, &mut tracking)?,
+        };
+        let Some(node) = node else {
             return Ok(None);
         };
         if linked {
             self.links.remember(&found);
         }
-        let inline =
-            matches!(node, Node::File { size } if size <= INLINE_BYTES) && self.parts.is_none();
-        Ok(Some(Step::Entry { found, node, linked, inline }))
+        let is_small = matches!(node, Node::File { size } if size <= INLINE_BYTES);
+        let inline = is_small && !is_unchanged && self.parts.is_none();
+        Ok(Some(Step::Entry { found, node, linked, inline, tracking }))
     }
 
-    fn node(&mut self, found: &Found) -> Result<Option<Node>> {
+    fn node(&mut self, found: &Found, tracking: &mut Option<Tracking>) -> Result<Option<Node>> {
         let major = fs::major(found.stat.st_rdev);
         let minor = fs::minor(found.stat.st_rdev);
         Ok(Some(match found.kind() {
-            FileType::RegularFile => return self.file(found),
+            FileType::RegularFile => return self.file(found, tracking),
             FileType::Symlink => {
                 let name = found.path.split().1;
                 let target = self
@@ -153,7 +180,7 @@ impl TreePlan {
         }))
     }
 
-    fn file(&mut self, found: &Found) -> Result<Option<Node>> {
+    fn file(&mut self, found: &Found, tracking: &mut Option<Tracking>) -> Result<Option<Node>> {
         let size = size_bytes(&found.stat);
         // The image is open already, and may have a map of free blocks.
         let image = self.image.clone().filter(|_| found.path.as_bytes() == IMAGE_NAME.as_bytes());
@@ -174,11 +201,14 @@ impl TreePlan {
                 let Some((file, _)) = self.walk.unless_vanished(opened, &found.path)? else {
                     return Ok(None);
                 };
+                if let Some(tracking) = tracking {
+                    tracking.is_trusted = will_show_changes(&file, &found.stat, &self.root.storage);
+                }
                 let handle = Handle::new(file, self.root.locate(&found.path), &self.root.storage)?;
                 Arc::new(SourceFile::of_file(handle, &found.stat))
             }
         };
-        self.parts = Some(Parts::new(&file, found.path.clone(), self.settings));
+        self.parts = Some(Parts::new(&file, found.path.clone(), self.settings, *tracking));
         Ok(Some(Node::File { size: file.size }))
     }
 }

@@ -11,7 +11,8 @@ use parking_lot::{Condvar, Mutex};
 
 use super::{
     fingerprint::TreeFingerprint,
-    load::Loaded,
+    history::{Earlier, SourceHistory},
+    load::{Loaded, Loader},
     open::Source,
     plan::{Parts, ReadSettings, Step},
     tree_plan::TreePlan,
@@ -27,6 +28,7 @@ use crate::{
 
 pub(crate) struct JobWindow {
     pub(crate) settings: ReadSettings,
+    history: Option<Arc<SourceHistory>>,
     /// Also held while a job gets its number, so that numbers follow the plan's order.
     plan: Mutex<Plan>,
     state: Mutex<State>,
@@ -62,13 +64,18 @@ struct State {
 
 impl Plan {
     /// Also gives the fold for its jobs.
-    pub(super) fn new(source: &Source, settings: ReadSettings) -> Result<(Self, Fold)> {
+    pub(super) fn new(
+        source: &Source,
+        settings: ReadSettings,
+        history: Option<Arc<SourceHistory>>,
+    ) -> Result<(Self, Fold)> {
         if let Some(root) = source.root().filter(|_| settings.as_tree) {
-            let plan = TreePlan::new(source, root, settings)?;
+            let plan = TreePlan::new(source, root, settings, history)?;
             return Ok((Self::Tree(Box::new(plan)), Fold::tree(settings.checksum)));
         }
         let image = source.require_image()?;
-        let parts = Parts::new(image, TreePath::default(), settings);
+        let tracking = history.map(|history| history.track_image());
+        let parts = Parts::new(image, TreePath::default(), settings, tracking);
         Ok((Self::Image(parts), Fold::image(settings.checksum, image.size)))
     }
 
@@ -90,8 +97,13 @@ impl State {
 }
 
 impl JobWindow {
-    pub(crate) fn new(source: &Source, settings: ReadSettings) -> Result<Self> {
-        let (plan, fold) = Plan::new(source, settings)?;
+    /// With a `history`, the pass is a round of a cut-over.
+    pub(crate) fn new(
+        source: &Source,
+        settings: ReadSettings,
+        history: Option<Arc<SourceHistory>>,
+    ) -> Result<Self> {
+        let (plan, fold) = Plan::new(source, settings, history.clone())?;
         let state = State {
             jobs: VecDeque::new(),
             acknowledged: 0,
@@ -100,7 +112,24 @@ impl JobWindow {
             ended: false,
             fold,
         };
-        Ok(Self { settings, plan: plan.into(), state: state.into(), moved: Condvar::new() })
+        Ok(Self {
+            settings,
+            history,
+            plan: plan.into(),
+            state: state.into(),
+            moved: Condvar::new(),
+        })
+    }
+
+    /// A reader for this window's jobs.
+    pub(crate) fn loader<'a>(&self, source: &'a Source) -> Loader<'a> {
+        let mut loader = Loader::new(source, self.settings);
+        loader.history = self.history.clone();
+        loader
+    }
+
+    pub(crate) fn is_round(&self) -> bool {
+        self.history.is_some()
     }
 
     /// The next job, once the window has room; None after the last.
@@ -237,15 +266,30 @@ impl JobWindow {
         }
     }
 
+    fn fold(&self, fold: &mut Fold, Loaded { job, leaves, sightings, .. }: Loaded) -> Result<()> {
+        let mut sightings = sightings.into_iter();
+        for (item, leaves) in job.items.iter().zip(&leaves) {
+            let sighting = sightings.next().flatten();
+            let totals = match (item, sighting.as_ref().map(|sighting| sighting.tracking.earlier)) {
+                (Item::Entry { entry, .. }, Some(Earlier::Unchanged(totals))) => {
+                    fold.add_known(entry, &totals).map(|()| None)?
+                }
+                _ => fold.add(item, leaves, true)?.totals,
+            };
+            if let Some((history, sighting)) = self.history.as_ref().zip(sighting) {
+                history.remember(sighting, item.path(), item.piece(), totals);
+            }
+        }
+        Ok(())
+    }
+
     /// Gives the number of the first job that is not folded.
     fn fold_recorded_before(&self, next: u64) -> Result<u64> {
         let mut state = self.state.lock();
         while state.acknowledged < next
             && let Some(loaded) = state.jobs.front_mut().and_then(|(_, outcome)| outcome.take())
         {
-            for (item, leaves) in loaded.job.items.iter().zip(&loaded.leaves) {
-                state.fold.add(item, leaves, true)?;
-            }
+            self.fold(&mut state.fold, loaded)?;
             state.jobs.pop_front();
             state.acknowledged += 1;
             state.taken = state.taken.saturating_sub(1);

@@ -39,7 +39,7 @@ impl Target {
     ) -> Result<Summary> {
         let mut stage = self.stage.lock();
         let (digest, mut notes) = match &*stage {
-            Stage::Writing => self.make_durable(written_by)?,
+            Stage::Writing | Stage::BetweenRounds => self.make_durable(written_by)?,
             Stage::Durable { digest, notes } => (*digest, notes.clone()),
         };
         *stage = Stage::Durable { digest, notes: notes.clone() };
@@ -153,7 +153,7 @@ impl Target {
     }
 
     /// Fails unless the target is still the one, and of the size, that was opened.
-    fn check_unchanged(&self) -> Result<()> {
+    pub(super) fn check_unchanged(&self) -> Result<()> {
         match &self.volume {
             Volume::Image(image, _) => image.check_unchanged(),
             Volume::Walk(walk) => walk.tree.check_unchanged(),

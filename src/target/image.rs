@@ -7,9 +7,10 @@ use parking_lot::Mutex;
 use super::{
     device::{DevicePlan, DeviceTarget},
     file::{FilePlan, FileTarget, direct_alignment},
+    history::TargetHistory,
     image_directory::ImageDirectory,
     location::{Location, PathKind},
-    parts::{HolePuncher, WrittenParts, out_of_order},
+    parts::{Due, HolePuncher, WrittenParts, out_of_order},
     policy::Replace,
     shape::{ImageShape, SourceQuestions, Usage},
     space::{Fit, Space, usage_of},
@@ -249,12 +250,12 @@ impl ImageTarget {
     }
 
     /// Takes the next piece, once it is written.
-    pub(super) fn commit(&self, piece: &Piece, repeated: bool) -> Result<()> {
-        self.parts.lock().add(piece, repeated)
+    pub(super) fn commit(&self, piece: &Piece, due: &Due<'_>) -> Result<()> {
+        self.parts.lock().add(piece, due)
     }
 
     /// Completes the content after the last piece.
-    pub(super) fn complete(&self, size: u64) -> Result<()> {
+    pub(super) fn complete(&self, size: u64, history: Option<&TargetHistory>) -> Result<()> {
         match &self.length {
             Length::Known => self.sink.check_not_truncated(size)?,
             Length::Growing { file_length, .. } => {
@@ -263,7 +264,20 @@ impl ImageTarget {
                 self.sink.trim()?;
             }
         }
-        self.parts.lock().finish()
+        let stale = history.map(TargetHistory::end_image).transpose()?.flatten();
+        self.parts.lock().finish(stale.as_slice())
+    }
+
+    /// Prepares for another round of a cut-over. False if it cannot take this size as it is.
+    pub(super) fn next_round(&self, size: u64, location: &Location) -> Result<bool> {
+        if size != self.sink.size() {
+            if self.sink.is_device() || location.policy.preallocate {
+                return Ok(false);
+            }
+            self.sink.resize(size)?;
+        }
+        *self.parts.lock() = WrittenParts::again(&self.sink);
+        Ok(true)
     }
 
     /// What the user should know about an image from a source with such sectors.
@@ -294,8 +308,10 @@ impl ImageTarget {
     }
 
     pub(super) fn sync(&self, location: &Location) -> Result<()> {
+        let was_zeroed = location.history.as_ref().is_some_and(|history| history.is_incremental());
         if let Home::Device(device) = &self.home
             && location.policy.zero_tail
+            && !was_zeroed
         {
             device.zero_tail()?;
         }

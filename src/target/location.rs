@@ -10,7 +10,7 @@ use std::{
 
 use rustix::io::Errno;
 
-use super::{lock::AncestorLocks, policy::Policy};
+use super::{history::TargetHistory, lock::AncestorLocks, policy::Policy};
 use crate::{
     error::{Error, Result, bail, errno, failure},
     text::quoted,
@@ -23,6 +23,8 @@ pub(crate) struct Location {
     pub(crate) kind: PathKind,
     pub(crate) policy: Policy,
     pub(crate) storage: Arc<Storage>,
+    /// Present in a cut-over.
+    pub(super) history: Option<Arc<TargetHistory>>,
     _ancestors: Option<AncestorLocks>,
 }
 
@@ -51,7 +53,9 @@ impl Location {
         }
         let ancestors =
             (kind != PathKind::Device).then(|| AncestorLocks::take(&path)).transpose()?;
-        Ok(Self { path, kind, policy, storage, _ancestors: ancestors })
+        let history =
+            policy.rounds.clone().map(|rounds| Arc::new(TargetHistory::new(rounds.scratch)));
+        Ok(Self { path, kind, policy, storage, history, _ancestors: ancestors })
     }
 
     /// For a scratch file, which has no name.
@@ -61,6 +65,7 @@ impl Location {
             kind: PathKind::File,
             policy: Policy::default(),
             storage: Arc::clone(&file.storage),
+            history: None,
             _ancestors: None,
         }
     }

@@ -11,6 +11,7 @@ mod device;
 mod dry_run;
 mod file;
 mod finish;
+mod history;
 mod image;
 mod image_directory;
 mod location;
@@ -20,6 +21,7 @@ mod parts;
 mod plan;
 mod policy;
 mod reorder;
+mod rounds;
 mod shape;
 mod share;
 mod space;
@@ -32,7 +34,7 @@ pub(crate) use self::{
     location::check_target,
     open::{Existing, Target},
     plan::{ArchivePlan, ClonePlan, StreamImagePlan, StreamPlan},
-    policy::{Extras, Policy, ReadBack, Replace, RequestedSize, Sharing, StreamPolicy},
+    policy::{Extras, Policy, ReadBack, Replace, RequestedSize, Rounds, Sharing, StreamPolicy},
     shape::{DirectoryShape, ImageShape, SourceQuestions, SourceShape, Usage},
     share::{Origin, OriginFile},
     tree::{Admission, ArchiveTarget},

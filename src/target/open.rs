@@ -7,14 +7,17 @@ use parking_lot::Mutex;
 use super::{
     image::ImageTarget,
     location::Location,
-    parts::out_of_order,
-    reorder::{ReorderBuffer, Written},
+    parts::{Due, out_of_order},
+    reorder::{Outcome, ReorderBuffer, Written},
     tree::{ArchiveTarget, TreeTarget, WalkTarget},
 };
 use crate::{
     digest::{Digest, Fold},
     error::Result,
-    volume::{job::Item, tree::Loss},
+    volume::{
+        job::{Item, Tracked},
+        tree::Loss,
+    },
 };
 
 pub(crate) struct Target {
@@ -44,6 +47,8 @@ pub(super) struct Committed {
 
 pub(super) enum Stage {
     Writing,
+    /// A round of a cut-over is synced, and another is to follow.
+    BetweenRounds,
     /// Synced, and verified if that was asked for. Only the marker remains.
     Durable {
         digest: Option<Digest>,
@@ -71,18 +76,24 @@ impl Volume {
     }
 }
 
-impl Target {
-    pub(super) fn new(location: Location, volume: Volume, began: Instant) -> Self {
+impl Committed {
+    pub(super) fn new(location: &Location, volume: &Volume) -> Self {
         let checksum = location.policy.checksum;
-        let fold = match &volume {
+        let fold = match volume {
             Volume::Image(image, _) => Fold::image(checksum, image.sink.size()),
             Volume::Walk(_) | Volume::Archive(_) => Fold::tree(checksum),
         };
+        Self { fold, reused_bytes: 0, reflinked_bytes: 0 }
+    }
+}
+
+impl Target {
+    pub(super) fn new(location: Location, volume: Volume, began: Instant) -> Self {
         Self {
+            committed: Committed::new(&location, &volume).into(),
             location,
             volume,
             reorder: ReorderBuffer::default(),
-            committed: Mutex::new(Committed { fold, reused_bytes: 0, reflinked_bytes: 0 }),
             stage: Mutex::new(Stage::Writing),
             began,
         }
@@ -94,6 +105,8 @@ impl Target {
 
     pub(crate) fn existing(&self) -> Existing {
         match &self.volume {
+            // The jobs themselves then say what the target holds.
+            _ if self.is_incremental() => Existing::Nothing,
             Volume::Image(image, _) if image.has_base() => Existing::Copy,
             Volume::Image(image, _) if image.sink.is_device() && !image.sink.clean => {
                 Existing::Unknown
@@ -132,7 +145,7 @@ impl Target {
     /// False if the target must be opened anew.
     pub(crate) fn rewind(&self) -> bool {
         self.volume.tree().inspect(|tree| tree.rewind());
-        self.reorder.rewind()
+        self.reorder.rewind() && !self.has_given_up()
     }
 
     /// The digest of the committed jobs.
@@ -151,21 +164,45 @@ impl Target {
     /// hard links, the directories and the extra entries.
     pub(super) fn commit(&self, written: &Written) -> Result<()> {
         let Committed { fold, reused_bytes, reflinked_bytes } = &mut *self.committed.lock();
-        let repeated = written.repeated;
-        for (item, (leaves, losses)) in written.job.items.iter().zip(&written.outcomes) {
+        let history = self.location.history.as_deref();
+        for ((item, tracked), outcome) in written.job.tracked_items().zip(&written.outcomes) {
+            let Outcome { leaves, losses, known } = outcome;
             let was_made = !losses.contains_key(&Loss::DeviceNode);
             self.volume.tree().inspect(|tree| tree.count(losses));
-            match (&self.volume, item) {
-                (Volume::Image(image, _), Item::Part { piece, .. }) => {
+            let mut due = Due { item, tracked, repeated: written.repeated, stale: Vec::new() };
+            if let Some((history, tracked)) = history.zip(tracked) {
+                let is_device =
+                    matches!(&self.volume, Volume::Image(image, _) if image.sink.is_device());
+                if let Some(piece) = item.piece() {
+                    due.stale = history.add_piece(tracked, piece, leaves, is_device)?;
+                } else if known.is_none() {
+                    due.stale.extend(history.stale_end(tracked)?);
+                }
+            }
+            match (&self.volume, item, known) {
+                (Volume::Image(image, _), Item::Part { piece, .. }, _) => {
                     fold.add(item, leaves, true)?;
-                    image.commit(piece, repeated)?;
+                    image.commit(piece, &due)?;
                 }
-                (Volume::Image(..), Item::Entry { .. }) => return Err(out_of_order()),
-                (Volume::Walk(walk), _) => {
-                    walk.commit(item, fold.add(item, leaves, was_made)?.kept, repeated)?;
+                (Volume::Image(..), Item::Entry { .. }, _) => return Err(out_of_order()),
+                (Volume::Walk(walk), Item::Entry { entry, .. }, Some(totals)) => {
+                    fold.add_known(entry, totals)?;
+                    walk.commit(&due, true)?;
                 }
-                (Volume::Archive(archive), _) => {
-                    archive.commit(item, fold.count(item, leaves), was_made)?;
+                (Volume::Walk(walk), ..) => {
+                    let added = fold.add(item, leaves, was_made)?;
+                    let mut all_losses = walk.commit(&due, added.kept)?;
+                    all_losses.extend(losses);
+                    if let (Some(history), Item::Entry { entry, .. }) = (history, item) {
+                        history.add_name(&entry.path);
+                        if let Some((Tracked { file, .. }, totals)) = tracked.zip(added.totals) {
+                            let modified = entry.metadata.modified;
+                            history.add_file(file, &entry.path, totals, modified, &all_losses);
+                        }
+                    }
+                }
+                (Volume::Archive(archive), ..) => {
+                    archive.commit(&due, fold.count(item, leaves), was_made)?;
                 }
             }
         }
@@ -173,7 +210,7 @@ impl Target {
         *reflinked_bytes += written.reflinked_bytes;
         match &self.volume {
             _ if !written.job.last => Ok(()),
-            Volume::Image(image, _) => image.complete(fold.file_bytes),
+            Volume::Image(image, _) => image.complete(fold.file_bytes, history),
             Volume::Walk(walk) => walk.complete(),
             Volume::Archive(archive) => archive.complete(),
         }

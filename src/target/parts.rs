@@ -8,10 +8,21 @@ use crate::{
         disk::Call,
         gaps::Gaps,
         handle::Handle,
+        job::{Item, Tracked},
         piece::Piece,
         sink::{Sink, is_unsupported},
     },
 };
+
+/// A written item whose turn it is to be committed.
+pub(crate) struct Due<'a> {
+    pub(super) item: &'a Item,
+    pub(super) tracked: Option<Tracked>,
+    /// An earlier attempt may have written it.
+    pub(super) repeated: bool,
+    /// Where in its file the round before may have left data that is now to be zero.
+    pub(super) stale: Vec<Range<u64>>,
+}
 
 /// Takes each part once it is written, and zeroes what lies between them.
 pub(super) struct WrittenParts {
@@ -25,16 +36,24 @@ impl WrittenParts {
         Self { sink: Arc::clone(sink), gaps: Gaps::default(), end: 0 }
     }
 
-    /// `repeated` if an earlier attempt may have written the piece.
-    pub(super) fn add(&mut self, piece: &Piece, repeated: bool) -> Result<()> {
+    /// For a sink whose gaps an earlier round has zeroed.
+    pub(super) fn again(sink: &Arc<Sink>) -> Self {
+        let mut parts = Self::new(sink);
+        parts.gaps.were_zeroed = true;
+        parts
+    }
+
+    pub(super) fn add(&mut self, piece: &Piece, due: &Due<'_>) -> Result<()> {
         if piece.offset < self.end {
             return Err(out_of_order());
         }
         self.end = piece.range().end;
-        self.gaps.add(&self.sink, piece, repeated)
+        due.stale.iter().for_each(|range| self.gaps.mark_stale(range.clone()));
+        self.gaps.add(&self.sink, piece, due.repeated)
     }
 
-    pub(super) fn finish(&mut self) -> Result<()> {
+    pub(super) fn finish(&mut self, stale: &[Range<u64>]) -> Result<()> {
+        stale.iter().for_each(|range| self.gaps.mark_stale(range.clone()));
         std::mem::take(&mut self.gaps).finish(&self.sink)
     }
 }

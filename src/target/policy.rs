@@ -29,6 +29,15 @@ pub(crate) struct Policy {
     pub(crate) tree_path: Option<PathBuf>,
     pub(crate) sharing: Sharing,
     pub(crate) stream: StreamPolicy,
+    /// Present in a cut-over.
+    pub(crate) rounds: Option<Rounds>,
+}
+
+/// The target takes several passes, and remembers each for the next.
+#[derive(Clone)]
+pub(crate) struct Rounds {
+    /// For what does not fit in memory.
+    pub(crate) scratch: Option<PathBuf>,
 }
 
 /// Which data will take no space of its own, because its extents are shared.

@@ -10,7 +10,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::parts::out_of_order;
 use crate::{
-    digest::Leaf,
+    digest::{FileTotals, Leaf},
     error::{Result, bail},
     volume::{
         job::{Job, MAX_WAITING_BYTES, WINDOW_JOBS},
@@ -23,12 +23,20 @@ const POLL: Duration = Duration::from_millis(50);
 /// A job whose data is in the target.
 pub(super) struct Written {
     pub(super) job: Job,
-    /// For each item: its leaves, and the metadata that it has lost so far.
-    pub(super) outcomes: Vec<(Vec<Leaf>, Losses)>,
+    /// For each item.
+    pub(super) outcomes: Vec<Outcome>,
     pub(super) reused_bytes: u64,
     pub(super) reflinked_bytes: u64,
     /// An earlier attempt may have written some of it.
     pub(super) repeated: bool,
+}
+
+pub(super) struct Outcome {
+    pub(super) leaves: Vec<Leaf>,
+    /// The metadata that it has lost so far.
+    pub(super) losses: Losses,
+    /// For a file that an earlier round wrote, and that has not changed.
+    pub(super) known: Option<FileTotals>,
 }
 
 #[derive(Default)]

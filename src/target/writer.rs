@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{
     open::{Target, Volume},
     parts::out_of_order,
-    reorder::Written,
+    reorder::{Outcome, Written},
     share::{Origin, Sharer},
     tree::{ClosedFiles, TreeTarget},
 };
@@ -15,7 +15,7 @@ use crate::{
     volume::{
         disk::Call,
         gaps::Gaps,
-        job::{Item, Job},
+        job::{Item, Job, Tracked},
         pages::Pages,
         piece::Piece,
         sink::Sink,
@@ -26,6 +26,8 @@ use crate::{
 pub(crate) struct Writer<'a> {
     target: &'a Target,
     cursor: Cursor,
+    /// For files that are only looked at, whose directories need not be writable.
+    unchanged_cursor: Cursor,
     /// The small files of the last job.
     closed: ClosedFiles,
     sharer: Sharer,
@@ -49,6 +51,8 @@ struct OpenPiece {
     to_write: Pages,
     /// The pages that are not zero in the target, once it has been read.
     held: Pages,
+    /// The leaves that an earlier round has written as they are now.
+    same_leaves: Vec<Leaf>,
 }
 
 impl<'a> Writer<'a> {
@@ -56,6 +60,7 @@ impl<'a> Writer<'a> {
         Self {
             target,
             cursor: Cursor::default(),
+            unchanged_cursor: Cursor::default(),
             closed: ClosedFiles::default(),
             sharer: Sharer::default(),
         }
@@ -64,28 +69,27 @@ impl<'a> Writer<'a> {
     pub(crate) fn open(&mut self, job: Job) -> Result<OpenJob> {
         let repeated = self.target.reorder.admit(job.sequence)?;
         if let Some(tree) = self.target.volume.tree() {
-            let entries = job.items.iter().filter(|item| matches!(item, Item::Entry { .. }));
-            tree.directory
-                .announce(&mut self.cursor, &entries.map(Item::path).collect::<Vec<_>>())?;
+            let entries = job.tracked_items().filter(|(item, tracked)| {
+                matches!(item, Item::Entry { .. }) && !Tracked::is_unchanged(*tracked)
+            });
+            let paths: Vec<_> = entries.map(|(item, _)| item.path()).collect();
+            tree.directory.announce(&mut self.cursor, &paths)?;
         }
         let mut pieces = Vec::new();
-        for item in &job.items {
-            if let Some((sink, piece)) = self.open_sink(item)?.zip(item.piece()) {
-                pieces.push(OpenPiece {
-                    to_write: sink.covered(piece),
-                    sink,
-                    held: Pages::default(),
-                });
+        let mut reused_bytes = 0;
+        for (item, tracked) in job.tracked_items() {
+            if let Some((sink, piece)) = self.open_sink(item, tracked)?.zip(item.piece()) {
+                let same = Tracked::same_pages(tracked);
+                let same_leaves = match self.target.location.history.as_ref().zip(tracked) {
+                    Some((history, tracked)) => history.same_leaves(tracked, piece)?,
+                    None => Vec::new(),
+                };
+                reused_bytes += (piece.data & same).byte_count(piece.length) as u64;
+                let to_write = sink.covered(piece) - same;
+                pieces.push(OpenPiece { to_write, sink, held: Pages::default(), same_leaves });
             }
         }
-        Ok(OpenJob {
-            job,
-            pieces,
-            repeated,
-            reused_bytes: 0,
-            leaves: Vec::new(),
-            origins: Vec::new(),
-        })
+        Ok(OpenJob { job, pieces, repeated, reused_bytes, leaves: Vec::new(), origins: Vec::new() })
     }
 
     /// Writes a job whose data pages are in `block`, and commits it if all before it are.
@@ -109,6 +113,8 @@ impl<'a> Writer<'a> {
 
     /// Gives a job up without writing it. It must be opened again later.
     pub(crate) fn hand_back(&self, open: OpenJob) {
+        // Opening it may have created files, which a live source may lack by the next time.
+        self.target.volume.tree().inspect(|tree| tree.directory.marker.begin_attempt());
         self.target.reorder.hand_back(open.job.sequence);
     }
 
@@ -118,19 +124,24 @@ impl<'a> Writer<'a> {
     }
 
     /// None for an item without a piece.
-    fn open_sink(&mut self, item: &Item) -> Result<Option<Arc<Sink>>> {
+    fn open_sink(&mut self, item: &Item, tracked: Option<Tracked>) -> Result<Option<Arc<Sink>>> {
         let is_root = item.path().is_root();
         match (item, &self.target.volume, self.target.volume.tree()) {
             (Item::Part { size, piece, .. }, Volume::Image(image, _), _) if is_root => {
                 image.prepare(*size, piece).map(|()| Some(Arc::clone(&image.sink)))
             }
             (Item::Part { path, size, .. }, _, Some(tree)) if !is_root => {
-                tree.open_large_file(path, *size).map(Some)
+                tree.open_large_file(path, *size, tracked).map(Some)
             }
             (Item::Entry { entry, content: Some(piece) }, _, Some(tree)) if !is_root => {
                 let size = piece.length as u64;
-                let sink =
-                    tree.directory.open_file(&mut self.cursor, &entry.path, size, Some(piece))?;
+                let sink = tree.directory.open_file(
+                    &mut self.cursor,
+                    &entry.path,
+                    size,
+                    Some(piece),
+                    tracked,
+                )?;
                 if piece.is_dense() && self.target.is_tight() {
                     // In one piece, if the filesystem can. Otherwise the write says what is wrong.
                     sink.handle.call(Call::Allocate(0..size)).ok();
@@ -147,24 +158,30 @@ impl<'a> Writer<'a> {
     }
 
     fn write_items(&mut self, open: OpenJob, mut block: &mut [u8]) -> Result<Written> {
-        let OpenJob { mut job, pieces, repeated, reused_bytes, leaves, origins } = open;
+        let OpenJob { mut job, pieces, repeated, mut reused_bytes, leaves, origins } = open;
         let mut pieces = pieces.into_iter();
         let mut known_leaves = leaves.into_iter();
         let mut origins = origins.into_iter();
         let mut outcomes = Vec::new();
         let mut reflinked_bytes = 0;
-        for item in &mut job.items {
+        for (index, item) in job.items.iter_mut().enumerate() {
+            let tracked = job.tracked.get(index).copied().flatten();
             let mut leaves = known_leaves.next();
             let origins = origins.next().unwrap_or_default();
             let mut content = None;
             if let Some(&piece) = item.piece()
-                && let Some(OpenPiece { sink, to_write, .. }) = pieces.next()
+                && let Some(OpenPiece { sink, to_write, same_leaves, .. }) = pieces.next()
             {
                 let slot;
                 (slot, block) = block.split_at_mut(piece.slot_bytes());
                 leaves.get_or_insert_with(|| {
-                    piece.clear_around_data(slot);
-                    digest::leaves(self.target.location.policy.checksum, &piece, slot)
+                    let sent = Piece { data: piece.data - Tracked::same_pages(tracked), ..piece };
+                    sent.clear_around_data(slot);
+                    let mut leaves =
+                        digest::leaves(self.target.location.policy.checksum, &sent, slot);
+                    leaves.extend(same_leaves);
+                    leaves.sort_by_key(Leaf::position);
+                    leaves
                 });
                 let shared =
                     self.sharer.share(self.target, &sink, &piece, to_write, slot, &origins)?;
@@ -172,13 +189,23 @@ impl<'a> Writer<'a> {
                 sink.write_pages(&piece, to_write - shared, slot)?;
                 content = Some((sink, piece));
             }
-            let losses = match (item, self.target.volume.tree()) {
-                (Item::Entry { entry, .. }, Some(tree)) => {
+            let mut known = None;
+            let unchanged = tracked.filter(|_| Tracked::is_unchanged(tracked));
+            let losses = match (item, self.target.volume.tree(), unchanged) {
+                (Item::Entry { entry, .. }, Some(tree), Some(Tracked { file, .. })) => {
+                    let record =
+                        tree.directory.keep_file(&mut self.unchanged_cursor, file, entry)?;
+                    tree.note_file(&entry.path, record.totals.size);
+                    reused_bytes += record.totals.data_bytes;
+                    known = Some(record.totals);
+                    record.losses()
+                }
+                (Item::Entry { entry, .. }, Some(tree), None) => {
                     self.finish_entry(tree, entry, content)?
                 }
                 _ => Losses::new(),
             };
-            outcomes.push((leaves.unwrap_or_default(), losses));
+            outcomes.push(Outcome { leaves: leaves.unwrap_or_default(), losses, known });
         }
         Ok(Written { job, outcomes, reused_bytes, reflinked_bytes, repeated })
     }

@@ -159,3 +159,15 @@ fn a_live_clone_that_repeats_jobs_reports_the_digest_of_what_the_target_holds() 
     assert!(summary.retries > 0);
     assert_eq!(summary.digest, crate::digest(&case.target, &DigestOptions::default()).ok());
 }
+
+#[test]
+fn a_live_update_survives_a_new_file_that_vanishes_between_two_readings() {
+    let mut case = with_distant_links();
+    case.copy(Route::Direct).unwrap();
+    fs::write(case.source.join("+new"), "read first").unwrap();
+    case.sending.live = true;
+    case.receiving.overwrite = true;
+    on_first_read(&mut case, |root| fs::remove_file(root.join("+new")).unwrap());
+    case.copy(Route::Tls).unwrap();
+    assert!(!case.target.join("+new").exists());
+}

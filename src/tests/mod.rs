@@ -1,10 +1,12 @@
 //! Whole clones with faults put behind the disk and the link.
 
 mod changes;
+mod cut_over;
 mod devices;
 mod finishing;
 mod links;
 mod peers;
+mod seeds;
 mod simulator;
 mod storage;
 
@@ -52,7 +54,11 @@ struct Case {
 
 impl Case {
     fn new() -> Self {
-        let directory = TempDir::new().unwrap();
+        Self::in_directory(&std::env::temp_dir())
+    }
+
+    fn in_directory(parent: &std::path::Path) -> Self {
+        let directory = TempDir::new_in(parent).unwrap();
         let source = directory.path().join("source");
         let target = directory.path().join("target");
         let sending = Default::default();

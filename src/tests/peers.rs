@@ -86,7 +86,7 @@ impl Puppet {
 }
 
 fn encoded(items: Vec<Item>, last: bool) -> Vec<u8> {
-    job::encode_job(&Job { sequence: 0, items, last }, Revision::OURS).unwrap()
+    job::encode_job(&Job::new(0, items, last), Revision::OURS).unwrap()
 }
 
 fn part(offset: u64, size: u64) -> Item {
@@ -105,9 +105,7 @@ fn entry(path: &str, node: Node) -> Item {
 fn malformed_jobs_are_refused_and_the_server_takes_the_next_sender() {
     let case = Case::dense(MIB);
     let (server, ticket) = case.serve();
-    let late =
-        job::encode_job(&Job { sequence: 1 << 40, items: vec![], last: false }, Revision::OURS)
-            .unwrap();
+    let late = job::encode_job(&Job::new(1 << 40, vec![], false), Revision::OURS).unwrap();
     for (message, payload) in [
         (vec![0xff; 50], vec![]),
         (late, vec![]),

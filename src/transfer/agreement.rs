@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use crate::{
+    digest::Digest,
     error::{Result, bail},
     options::ReceiveOptions,
     summary::Summary,
-    target::{ClonePlan, DirectoryShape, ImageShape, Policy, SourceShape, Usage},
+    target::{ClonePlan, DirectoryShape, ImageShape, Policy, Rounds, SourceShape, Target, Usage},
     volume::tree::MetadataPolicy,
     wire::offer::{ImageOffer, Offer, Seal},
 };
@@ -19,6 +20,7 @@ pub(super) fn agreed_policy(own: &ReceiveOptions, offer: &Offer) -> Result<Polic
     policy.preallocate |= offer.preallocate;
     policy.image_only |= offer.image_only;
     policy.exclusions = policy.exclusions.and(&offer.exclude.0)?;
+    policy.rounds = offer.round.map(|_| Rounds { scratch: own.scratch_for_rounds() });
     if offer.strict_metadata {
         policy.metadata = MetadataPolicy::Strict;
     }
@@ -31,9 +33,33 @@ pub(super) fn plan(
     policy: Policy,
     own: &ReceiveOptions,
 ) -> Result<ClonePlan> {
+    let published = offer.committing.as_ref().map(|seal| seal.digest);
+    let identity = offer.place.clone().into();
+    ClonePlan::new(target, shape(offer)?, &identity, published, policy, own.shared.storage())
+}
+
+/// Takes a target on to the offered round. False if it must be opened anew for that.
+pub(super) fn next_round(target: &mut Target, offer: &Offer) -> Result<bool> {
+    Ok(offer.round.is_some_and(|round| round.remembers) && target.next_round(&shape(offer)?)?)
+}
+
+/// Fails unless the target has taken what the source's end has read.
+pub(super) fn check_digest(target: &Target, read: Digest) -> Result<()> {
+    let received = target.received_digest();
+    if received != read {
+        bail!(
+            Mismatch,
+            "the sender read {read} but the receiver got {received}; run again, and if it recurs \
+             test the memory of both machines"
+        );
+    }
+    Ok(())
+}
+
+fn shape(offer: &Offer) -> Result<SourceShape> {
     let image =
         offer.image.clone().filter(|image| i64::try_from(image.size).is_ok()).map(image_shape);
-    let shape = match (offer.directory.clone(), image) {
+    Ok(match (offer.directory.clone(), image) {
         (Some(directory), image) => SourceShape::Directory(DirectoryShape {
             image,
             other_name: directory.other_name,
@@ -43,10 +69,7 @@ pub(super) fn plan(
         (None, None) => {
             bail!(Protocol, "the sender offered neither an image nor a directory; upgrade it")
         }
-    };
-    let published = offer.committing.as_ref().map(|seal| seal.digest);
-    let identity = offer.place.clone().into();
-    ClonePlan::new(target, shape, &identity, published, policy, own.shared.storage())
+    })
 }
 
 fn image_shape(

@@ -115,7 +115,7 @@ mod tests {
         let piece = Piece::at(0, 12_288);
         let piece = Piece { data: piece.mapped, ..piece };
         let items = vec![Item::Part { path: TreePath::default(), size: 12_288, piece }];
-        let job = Job { sequence: 0, items, last: false };
+        let job = Job::new(0, items, false);
         let old = noise(1, 12_288);
         let mut new = old.clone();
         new[5000] ^= 1;

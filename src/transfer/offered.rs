@@ -1,6 +1,7 @@
 //! The source's end of a clone, whichever way its jobs travel.
 
 use std::{
+    os::unix::fs::MetadataExt,
     path::Path,
     sync::{
         OnceLock,
@@ -12,7 +13,7 @@ use super::describe::{describe, open_source};
 use crate::{
     digest::{Checksum, Digest},
     error::{Result, bail},
-    monitor::Phase,
+    monitor::{Counter, Phase},
     options::SendOptions,
     source::{JobWindow, ReadSettings, Source, TreeFingerprint, outline, scan},
     text::quoted,
@@ -25,8 +26,9 @@ use crate::{
     wire::offer::{Offer, Seal},
 };
 
-pub(super) struct OfferedSource<'a> {
-    pub(super) options: &'a SendOptions,
+pub(super) struct OfferedSource {
+    /// In a cut-over, `live` is that of the current round.
+    pub(super) options: SendOptions,
     pub(super) source: Source,
     pub(super) offer: Offer,
     pub(super) notes: Vec<String>,
@@ -36,20 +38,43 @@ pub(super) struct OfferedSource<'a> {
     outlined: OnceLock<TreeFingerprint>,
 }
 
-impl<'a> OfferedSource<'a> {
+impl OfferedSource {
     /// Leaves out what the options' own patterns match, and `more_patterns` too. The offer still
     /// lacks its session.
     pub(super) fn open(
         path: &Path,
-        options: &'a SendOptions,
+        options: SendOptions,
         more_patterns: &[String],
     ) -> Result<Self> {
         options.shared.monitor.enter(Phase::Preparing);
         let exclusions = Exclusions::new(&options.shared.exclude)?.and(more_patterns)?;
-        let (source, notes) = open_source(path, &exclusions, options)?;
-        let offer = describe(&source, &exclusions, options)?;
+        let (source, notes) = open_source(path, &exclusions, &options)?;
+        let offer = describe(&source, &exclusions, &options)?;
         let tree_bytes = OnceLock::new();
         Ok(Self { options, source, offer, notes, tree_bytes, outlined: OnceLock::new() })
+    }
+
+    /// Opens the source anew for the same session, and leaves out `more_patterns` too.
+    pub(super) fn reopen(&mut self, live: bool, more_patterns: &[String]) -> Result<()> {
+        let Offer { session, dry_run, committing, exclude, round, .. } = self.offer.clone();
+        let options = SendOptions { live, ..self.options.clone() };
+        let mut anew =
+            Self::open(&self.source.path, options, &[&exclude.0, more_patterns].concat())?;
+        if root_inode(&anew.source) != root_inode(&self.source) {
+            bail!(
+                SourceChanged,
+                "the source {} is no longer the directory that it was, as after an unmount; keep it \
+                 mounted until the clone has ended, and run again",
+                quoted(&self.source.path)
+            );
+        }
+        anew.offer = Offer { session, dry_run, committing, round, ..anew.offer };
+        if more_patterns.is_empty() {
+            // That is near enough for the progress, and saves a walk.
+            anew.tree_bytes = self.options.shared.monitor.get(Counter::Total).into();
+        }
+        *self = anew;
+        Ok(())
     }
 
     /// The space that the image takes in a sparse file.
@@ -146,4 +171,10 @@ impl<'a> OfferedSource<'a> {
         }
         Ok(())
     }
+}
+
+/// None unless the source is a directory.
+fn root_inode(source: &Source) -> Option<(u64, u64)> {
+    let found = source.root()?.directory.metadata().ok()?;
+    Some((found.dev(), found.ino()))
 }

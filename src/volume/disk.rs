@@ -49,6 +49,12 @@ pub(crate) enum Call<'a> {
     Make(&'a [u8], Making<'a>),
     /// Removes a name from the directory.
     Remove(&'a [u8], AtFlags),
+    /// Gives an entry of the directory a name in another one.
+    Move {
+        name: &'a [u8],
+        to: &'a File,
+        new_name: &'a [u8],
+    },
     /// Gives the file another path.
     Rename {
         from: &'a Path,
@@ -146,6 +152,7 @@ impl Disk for Kernel {
             Call::SetXattr(name, value) => fs::fsetxattr(file, name, value, XattrFlags::empty())?,
             Call::Make(name, making) => make(file, name, making)?,
             Call::Remove(name, flags) => fs::unlinkat(file, name, flags)?,
+            Call::Move { name, to, new_name } => fs::renameat(file, name, to, new_name)?,
             Call::Rename { from, to, flags } if flags.is_empty() => fs::rename(from, to)?,
             Call::Rename { from, to, flags } => fs::renameat_with(CWD, from, CWD, to, flags)?,
         }

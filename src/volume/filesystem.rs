@@ -43,6 +43,11 @@ impl Filesystem {
             && *KERNEL >= Some(SYNCFS_REPORTS_ERRORS)
     }
 
+    /// Whether this kernel sets its files' ctimes at every change, by its own clock.
+    pub(crate) fn keeps_own_times(self) -> bool {
+        matches!(self, Self::Plain | Self::Xfs | Self::Packing)
+    }
+
     /// Whether each file takes whole blocks and one of a counted number of inodes.
     pub(crate) fn allocates_plainly(self) -> bool {
         matches!(self, Self::Plain | Self::Xfs)

@@ -12,16 +12,25 @@ const EAGER_BYTES: u64 = 256 << 20;
 pub(crate) struct Gaps {
     /// Everything before this is written or zeroed.
     done: u64,
-    /// Where a broken attempt may have written into a sink that began clean.
+    /// Where a broken attempt or an earlier round may have left data in a gap.
     stale: Range<u64>,
+    /// An earlier round has zeroed all other gaps, as if the sink were clean.
+    pub(crate) were_zeroed: bool,
 }
 
 impl Gaps {
+    /// Has the coming gaps within a range zeroed, even if the sink began clean.
+    pub(crate) fn mark_stale(&mut self, range: Range<u64>) {
+        self.stale = match self.stale.end > self.done {
+            true => self.stale.start.min(range.start)..self.stale.end.max(range.end),
+            false => range,
+        };
+    }
+
     /// Takes the next piece, after its data is written. `repeated` if it may have come before.
     pub(crate) fn add(&mut self, sink: &Sink, piece: &Piece, repeated: bool) -> Result<()> {
         if repeated {
-            let pending = self.stale.end > self.done;
-            self.stale = if pending { self.stale.start } else { piece.offset }..piece.range().end;
+            self.mark_stale(piece.range());
         }
         for run in sink.covered(piece).byte_runs(piece.length) {
             let run = piece.locate(run);
@@ -42,7 +51,7 @@ impl Gaps {
 
     fn zero_up_to(&mut self, sink: &Sink, end: u64) -> Result<()> {
         let mut gap = self.done..end;
-        if sink.clean {
+        if sink.clean || self.were_zeroed {
             gap = gap.start.max(self.stale.start)..gap.end.min(self.stale.end);
         }
         if !gap.is_empty() {

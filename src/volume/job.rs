@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{
-    pages::Pages,
+    pages::{BLOCK_LEAVES, Pages},
     piece::Piece,
     tree::{Entry, TreePath},
 };
@@ -22,6 +22,41 @@ pub(crate) struct Job {
     pub(crate) items: Vec<Item>,
     /// No job follows.
     pub(crate) last: bool,
+    /// In the rounds of a cut-over, one for each item. Only regular files and images have any.
+    pub(crate) tracked: Vec<Option<Tracked>>,
+}
+
+/// How an item relates to the round before.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Tracked {
+    /// A file keeps its number from round to round, whatever its name. An image has 0.
+    pub(crate) file: u64,
+    pub(crate) status: Status,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Status {
+    /// The target has no file with this number.
+    New,
+    /// It was read again. Bit `n` says that leaf `n` of the piece is as before, and is not sent.
+    Changed { same_leaves: u16 },
+    /// It was not read. It has no parts, and its entry has neither content nor xattrs.
+    Unchanged,
+}
+
+impl Tracked {
+    /// The pages of the leaves that are as before.
+    pub(crate) fn same_pages(tracked: Option<Self>) -> Pages {
+        let Some(Self { status: Status::Changed { same_leaves }, .. }) = tracked else {
+            return Pages::default();
+        };
+        let leaves = (0..BLOCK_LEAVES).filter(|leaf| same_leaves >> leaf & 1 == 1);
+        leaves.fold(Pages::default(), |pages, leaf| pages | Pages::of_leaf(leaf))
+    }
+
+    pub(crate) fn is_unchanged(tracked: Option<Self>) -> bool {
+        tracked.is_some_and(|tracked| tracked.status == Status::Unchanged)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -57,6 +92,15 @@ impl Item {
 }
 
 impl Job {
+    /// A job that is no part of a cut-over.
+    pub(crate) fn new(sequence: u64, items: Vec<Item>, last: bool) -> Self {
+        Self { sequence, items, last, tracked: Vec::new() }
+    }
+
+    pub(crate) fn tracked_items(&self) -> impl Iterator<Item = (&Item, Option<Tracked>)> {
+        self.items.iter().zip(self.tracked.iter().copied().chain(std::iter::repeat(None)))
+    }
+
     /// Roughly the memory that it takes, without its data.
     pub(crate) fn memory_bytes(&self) -> usize {
         self.items.iter().map(Item::memory_bytes).sum()
@@ -72,9 +116,11 @@ impl Job {
         })
     }
 
-    /// The data pages of each piece.
+    /// The data pages of each piece, without those that an earlier round has written.
     pub(crate) fn data(&self) -> Vec<Pages> {
-        self.slots().map(|(piece, _)| piece.data).collect()
+        let of_item =
+            |(item, tracked): (&Item, _)| Some(item.piece()?.data - Tracked::same_pages(tracked));
+        self.tracked_items().filter_map(of_item).collect()
     }
 
     /// The bytes of the block that these pages take, given one set of pages for each piece.

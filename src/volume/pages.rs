@@ -11,6 +11,7 @@ pub(crate) const BLOCK_PAGES: usize = BLOCK_BYTES / PAGE_BYTES;
 const BRIDGED_PAGES: usize = 16;
 /// The unit that the digest checksums, and the largest sector that a device may have.
 pub(crate) const LEAF_BYTES: usize = 64 << 10;
+pub(crate) const BLOCK_LEAVES: usize = BLOCK_BYTES / LEAF_BYTES;
 // A buffer is cleared only in the leaves that hold data. A bridged gap with a whole leaf in it
 // would be written with whatever the buffer held before, and the digest would not show that.
 const _: () = assert!(BRIDGED_PAGES * PAGE_BYTES <= LEAF_BYTES);
@@ -28,6 +29,10 @@ impl Pages {
     pub fn covering(bytes: Range<usize>) -> Self {
         let end = bytes.end.div_ceil(PAGE_BYTES).min(BLOCK_PAGES);
         (bytes.start / PAGE_BYTES..end).collect()
+    }
+
+    pub(crate) fn of_leaf(leaf: usize) -> Self {
+        Self::covering(leaf * LEAF_BYTES..(leaf + 1) * LEAF_BYTES)
     }
 
     /// Those of these pages that hold a byte other than zero in `block`.

@@ -107,6 +107,11 @@ impl Sink {
         self.overshot.store(!self.is_device(), Relaxed);
     }
 
+    /// Gives a file another size. No writer may be at work.
+    pub(crate) fn resize(&self, size: u64) -> Result<()> {
+        self.handle.set_length(size).map(|()| self.size.store(size, Relaxed))
+    }
+
     pub(crate) fn is_device(&self) -> bool {
         self.sector_bytes.is_some()
     }

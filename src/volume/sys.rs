@@ -15,7 +15,7 @@ use nix::{
     sys::{
         prctl,
         resource::{Resource, setrlimit},
-        signal::Signal,
+        signal::{SigSet, Signal},
     },
 };
 
@@ -120,6 +120,25 @@ pub(crate) fn for_each_shared_extent(
     Ok(())
 }
 
+/// Writes a file's dirty pages out and waits for them. Unlike `fsync` and `sync_file_range`, it does
+/// not take a write error away from the program that should hear of it.
+pub(crate) fn write_back_quietly(file: &File) -> io::Result<()> {
+    const SYNC_FIRST: u32 = 1;
+    let extents = [Extent::default(); 32];
+    let mut map = ExtentMap {
+        start: 0,
+        length: 1,
+        flags: SYNC_FIRST,
+        found: 0,
+        room: 0,
+        reserved: 0,
+        extents,
+    };
+    // SAFETY: with no room for extents, FS_IOC_FIEMAP writes only the header, which `map` has.
+    unsafe { map_extents(file.as_raw_fd(), &raw mut map) }?;
+    Ok(())
+}
+
 /// Makes `range` of the file `to` use the extents that `from` has at `offset`.
 pub(crate) fn share(from: &File, offset: u64, to: &File, range: Range<u64>) -> io::Result<()> {
     // The kernel takes a length of 0 for "up to the end".
@@ -147,6 +166,13 @@ pub(crate) fn confine(command: &mut Command, memory_bytes: u64) {
         Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
     };
     // SAFETY: between fork and exec it makes only system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(prepare) };
+}
+
+/// A program would otherwise inherit the signals that we block, and could not be ended by them.
+pub(crate) fn unblock_signals(command: &mut Command) {
+    let prepare = || Ok(SigSet::empty().thread_set_mask()?);
+    // SAFETY: between fork and exec it makes one system call, and neither allocates nor locks.
     unsafe { command.pre_exec(prepare) };
 }
 

@@ -1,5 +1,6 @@
 //! The messages with which the ends find out what a target holds of a job.
 
+use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::job::{WirePages, decode_job, decode_list, encode};
@@ -12,10 +13,37 @@ use crate::{
 pub(crate) type Hash = [u8; 16];
 
 /// What the target holds of one piece: the pages that are not zero, and a hash of each.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(into = "JsonHashes", try_from = "JsonHashes")]
 pub(crate) struct PageHashes {
     pub(crate) pages: Pages,
     pub(crate) hashes: Vec<u8>,
+}
+
+/// The same in a control message, whose texts must be short.
+#[derive(Serialize, Deserialize)]
+struct JsonHashes {
+    pages: WirePages,
+    hashes: Vec<String>,
+}
+
+impl From<PageHashes> for JsonHashes {
+    fn from(PageHashes { pages, hashes }: PageHashes) -> Self {
+        Self {
+            pages: pages.words(),
+            hashes: hashes.chunks(size_of::<Hash>()).map(hex::encode).collect(),
+        }
+    }
+}
+
+impl TryFrom<JsonHashes> for PageHashes {
+    type Error = hex::FromHexError;
+
+    fn try_from(
+        JsonHashes { pages, hashes }: JsonHashes,
+    ) -> std::result::Result<Self, Self::Error> {
+        Ok(Self { pages: Pages::from_words(pages), hashes: hex::decode(hashes.concat())? })
+    }
 }
 
 /// A job of which only some data is sent.
@@ -88,7 +116,7 @@ mod tests {
     fn job() -> Job {
         let piece = Piece { data: Pages::covering(0..8192), ..Piece::at(0, 20_000) };
         let items = vec![Item::Part { path: TreePath::default(), size: 20_000, piece }];
-        Job { sequence: 3, items, last: false }
+        Job::new(3, items, false)
     }
 
     #[test]

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::offer::{Offer, Patterns, Seal, Token};
+use super::{
+    compare::PageHashes,
+    offer::{Offer, Patterns, Seal, Token},
+};
 use crate::{
     digest::{Checksum, Digest},
     dry_run::{Change, DryRun},
@@ -55,10 +58,10 @@ pub(crate) enum Control {
         next: u64,
         starved_micros: u64,
     },
-    /// The target does not hold what a delta left out. `held` is an answer to a probe, as hex.
+    /// The target does not hold what a delta left out, but this for each piece.
     Differs {
         job: u64,
-        held: String,
+        held: Vec<PageHashes>,
     },
     Seal(Seal),
     /// The digests match and the data is durable.
@@ -93,6 +96,9 @@ pub(crate) struct Accept {
     pub(crate) verify: bool,
     /// How many data connections the receiver's memory limit has room for.
     pub(crate) most_streams: Option<usize>,
+    /// Both ends remember the round before, and this one builds on it.
+    #[serde(default)]
+    pub(crate) is_incremental: bool,
 }
 
 /// When it is worth asking what the target holds.

@@ -9,7 +9,10 @@ use serde::{
 };
 use serde_bytes::ByteBuf;
 
-use super::Revision;
+use super::{
+    Revision,
+    tracked::{decode_tracked, encode_tracked},
+};
 use crate::{
     error::{Result, bail, failure},
     volume::{
@@ -76,13 +79,18 @@ enum WireNode {
 
 pub(crate) fn encode_job(job: &Job, peer: Revision) -> Result<Vec<u8>> {
     let items = job.items.iter().map(|item| WireItem::new(item, peer)).collect();
-    encode(&WireJob { sequence: job.sequence, items, last: job.last })
+    let mut message = encode(&WireJob { sequence: job.sequence, items, last: job.last })?;
+    if !job.tracked.is_empty() {
+        message.extend(encode_tracked(&job.tracked)?);
+    }
+    Ok(message)
 }
 
 pub(crate) fn decode_job(message: &[u8]) -> Result<Job> {
-    let (WireJob { sequence, items, last }, _) = decode_start(message)?;
+    let (WireJob { sequence, items, last }, rest) = decode_start(message)?;
     let items = items.into_iter().map(WireItem::checked).collect::<Result<Vec<_>>>()?;
-    let job = Job { sequence, items, last };
+    let tracked = if rest.is_empty() { Vec::new() } else { decode_tracked(rest, &items)? };
+    let job = Job { sequence, items, last, tracked };
     let has_part = job.items.iter().any(|item| matches!(item, Item::Part { .. }));
     if (has_part && job.items.len() > 1) || job.slots().any(|(_, slot)| slot.end > BLOCK_BYTES) {
         bail!(Protocol, "the sender put more into a job than fits; upgrade it");
@@ -276,7 +284,7 @@ mod tests {
         let size = 5 << 20;
         let part = Item::Part { path: TreePath::default(), size, piece: Piece::at(1 << 20, size) };
         for items in [vec![part], vec![small_file("a/b", 5000), small_file("a/c", 900_000)]] {
-            let valid = Job { sequence: 3, items, last: false };
+            let valid = Job::new(3, items, false);
             let bytes = encode_job(&valid, Revision::OURS).unwrap();
             assert_eq!(decode_job(&bytes).unwrap(), valid);
             for job in mutations(&bytes).filter_map(|bytes| decode_job(&bytes).ok()) {
@@ -291,7 +299,7 @@ mod tests {
     #[test]
     fn jobs_that_overfill_a_block_are_refused() {
         for items in [vec![small_file("a", 600_000); 2], vec![small_file("a", 1); MAX_ITEMS + 1]] {
-            let job = Job { sequence: 0, items, last: false };
+            let job = Job::new(0, items, false);
             assert!(decode_job(&encode_job(&job, Revision::OURS).unwrap()).is_err());
         }
     }

@@ -7,6 +7,7 @@ pub(crate) mod frame;
 pub(crate) mod job;
 pub(crate) mod offer;
 pub(crate) mod outline;
+mod tracked;
 
 use hyper::{HeaderMap, header::HeaderValue};
 
@@ -22,7 +23,7 @@ pub(crate) const REVISION_HEADER: &str = "pvclone-revision";
 pub(crate) struct Revision(u32);
 
 impl Revision {
-    /// Adds outlines, exclusions, dry runs, inode flags and deltas.
+    /// Adds outlines, exclusions, dry runs, inode flags, deltas and rounds.
     pub(crate) const OURS: Self = Self(1);
 
     /// The first release sends no such header.

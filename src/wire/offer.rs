@@ -32,6 +32,19 @@ pub(crate) struct Offer {
     pub(crate) exclude: Patterns,
     #[serde(default)]
     pub(crate) dry_run: bool,
+    /// Present in a cut-over.
+    pub(crate) round: Option<Round>,
+}
+
+/// One pass of a cut-over.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Round {
+    /// From 1.
+    pub(crate) number: u64,
+    /// The writer has stopped, and the copy is to be finished.
+    pub(crate) is_last: bool,
+    /// The sender knows what it sent in the round before.
+    pub(crate) remembers: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -86,6 +99,11 @@ enum PlaceName {
 }
 
 impl Offer {
+    /// Whether another round follows this one, so that the target must keep its marker.
+    pub(crate) fn is_live_round(&self) -> bool {
+        self.round.is_some_and(|round| !round.is_last)
+    }
+
     /// The first release takes the result of another session for its own if the digests are equal.
     /// That is right only for an image, since a tree's digest leaves out owners and modes, and only
     /// if that clone took as much care as this one asks for.

@@ -4,6 +4,7 @@
 
 mod cdi_format;
 mod command_line;
+mod cut_over;
 mod devices;
 mod digests;
 mod drives;

@@ -109,6 +109,18 @@ fn released_binary_serves_with_the_other_versions_ticket_both_ways() {
     }
 }
 
+#[test]
+#[ignore = "needs PVCLONE_RELEASED"]
+fn released_binary_as_the_receiver_of_a_cut_over_is_named_before_the_command_runs() {
+    let [_, [sender, receiver]] = both_orders();
+    let here = Scratch::new();
+    here.image("source", MIB, &[(0, MIB)]);
+    let _server = receiver.serve(&here, "");
+    let outcome = sender.start(&here, "send source --cut-over >ran").finish();
+    outcome.fails(1, &["the receiver is too old", "upgrade it"]);
+    assert!(!here.path("ran").exists() && !here.path("target").exists());
+}
+
 struct Binary(PathBuf);
 
 impl Binary {

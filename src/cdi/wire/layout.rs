@@ -74,7 +74,7 @@ impl<'a> Layout<'a> {
     pub(super) fn plan(&mut self, steps: &[Step]) -> Result<Vec<Segment>> {
         for step in steps {
             match step {
-                Step::Part { file, path, piece } => {
+                Step::Part { file, path, piece, .. } => {
                     if self.large.is_none() {
                         self.enter(path, false)?;
                         self.begin_content(path, file)?;

@@ -160,7 +160,7 @@ impl Sender<'_> {
     fn send_all(&self, as_tree: bool, outlet: &Outlet) -> Result<Fold> {
         let SendOptions { shared, streams, .. } = self.options;
         let settings = self.options.read_settings(as_tree, shared.checksum);
-        let window = JobWindow::new(&self.source, settings)?;
+        let window = JobWindow::new(&self.source, settings, None)?;
         let order = InOrder::new(());
         let layout = Mutex::new(Layout::new(&self.source, settings, shared.preallocate)?);
         in_parallel(
@@ -181,7 +181,7 @@ impl Sender<'_> {
                         (task, segments)
                     };
                     let block = workspace.split().0;
-                    let loaded = loader.load(task.sequence, &task.steps, block)?;
+                    let loaded = loader.load(&task, block)?;
                     loaded.job.items.iter().try_for_each(|item| self.count_losses(item))?;
                     let frames = Frames::render(&segments, &loaded.job, block, settings.live)?;
                     let mapped: usize = loaded

@@ -22,7 +22,7 @@ use crate::{
     digest::{Digest, describe},
     error::{Result, bail},
     source::{ReadSettings, outline},
-    target::{policy::Extras, shape::Usage, space::Space},
+    target::{parts::Due, policy::Extras, shape::Usage, space::Space},
     text::quoted,
     volume::{
         job::Item,
@@ -157,12 +157,12 @@ impl ArchiveTarget {
     /// `content` is the digest of a file. `was_made` is false for a device node that the target lacks.
     pub(crate) fn commit(
         &self,
-        item: &Item,
+        due: &Due<'_>,
         content: Option<Digest>,
         was_made: bool,
     ) -> Result<()> {
-        let Item::Entry { entry, .. } = item else {
-            return self.tree.commit(item, true, false);
+        let Item::Entry { entry, .. } = due.item else {
+            return self.tree.commit(due, true).map(drop);
         };
         let mut state = self.state.lock();
         let members = &mut state.members;
@@ -175,7 +175,7 @@ impl ArchiveTarget {
         };
         members.entry(entry.path.key()).and_modify(|member| *member = written);
         drop(state);
-        self.tree.commit(item, written.kind != Kind::NotMade, false)
+        self.tree.commit(due, written.kind != Kind::NotMade).map(drop)
     }
 
     /// Follows the last job.

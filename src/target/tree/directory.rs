@@ -20,6 +20,7 @@ use super::{
 use crate::{
     error::{Error, Result, bail, failure},
     target::{
+        history::TargetHistory,
         location::Location,
         lock::lock_directory,
         policy::{Extras, Policy},
@@ -45,6 +46,11 @@ pub(crate) struct TargetDirectory {
     pub(super) names_may_repeat: AtomicBool,
     /// Files with several names, all inside the target, that no entry has taken as its base yet.
     pub(super) unclaimed: Mutex<Option<HashSet<(u64, u64)>>>,
+    pub(super) history: Option<Arc<TargetHistory>>,
+    /// An earlier attempt at this round has broken off.
+    pub(super) is_round_repeated: AtomicBool,
+    /// Held while a file that an earlier round wrote gets another name.
+    pub(super) moving: Mutex<()>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -94,6 +100,9 @@ impl TargetDirectory {
             names: ExactNames::default(),
             names_may_repeat: AtomicBool::new(false),
             unclaimed: Mutex::new(None),
+            history: location.history.clone(),
+            is_round_repeated: AtomicBool::new(false),
+            moving: Mutex::new(()),
         })
     }
 
@@ -140,7 +149,7 @@ impl TargetDirectory {
     /// For a name that is taken: fails unless what has it may be written over.
     pub(super) fn check_replaceable(&self, path: &TreePath) -> Result<()> {
         self.check_exact(path)?;
-        if !self.was_empty || self.policy.overwrite {
+        if !self.was_empty || self.policy.overwrite || self.wrote_earlier(path) {
             return Ok(());
         }
         let may_be_ours = self.names_may_repeat.load(Relaxed)
@@ -162,7 +171,8 @@ impl TargetDirectory {
     pub(crate) fn verdict_on_extra(&self, path: &TreePath) -> Result<Verdict> {
         let is_ours = || {
             let is_partial_image = path.as_bytes() == PARTIAL_IMAGE_NAME.as_bytes();
-            Ok::<bool, Error>(is_partial_image || self.marker.was_created_earlier(path)?)
+            let is_known = is_partial_image || self.wrote_earlier(path);
+            Ok::<bool, Error>(is_known || self.marker.was_created_earlier(path)?)
         };
         Ok(match self.policy.extras {
             Extras::Delete => Verdict::Remove,
@@ -219,7 +229,11 @@ impl TargetDirectory {
         }
         remove(&self.root, path, |inner| {
             self.names.forget(inner);
-            may_remove(inner)
+            let may_remove = may_remove(inner)?;
+            if may_remove {
+                self.set_aside(inner)?;
+            }
+            Ok(may_remove)
         })
     }
 

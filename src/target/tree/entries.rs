@@ -17,11 +17,12 @@ use super::{
 };
 use crate::{
     error::{Error, Result, bail, failure},
-    target::location::replaced_meanwhile,
+    target::{history::FileRecord, location::replaced_meanwhile},
     text::quoted,
     volume::{
         disk::{Call, Making},
         handle::Handle,
+        job::{Status, Tracked},
         piece::Piece,
         sink::Sink,
         storage::Direct,
@@ -44,7 +45,11 @@ impl TargetDirectory {
             let parent = cursor.enter(&parent, |parent| self.root.open_directory(parent));
             parent.and_then(|parent| self.root.stat_in(parent, name)).is_err()
         };
-        let new = paths.iter().copied().filter(|path| self.was_empty || is_new(path));
+        // A later round may remove whatever an earlier one wrote, even over an older file.
+        let new = paths.iter().copied().filter(|path| match &self.history {
+            Some(_) => !self.wrote_earlier(path),
+            None => self.was_empty || is_new(path),
+        });
         let recorded = self.marker.record(new);
         // That directory was opened without being checked or made writable. In an archive, a later
         // member may also have replaced it.
@@ -62,27 +67,33 @@ impl TargetDirectory {
         path: &TreePath,
         size: u64,
         content: Option<&Piece>,
+        tracked: Option<Tracked>,
     ) -> Result<Sink> {
         let storage = &self.root.storage;
         let bulk =
             content.is_none() || size >= DIRECT_FROM_BYTES || storage.direct == Direct::Always;
+        let earlier = tracked.filter(|tracked| tracked.status != Status::New);
+        let earlier = earlier.map(|tracked| self.bring(tracked.file, path)).transpose()?;
         let (parent, name) = path.split();
         let parent = cursor.enter(&parent, |parent| self.make_directory(parent))?;
         let create =
             || self.root.open_in(parent, name, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL);
         let fail = |cause| self.cannot_create("file", path, cause);
-        let (file, old_size) = match create() {
-            Err(Errno::EXIST) => {
-                self.check_replaceable(path)?;
-                match self.reuse(parent, name)? {
-                    Some(reused) => reused,
-                    None => {
-                        self.clear(path)?;
-                        (create().map_err(fail)?, 0)
+        let (file, old_size) = match &earlier {
+            Some(record) => self.reopen(parent, path, record)?,
+            None => match create() {
+                Err(Errno::EXIST) => {
+                    self.check_replaceable(path)?;
+                    match self.reuse(parent, name)? {
+                        Some(reused) => reused,
+                        None => {
+                            self.clear(path)?;
+                            (create().map_err(fail)?, 0)
+                        }
                     }
                 }
-            }
-            created => (created.map_err(fail)?, 0),
+                created => (created.map_err(fail)?, 0),
+            },
         };
         let located = self.root.locate(path);
         let handle = match bulk {
@@ -97,6 +108,9 @@ impl TargetDirectory {
             true => Sink::sized_by_its_write(handle, size),
             false => Sink::file(handle, old_size, size, self.policy.preallocate)?,
         };
+        // The history says which gaps of a large file are no longer zero.
+        let has_new_gaps_to_allocate = self.policy.preallocate && size > old_size;
+        sink.clean |= earlier.is_some() && content.is_none() && !has_new_gaps_to_allocate;
         sink.evict_later = !bulk;
         Ok(sink)
     }
@@ -122,7 +136,10 @@ impl TargetDirectory {
             Node::Symlink { target } => (Making::Symlink { target }, "symbolic link"),
             _ => (Making::Node { kind, device }, "special file"),
         };
-        let made = self.make_replacing(parent, path, making)?;
+        let made = match self.has_same_symlink(parent, entry) {
+            true => self.check_replaceable(path).map(Ok)?,
+            false => self.make_replacing(parent, path, making)?,
+        };
         if let Err(cause @ (Errno::PERM | Errno::OPNOTSUPP)) = made
             && (kind.is_char_device() || kind.is_block_device())
         {
@@ -216,7 +233,7 @@ impl TargetDirectory {
         if is_reserved(top) {
             bail!(Protocol, "the sender sent the reserved name {}; upgrade it", quoted(path));
         }
-        if self.root.reserves(top) {
+        if self.root.reserves(top) || self.is_set_aside(path) {
             bail!(
                 Refused,
                 "cannot write {}: the target's storage keeps that name for itself; rename it in the \
@@ -256,7 +273,11 @@ impl TargetDirectory {
         } else {
             if found.is_ok() {
                 self.check_replaceable(path)?;
-                self.root.call(parent, Call::Remove(name, AtFlags::empty())).map_err(fail)?;
+                self.set_aside(path)?;
+                match self.root.call(parent, Call::Remove(name, AtFlags::empty())) {
+                    Err(Errno::NOENT) => {}
+                    outcome => outcome.map_err(fail)?,
+                }
             }
             self.marker.record([path])?;
             let making = Making::Directory { mode: self.order.new_directory_mode() };
@@ -268,6 +289,17 @@ impl TargetDirectory {
         let directory = self.root.open_in(parent, name, OFlags::DIRECTORY).map_err(fail)?;
         self.names.remember_directory(path);
         Ok(directory)
+    }
+
+    /// Whether an update can keep the symbolic link that is there.
+    fn has_same_symlink(&self, parent: &File, entry: &Entry) -> bool {
+        let name = entry.path.split().1;
+        let Node::Symlink { target } = &entry.node else {
+            return false;
+        };
+        (!self.was_empty || self.incremental().is_some())
+            && fs::readlinkat(parent, name, []).is_ok_and(|held| held.as_bytes() == &target[..])
+            && self.root.stat_in(parent, name).is_ok_and(|stat| stat.st_nlink == 1)
     }
 
     /// If the name is taken, clears it and tries once more. The inner result is that of making it.
@@ -292,14 +324,28 @@ impl TargetDirectory {
         let Ok(seen) = self.root.stat_in(parent, name) else {
             return Ok(None);
         };
-        // An archive's files are not compared, so nothing would be gained.
+        // An archive's files are not compared, and neither are those of an incremental round.
         if self.order == EntryOrder::Archive
+            || self.incremental().is_some()
             || !FileType::from_raw_mode(seen.st_mode).is_file()
             || (seen.st_nlink > 1 && !self.claim(&seen)?)
         {
             return Ok(None);
         }
         Ok(self.open_existing(parent, name, &seen))
+    }
+
+    /// Opens the file that an earlier round wrote, and gives its size.
+    fn reopen(&self, parent: &File, path: &TreePath, record: &FileRecord) -> Result<(File, u64)> {
+        let name = path.split().1;
+        // A broken attempt may have begun to change it.
+        let is_as_left =
+            |seen: &Stat| record.describes(seen) || self.is_round_repeated.load(Relaxed);
+        let seen = self.root.stat_in(parent, name).ok();
+        let seen =
+            seen.filter(|seen| FileType::from_raw_mode(seen.st_mode).is_file() && is_as_left(seen));
+        seen.and_then(|seen| self.open_existing(parent, name, &seen))
+            .ok_or_else(|| self.disturbed(path))
     }
 
     /// Opens the file that `seen` describes for writing, and gives its size.

@@ -132,7 +132,7 @@ impl Marker {
     }
 
     /// Counts all that is recorded so far as the work of an earlier attempt.
-    pub(super) fn begin_attempt(&self) {
+    pub(crate) fn begin_attempt(&self) {
         if self.is_recording() {
             *self.earlier.lock() = Earlier::Counted(record_count(&self.root));
         }

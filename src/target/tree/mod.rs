@@ -7,6 +7,7 @@ mod entries;
 mod exact_names;
 mod late_directories;
 mod marker;
+mod moves;
 mod name_check;
 mod prune;
 mod removal;

@@ -19,12 +19,12 @@ use crate::{
     source::Source,
     target::{
         location::{check_still_named, sync_directory, sync_parent},
-        parts::{WrittenParts, out_of_order},
+        parts::{Due, WrittenParts, out_of_order},
     },
     text::quoted,
     volume::{
         disk::Call,
-        job::Item,
+        job::{Item, Tracked},
         marker::{XATTR_MARKER, has_xattr_marker},
         sink::Sink,
         tree::{
@@ -98,7 +98,12 @@ impl TreeTarget {
     }
 
     /// Opens a file that comes in parts, unless it is open already.
-    pub(crate) fn open_large_file(&self, path: &TreePath, size: u64) -> Result<Arc<Sink>> {
+    pub(crate) fn open_large_file(
+        &self,
+        path: &TreePath,
+        size: u64,
+        tracked: Option<Tracked>,
+    ) -> Result<Arc<Sink>> {
         let mut files = self.large_files.lock();
         if let Some(sink) = files.get(path).cloned() {
             drop(files);
@@ -109,7 +114,7 @@ impl TreeTarget {
         }
         let cursor = &mut Cursor::default();
         self.directory.announce(cursor, &[path])?;
-        let sink = Arc::new(self.directory.open_file(cursor, path, size, None)?);
+        let sink = Arc::new(self.directory.open_file(cursor, path, size, None, tracked)?);
         files.insert(path.clone(), Arc::clone(&sink));
         Ok(sink)
     }
@@ -128,14 +133,30 @@ impl TreeTarget {
         }
         let losses =
             self.directory.apply(Inode::Open(&file.handle.file), &entry.path, &entry.metadata)?;
-        if !self.syncs_as_a_whole() {
-            let smallest = &mut *self.smallest_file.lock();
-            if smallest.as_ref().is_none_or(|(_, size)| file.size() < *size) {
-                *smallest = Some((entry.path.clone(), file.size()));
-            }
-        }
+        self.note_file(&entry.path, file.size());
         closed.add(file, !self.syncs_as_a_whole())?;
         Ok(losses)
+    }
+
+    /// Must see each file, written or not.
+    pub(crate) fn note_file(&self, path: &TreePath, size: u64) {
+        if !self.syncs_as_a_whole() {
+            let smallest = &mut *self.smallest_file.lock();
+            if smallest.as_ref().is_none_or(|(_, least)| size < *least) {
+                *smallest = Some((path.clone(), size));
+            }
+        }
+    }
+
+    /// Forgets what belongs to one walk, since the next round of a cut-over is another.
+    pub(super) fn next_round(&self) {
+        *self.current.lock() = Current::default();
+        *self.deferred.lock() = Deferred::default();
+        *self.kept_extras.lock() = KeptExtras::default();
+        *self.losses.lock() = LossCounts::default();
+        *self.smallest_file.lock() = None;
+        self.rewind();
+        self.directory.is_round_repeated.store(false, Relaxed);
     }
 
     /// Forgets the jobs that are not committed.
@@ -146,6 +167,7 @@ impl TreeTarget {
         };
         self.large_files.lock().retain(|_, sink| is_current(sink));
         self.directory.names_may_repeat.store(true, Relaxed);
+        self.directory.is_round_repeated.store(true, Relaxed);
         self.directory.marker.begin_attempt();
     }
 
@@ -156,39 +178,41 @@ impl TreeTarget {
     }
 
     /// Commits anything but a directory. `is_kept` is false for a device node that the target
-    /// lacks, and for a hard link to one.
-    pub(super) fn commit(&self, item: &Item, is_kept: bool, repeated: bool) -> Result<()> {
+    /// lacks, and for a hard link to one. Gives what a large file has lost, which is counted.
+    pub(super) fn commit(&self, due: &Due<'_>, is_kept: bool) -> Result<Losses> {
         let Current { parts, closed } = &mut *self.current.lock();
-        let (entry, content) = match item {
+        let mut losses = Losses::new();
+        let (entry, content) = match due.item {
             Item::Part { path, piece, .. } => {
                 let sink = self.large_files.lock().get(path).cloned().ok_or_else(out_of_order)?;
-                return parts_of(parts, &sink)?.add(piece, repeated);
+                return parts_of(parts, &sink)?.add(piece, due).map(|()| losses);
             }
             Item::Entry { entry, content } => (entry, content),
         };
         let path = &entry.path;
         match &entry.node {
-            Node::File { size } if content.is_none() => {
-                let sink = self.open_large_file(path, *size)?;
+            Node::File { size } if content.is_none() && !Tracked::is_unchanged(due.tracked) => {
+                let sink = self.open_large_file(path, *size, due.tracked)?;
                 self.large_files.lock().remove(path);
-                parts_of(parts, &sink)?.finish()?;
+                parts_of(parts, &sink)?.finish(&due.stale)?;
                 *parts = None;
                 self.directory.check_still_named(&sink.handle.file, path)?;
-                self.count(&self.finish_file(sink, entry, closed)?);
-                closed.flush_all_but(if self.syncs_as_a_whole() { MAX_CLOSED_FILES } else { 0 })
+                losses = self.finish_file(sink, entry, closed)?;
+                closed.flush_all_but(if self.syncs_as_a_whole() { MAX_CLOSED_FILES } else { 0 })?;
             }
-            _ if parts.is_some() => Err(out_of_order()),
-            Node::HardLink { first, .. } if is_kept => self.directory.make_link(first, path),
+            _ if parts.is_some() => return Err(out_of_order()),
+            Node::HardLink { first, .. } if is_kept => self.directory.make_link(first, path)?,
             Node::HardLink { .. } => {
                 if self.directory.find(path)?.is_some() {
                     self.directory.check_replaceable(path)?;
                     self.directory.clear(path)?;
                 }
-                self.count(&[(Loss::DeviceNode, Errno::PERM)].into());
-                Ok(())
+                losses.insert(Loss::DeviceNode, Errno::PERM);
             }
-            _ => Ok(()),
+            _ => {}
         }
+        self.count(&losses);
+        Ok(losses)
     }
 
     /// Whether a large file still waits for its entry.
@@ -231,7 +255,7 @@ impl TreeTarget {
 
     /// Removes an entry that the source does not have, or remembers that it stays.
     pub(super) fn deal_with_extra(&self, path: &TreePath) -> Result<()> {
-        if self.directory.remove_extra(path)? {
+        if self.directory.is_set_aside(path) || self.directory.remove_extra(path)? {
             return Ok(());
         }
         let mut kept = self.kept_extras.lock();
@@ -357,7 +381,7 @@ impl TreeTarget {
     }
 
     /// Does nothing where each file and directory is synced on its own.
-    fn sync_filesystem(&self) -> Result<()> {
+    pub(crate) fn sync_filesystem(&self) -> Result<()> {
         let root = &self.directory.root;
         if !self.syncs_as_a_whole() {
             return Ok(());

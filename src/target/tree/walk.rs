@@ -6,11 +6,15 @@ use super::{directory::TargetDirectory, name_check::NameCheck, prune::prune, tar
 use crate::{
     error::Result,
     target::{
-        parts::out_of_order,
+        parts::{Due, out_of_order},
         shape::SourceQuestions,
         space::{Fit, LeftOver},
     },
-    volume::{job::Item, tree::Node},
+    volume::{
+        job::Item,
+        marker::has_directory_marker,
+        tree::{Losses, Node},
+    },
 };
 
 pub(crate) struct WalkTarget {
@@ -27,6 +31,9 @@ impl WalkTarget {
         source: &dyn SourceQuestions,
     ) -> Result<Self> {
         directory.marker.fit_into(fit.left_over);
+        if has_directory_marker(&directory.root.path) {
+            directory.remove_set_aside()?;
+        }
         if !directory.was_empty && source.can_outline() {
             prune(&directory, fit.free_first, source)?;
         }
@@ -34,14 +41,21 @@ impl WalkTarget {
         Ok(Self { tree: TreeTarget::open(directory)?, names: Mutex::default(), is_tight })
     }
 
-    /// `is_kept` is false for a device node that the target lacks, and for a hard link to one.
-    pub(crate) fn commit(&self, item: &Item, is_kept: bool, repeated: bool) -> Result<()> {
+    /// Prepares for another round of a cut-over, which is always possible.
+    pub(crate) fn next_round(&self) -> bool {
+        *self.names.lock() = NameCheck::default();
+        self.tree.next_round();
+        true
+    }
+
+    /// As [`TreeTarget::commit`], for directories too.
+    pub(crate) fn commit(&self, due: &Due<'_>, is_kept: bool) -> Result<Losses> {
         let Self { tree, names, .. } = self;
-        let Item::Entry { entry, .. } = item else {
-            return tree.commit(item, is_kept, repeated);
+        let Item::Entry { entry, .. } = due.item else {
+            return tree.commit(due, is_kept);
         };
         let batches = names.lock().add(entry, is_kept).ok_or_else(out_of_order)?;
-        tree.commit(item, is_kept, repeated)?;
+        let losses = tree.commit(due, is_kept)?;
         let is_directory = entry.node == Node::Directory;
         let directory =
             is_directory.then(|| tree.directory.make_directory(&entry.path)).transpose()?;
@@ -54,12 +68,16 @@ impl WalkTarget {
             tree.directory.names.forget(&entry.path);
             tree.finish_directory(&directory, &entry.path, &entry.metadata)?;
         }
-        Ok(())
+        Ok(losses)
     }
 
     /// Follows the last job.
     pub(crate) fn complete(&self) -> Result<()> {
         let is_whole = self.names.lock().is_complete() && !self.tree.is_inside_file();
-        if is_whole { Ok(()) } else { Err(out_of_order()) }
+        if !is_whole {
+            return Err(out_of_order());
+        }
+        let directory = &self.tree.directory;
+        directory.incremental().map_or(Ok(()), |_| directory.remove_set_aside())
     }
 }

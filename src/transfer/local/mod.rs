@@ -15,13 +15,15 @@ use self::{
     stream::Stream,
 };
 use super::{
-    agreement::{agreed_policy, joint_summary, plan},
+    agreement::{agreed_policy, check_digest, joint_summary, next_round, plan},
     compare::when_to_compare,
+    cut_over::CutOverSource,
     offered::OfferedSource,
     retry::Retry,
     sampler::Sampler,
 };
 use crate::{
+    digest::Fold,
     dry_run::DryRun,
     error::{Result, failure},
     limits::{choose_streams, raise_descriptor_limit, streams_within_limits},
@@ -38,7 +40,8 @@ use crate::{
 const PROGRESS_TICK: Duration = Duration::from_millis(20);
 
 pub(crate) struct LocalClone<'a> {
-    offered: OfferedSource<'a>,
+    offered: OfferedSource,
+    cut_over: Option<CutOverSource>,
     target: &'a Path,
     /// With the sender's monitor.
     receiving: ReceiveOptions,
@@ -52,7 +55,7 @@ impl<'a> LocalClone<'a> {
     pub(crate) fn new(
         source: &Path,
         target: &'a Path,
-        sending: &'a SendOptions,
+        sending: &SendOptions,
         receiving: &ReceiveOptions,
     ) -> Result<Self> {
         let began = Instant::now();
@@ -61,10 +64,12 @@ impl<'a> LocalClone<'a> {
         let mut receiving = receiving.clone();
         receiving.shared.monitor = sending.shared.monitor.clone();
         receiving.shared.monitor.reset();
-        let offered = OfferedSource::open(source, sending, &receiving.shared.exclude)?;
+        let (cut_over, sending) = CutOverSource::new(sending, receiving.scratch_for_rounds())?;
+        let mut offered = OfferedSource::open(source, sending, &receiving.shared.exclude)?;
+        offered.offer.round = cut_over.as_ref().map(CutOverSource::first_round);
         let mut policy = agreed_policy(&receiving, &offered.offer)?;
         policy.sharing = possible_sharing(&offered.source, target, receiving.reflink, &policy);
-        Ok(Self { offered, target, receiving, policy, streams, began })
+        Ok(Self { offered, cut_over, target, receiving, policy, streams, began })
     }
 
     pub(crate) fn dry_run(&self) -> Result<DryRun> {
@@ -72,18 +77,53 @@ impl<'a> LocalClone<'a> {
         Ok(DryRun { notes: [&self.offered.notes[..], &result.notes].concat(), ..result })
     }
 
-    pub(crate) fn run(&self) -> Result<Summary> {
-        let monitor = self.monitor();
-        let target = self.when_target_is_free(|plan| plan.open(&self.offered))?;
+    pub(crate) fn run(mut self) -> Result<Summary> {
+        let monitor = self.monitor().clone();
+        let mut from_last_round = None;
+        let summary = loop {
+            let target = match from_last_round.take() {
+                Some(target) => target,
+                None => self.when_target_is_free(|plan| plan.open(&self.offered))?,
+            };
+            let window = match self.copy_pass(&target).map_err(|error| target.or_give_up(error)) {
+                Err(error) if error.is_transient() && target.has_given_up() => {
+                    tracing::warn!("trying again: {error}");
+                    monitor.add(Counter::Retries, 1);
+                    continue;
+                }
+                outcome => outcome?,
+            };
+            let Some(cut_over) =
+                self.cut_over.as_mut().filter(|_| self.offered.offer.is_live_round())
+            else {
+                break self.finish(&window, &target)?;
+            };
+            let mut target = target;
+            target.end_round()?;
+            cut_over.advance(&mut self.offered, |length| monitor.pause(length))?;
+            from_last_round = next_round(&mut target, &self.offered.offer)?.then_some(target);
+        };
+        monitor.enter(Phase::Done);
+        let summary = Summary { seconds: self.began.elapsed().as_secs_f64(), ..summary };
+        Ok(self.cut_over.iter().fold(summary, |summary, cut_over| cut_over.complete(summary)))
+    }
+
+    /// Writes every job of the source once.
+    fn copy_pass(&mut self, target: &Target) -> Result<JobWindow> {
+        let history =
+            self.cut_over.as_mut().map(|cut_over| cut_over.history(target.is_incremental()));
         let settings = self.offered.options.read_settings(target.is_tree(), self.policy.checksum);
-        let window = JobWindow::new(&self.offered.source, settings)?;
+        let window = JobWindow::new(&self.offered.source, settings, history.transpose()?)?;
+        let monitor = self.monitor();
         monitor.enter(Phase::Copying);
-        self.write_all_jobs(&window, &target)?;
+        self.write_all_jobs(&window, target)?;
+        if window.is_round() {
+            window.acknowledge(target.next_job())?;
+            check_digest(target, window.with_fold(Fold::digest))?;
+        }
         target.show_progress();
         monitor.set(Counter::Total, monitor.get(Counter::Done));
-        let summary = self.finish(&window, &target)?;
-        monitor.enter(Phase::Done);
-        Ok(Summary { seconds: self.began.elapsed().as_secs_f64(), ..summary })
+        Ok(window)
     }
 
     fn monitor(&self) -> &Monitor {
@@ -156,7 +196,7 @@ impl<'a> LocalClone<'a> {
     }
 }
 
-impl SourceQuestions for OfferedSource<'_> {
+impl SourceQuestions for OfferedSource {
     fn measure_image(&self) -> Result<u64> {
         OfferedSource::measure_image(self)
     }

@@ -24,14 +24,17 @@ pub(super) struct Stream<'a> {
 
 impl Stream<'_> {
     pub(super) fn run(&self) -> Result<()> {
-        let mut loader = Loader::new(self.source, self.window.settings);
+        let mut loader = self.window.loader(self.source);
         loader.keeps_files = self.origins.need_files();
         let mut workspace = Workspace::new()?;
         let mut writer = Writer::new(self.target);
         let mut copy_all = || {
             while let Some(task) = self.window.take(|| self.check_cancelled())? {
                 self.copy(&task, &mut loader, &mut writer, &mut workspace)?;
-                self.window.forget_before(self.target.next_job());
+                match self.window.is_round() {
+                    true => self.window.acknowledge(self.target.next_job())?,
+                    false => self.window.forget_before(self.target.next_job()),
+                }
             }
             Ok(())
         };
@@ -51,7 +54,16 @@ impl Stream<'_> {
         workspace: &mut Workspace,
     ) -> Result<()> {
         let (block, scratch) = workspace.split();
-        let Loaded { job, leaves, files } = loader.load(task.sequence, &task.steps, block)?;
+        let Loaded { job, leaves, files, sightings } = loader.load(task, block)?;
+        if self.window.is_round() {
+            // The source's history is made from the jobs that the target has committed.
+            self.window.record(Loaded {
+                job: job.clone(),
+                leaves: leaves.clone(),
+                files: Vec::new(),
+                sightings,
+            });
+        }
         let shareable = self.origins.find(&job, files, self.failures)?;
         self.target.wait_for_jobs_before(shareable.after_jobs, || self.check_cancelled())?;
         let mut changed = job.data();

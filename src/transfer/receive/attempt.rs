@@ -30,7 +30,7 @@ use crate::{
     wire::{
         PROTOCOL,
         control::{Accept, CHANGES_PER_MESSAGE, Control},
-        offer::{Offer, Patterns, Token},
+        offer::{Offer, Patterns, Seal, Token},
     },
 };
 
@@ -154,21 +154,52 @@ impl Attempt<'_> {
 
     fn converse(
         &self,
-        offer: Offer,
-        session: &mut Option<Box<Session>>,
+        mut offer: Offer,
+        kept: &mut Option<Box<Session>>,
     ) -> Result<Option<Finished>> {
         let control = self.control;
         let monitor = &self.options.shared.monitor;
-        let resume_at = session.as_ref().map(|session| session.target.next_job());
-        monitor.add(Counter::Retries, resume_at.is_some().into());
-        let session = match session {
-            Some(session) => session,
-            None => match self.open(offer)? {
-                Some(opened) => session.insert(Box::new(opened)),
-                None => return Ok(None),
-            },
-        };
         tracing::info!("receiving a clone in pvclone's own protocol, {PROTOCOL}");
+        loop {
+            let is_live_round = offer.is_live_round();
+            monitor.set(Counter::Round, offer.round.map_or(0, |round| round.number));
+            let resume_at = kept.as_ref().filter(|session| session.is_at(&offer));
+            let resume_at = resume_at.map(|session| session.target.next_job());
+            monitor.add(Counter::Retries, resume_at.is_some().into());
+            let can_go_on = |session: &mut Session| {
+                Ok::<bool, Error>(resume_at.is_some() || session.advance_to(&offer)?)
+            };
+            if kept.as_deref_mut().map(can_go_on).transpose()? == Some(false) {
+                // That lets go of the target.
+                *kept = None;
+            }
+            let session = match kept {
+                Some(session) => session,
+                None => match self.open(offer)? {
+                    Some(opened) => kept.insert(Box::new(opened)),
+                    None => return Ok(None),
+                },
+            };
+            let seal = self
+                .take_pass(session, resume_at)
+                .map_err(|error| session.target.or_give_up(error))?;
+            if !is_live_round {
+                return session.finish(seal, || self.await_commit()).map(Some);
+            }
+            session.end_round(&seal)?;
+            control.send(&Control::Sealed)?;
+            monitor.enter(Phase::Waiting);
+            offer = match control.receive()? {
+                Control::Offer(next) if next.session == session.token => *next,
+                other => return Err(control.unexpected(other)),
+            };
+        }
+    }
+
+    /// Accepts the offer, and writes jobs until the sender seals them.
+    fn take_pass(&self, session: &Session, resume_at: Option<u64>) -> Result<Seal> {
+        let control = self.control;
+        let monitor = &self.options.shared.monitor;
         let target = &session.target;
         control.send(&Control::Accept(Accept {
             attempt: self.lease.attempt.clone(),
@@ -178,6 +209,7 @@ impl Attempt<'_> {
             checksum: session.checksum,
             verify: session.verify,
             most_streams: Some(if target.is_tight() { 1 } else { self.most_streams }),
+            is_incremental: target.is_incremental(),
         }))?;
         monitor.enter(Phase::Copying);
         // The sender hangs these up first, so that it never takes our close for a failure.
@@ -192,18 +224,21 @@ impl Attempt<'_> {
         };
         target.show_progress();
         monitor.set(Counter::Total, monitor.get(Counter::Done));
-        let approve = || {
-            control.send(&Control::Sealed)?;
-            match control.receive()? {
-                Control::Commit => Ok(()),
-                other => Err(control.unexpected(other)),
-            }
-        };
-        session.finish(seal, approve).map(Some)
+        Ok(seal)
+    }
+
+    /// Says that the copy is durable, and waits to hear that the source has not changed.
+    fn await_commit(&self) -> Result<()> {
+        self.control.send(&Control::Sealed)?;
+        match self.control.receive()? {
+            Control::Commit => Ok(()),
+            other => Err(self.control.unexpected(other)),
+        }
     }
 
     /// Opens the target for a new session. None after a dry run.
     fn open(&self, offer: Offer) -> Result<Option<Session>> {
+        let began = Instant::now();
         let offer = self.with_our_exclusions(offer)?;
         let policy = agreed_policy(self.options, &offer)?;
         let checksum = policy.checksum;
@@ -224,7 +259,8 @@ impl Attempt<'_> {
         self.lease.advance(Stage::Open);
         self.options.shared.monitor.check()?;
         let target = plan.open(self.control)?;
-        Ok(Some(Session { token: offer.session, target, checksum, verify }))
+        let round = offer.round.map(|round| (round, began));
+        Ok(Some(Session { token: offer.session, target, checksum, verify, round }))
     }
 
     /// Asks for a new offer if this one was made without some of our patterns.

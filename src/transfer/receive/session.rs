@@ -1,12 +1,14 @@
 //! One sender's clone at the receiver. It outlives the connections that carry it.
 
+use std::time::Instant;
+
 use crate::{
     digest::{Checksum, Digest},
-    error::{Result, bail},
+    error::Result,
     summary::Summary,
     target::{Target, WrittenBy},
-    transfer::agreement::joint_summary,
-    wire::offer::{Seal, Token},
+    transfer::agreement::{check_digest, joint_summary, next_round},
+    wire::offer::{Offer, Round, Seal, Token},
 };
 
 pub(super) struct Session {
@@ -15,6 +17,8 @@ pub(super) struct Session {
     /// What the two ends have agreed on.
     pub(super) checksum: Checksum,
     pub(super) verify: bool,
+    /// The current round of a cut-over, and when it was offered.
+    pub(super) round: Option<(Round, Instant)>,
 }
 
 /// The result of a published copy.
@@ -28,6 +32,25 @@ pub(super) struct Finished {
 }
 
 impl Session {
+    /// Whether the offer is of the pass that is under way.
+    pub(super) fn is_at(&self, offer: &Offer) -> bool {
+        self.round.map(|(round, _)| round) == offer.round
+    }
+
+    /// Goes on to the offered round. False if the target must be opened anew for that.
+    pub(super) fn advance_to(&mut self, offer: &Offer) -> Result<bool> {
+        let next = self.round.and_then(|(round, _)| round.number.checked_add(1));
+        let round = offer.round.filter(|round| Some(round.number) == next);
+        self.round = round.map(|round| (round, Instant::now()));
+        Ok(round.is_some() && next_round(&mut self.target, offer)?)
+    }
+
+    /// Syncs a live round, if the target has what the sender read.
+    pub(super) fn end_round(&self, seal: &Seal) -> Result<()> {
+        check_digest(&self.target, seal.digest)?;
+        self.target.end_round()
+    }
+
     /// Finishes the target, if it has what the sender read. `approve` asks the sender whether the
     /// source is still the same.
     pub(super) fn finish(
@@ -35,18 +58,12 @@ impl Session {
         seal: Seal,
         approve: impl FnOnce() -> Result<()>,
     ) -> Result<Finished> {
-        let received = self.target.received_digest();
-        if received != seal.digest {
-            bail!(
-                Mismatch,
-                "the sender read {} but the receiver got {received}; run again, and if it recurs \
-                 test the memory of both machines",
-                seal.digest
-            );
-        }
+        check_digest(&self.target, seal.digest)?;
         let written = self.target.finish(WrittenBy::Jobs, approve)?;
         let source = seal.digest;
-        let summary = joint_summary(written, seal);
+        let rounds = self.round.map_or(0, |(round, _)| round.number);
+        let cut_over_seconds = self.round.map(|(_, began)| began.elapsed().as_secs_f64());
+        let summary = Summary { rounds, cut_over_seconds, ..joint_summary(written, seal) };
         let is_tree = self.target.is_tree();
         Ok(Finished { session: self.token.clone(), source, is_tree, summary })
     }

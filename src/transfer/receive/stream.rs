@@ -109,7 +109,7 @@ impl<'a> Stream<'a> {
             open.job.data().into_iter().zip(&sent).map(|(data, sent)| data - *sent).collect();
         let was_read = kept.iter().zip(&held).all(|(kept, held)| (*kept - *held).is_empty());
         if !was_read || self.hasher.of_rest(&open.job, &sent, stored) != rest {
-            let held = hex::encode(encode_hashes(&self.hasher.describe(&open.job, &held, stored))?);
+            let held = self.hasher.describe(&open.job, &held, stored);
             let job = open.job.sequence;
             writer.hand_back(open);
             let queued = self.answers.try_send(Control::Differs { job, held });

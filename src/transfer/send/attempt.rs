@@ -1,6 +1,7 @@
 //! The sender's side of one control connection, from the offer to the confirmation.
 
 use std::{
+    ops::ControlFlow,
     sync::{Arc, atomic::Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
@@ -75,19 +76,44 @@ fn new_link_group(sender: &Sender<'_>) -> Arc<LinkGroup> {
 
 fn converse(sender: &mut Sender<'_>, control: &ControlConnection) -> Result<Outcome> {
     sender.options.shared.monitor.enter(Phase::Preparing);
-    // An older receiver would ignore both, and write or delete what it should not.
+    // An older receiver would ignore these, and write, delete or finish what it should not.
     let needs = [
         (sender.offered.offer.dry_run, "--dry-run"),
         (!sender.offered.offer.exclude.0.is_empty(), "--exclude"),
+        (sender.cut_over.is_some(), "a cut-over"),
     ];
     if let Some((_, flag)) =
         needs.iter().find(|(is_set, _)| *is_set && control.peer_revision.is_first())
     {
         bail!(Refused, "the receiver is too old for {flag}; upgrade it, or leave that option out");
     }
+    loop {
+        let accept = match offer(sender, control)? {
+            ControlFlow::Continue(accept) => accept,
+            ControlFlow::Break(outcome) => return Ok(outcome),
+        };
+        let window = window_for(sender, &accept)?;
+        let sealed = stream(sender, control, &accept, &window)
+            .and_then(|()| seal(sender, control, &accept, &window));
+        sender.stage = Stage::Accepted(window);
+        let seal = sealed?;
+        if !sender.offered.offer.is_live_round() {
+            sender.offered.offer.committing = Some(seal);
+            control.send(&Control::Commit)?;
+            return take_result(sender, control, control.receive()?);
+        }
+        sender.next_round(|length| control.expect_silence(length))?;
+    }
+}
+
+/// Offers the source, and answers the receiver's questions until it accepts or has a result.
+fn offer(
+    sender: &mut Sender<'_>,
+    control: &ControlConnection,
+) -> Result<ControlFlow<Outcome, Accept>> {
     control.send(&Control::Offer(Box::new(sender.offered.offer.clone())))?;
     let mut changes = Vec::new();
-    let accept = loop {
+    let outcome = loop {
         match control.receive()? {
             Control::Measure => {
                 note_question(sender);
@@ -106,32 +132,28 @@ fn converse(sender: &mut Sender<'_>, control: &ControlConnection) -> Result<Outc
             }
             Control::DryRun { result } => {
                 let notes = [&sender.offered.notes[..], &result.notes].concat();
-                return Ok(Outcome::DryRun(DryRun { changes, notes, ..result }));
+                break Outcome::DryRun(DryRun { changes, notes, ..result });
             }
-            Control::Accept(accept) if !sender.offered.offer.dry_run => break accept,
+            Control::Accept(accept) if !sender.offered.offer.dry_run => {
+                return Ok(ControlFlow::Continue(accept));
+            }
             Control::Done { source, is_tree, summary }
                 if sender.offered.offer.committing.is_none() =>
             {
                 let seal = compare_with_finished(sender, source, is_tree)?;
                 if control.peer_revision.is_first() {
-                    return match sender.offered.offer.is_met_by(is_tree, &summary) {
-                        true => Ok(Outcome::Done(*summary)),
-                        false => Err(already_finished(source)),
-                    };
+                    match sender.offered.offer.is_met_by(is_tree, &summary) {
+                        true => break Outcome::Done(*summary),
+                        false => return Err(already_finished(source)),
+                    }
                 }
                 sender.offered.offer.committing = Some(seal);
                 control.send(&Control::Offer(Box::new(sender.offered.offer.clone())))?;
             }
-            done => return take_result(sender, control, done),
+            done => break take_result(sender, control, done)?,
         }
     };
-    let window = window_for(sender, &accept)?;
-    let sealed = stream(sender, control, &accept, &window)
-        .and_then(|()| seal(sender, control, &accept, &window));
-    sender.stage = Stage::Accepted(window);
-    sender.offered.offer.committing = Some(sealed?);
-    control.send(&Control::Commit)?;
-    take_result(sender, control, control.receive()?)
+    Ok(ControlFlow::Break(outcome))
 }
 
 fn note_question(sender: &mut Sender<'_>) {
@@ -163,12 +185,16 @@ fn send_outline(
 
 /// Goes on with the pass under way if the receiver remembers it, and starts one otherwise.
 fn window_for(sender: &mut Sender<'_>, accept: &Accept) -> Result<Box<JobWindow>> {
-    let settings = sender.options.read_settings(accept.is_tree, accept.checksum);
+    let settings = sender.offered.options.read_settings(accept.is_tree, accept.checksum);
     let window = match std::mem::replace(&mut sender.stage, Stage::Asked) {
         Stage::Accepted(window) if accept.resume_at.is_some() && window.settings == settings => {
             window
         }
-        _ => Box::new(JobWindow::new(&sender.offered.source, settings)?),
+        _ => {
+            let history =
+                sender.cut_over.as_mut().map(|cut_over| cut_over.history(accept.is_incremental));
+            Box::new(JobWindow::new(&sender.offered.source, settings, history.transpose()?)?)
+        }
     };
     window.resume_at(accept.resume_at.unwrap_or(0))?;
     Ok(window)
@@ -242,7 +268,7 @@ fn follow(
                     sender.compression.waits(group.blocked_micros.load(Relaxed), starved_micros);
                 sender.compression.adjust(&mut waits, now, streams);
             }
-            Some(Control::Differs { job, held }) => stream.hand_back(job, &held)?,
+            Some(Control::Differs { job, held }) => stream.hand_back(job, held)?,
             Some(other) => return Err(control.unexpected(other)),
             None => {}
         }
@@ -260,7 +286,11 @@ fn seal(
     let monitor = &sender.options.shared.monitor;
     let digest = window.with_fold(Fold::digest);
     monitor.set(Counter::Total, monitor.get(Counter::Done));
-    monitor.enter(if accept.verify { Phase::Verifying } else { Phase::Flushing });
+    monitor.enter(if accept.verify && !sender.offered.offer.is_live_round() {
+        Phase::Verifying
+    } else {
+        Phase::Flushing
+    });
     let seal = sender.offered.seal(digest);
     control.send(&Control::Seal(seal.clone()))?;
     sender.offered.check_unchanged(window, digest, accept.verify)?;
@@ -275,7 +305,7 @@ fn seal(
 
 /// Fails unless the clone that the receiver has finished for another session was of our source.
 fn compare_with_finished(sender: &Sender<'_>, finished: Digest, is_tree: bool) -> Result<Seal> {
-    let settings = sender.options.read_settings(is_tree, finished.checksum);
+    let settings = sender.offered.options.read_settings(is_tree, finished.checksum);
     match scan(&sender.offered.source, settings, |_| {})?.digest() == finished {
         true => Ok(sender.offered.seal(finished)),
         false => Err(already_finished(finished)),

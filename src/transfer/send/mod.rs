@@ -39,8 +39,8 @@ pub(crate) fn send_and_tell(
 ) -> Result<Summary> {
     let start = Instant::now();
     let monitor = &options.shared.monitor;
-    let sender = Sender::new(source, destination, options, false)?;
-    let Outcome::Done(mut summary) = with_retries(sender, connected)? else {
+    let mut sender = Sender::new(source, destination, options, false)?;
+    let Outcome::Done(mut summary) = with_retries(&mut sender, connected)? else {
         return Err(failure!(
             Protocol,
             "the receiver made a dry run in place of a clone; upgrade it"
@@ -50,7 +50,7 @@ pub(crate) fn send_and_tell(
     summary.wire_bytes = monitor.get(Counter::Wire);
     summary.retries = monitor.get(Counter::Retries);
     monitor.enter(Phase::Done);
-    Ok(summary)
+    Ok(sender.cut_over.iter().fold(summary, |summary, cut_over| cut_over.complete(summary)))
 }
 
 /// Asks a server what [`send`] would write and delete. The server stays up.
@@ -59,7 +59,7 @@ pub fn dry_run_send(
     destination: &Destination,
     options: &SendOptions,
 ) -> Result<DryRun> {
-    match with_retries(Sender::new(source, destination, options, true)?, &|| ())? {
+    match with_retries(&mut Sender::new(source, destination, options, true)?, &|| ())? {
         Outcome::DryRun(result) => Ok(result),
         Outcome::Done(_) => {
             Err(failure!(Protocol, "the receiver took a dry run for a clone; upgrade it"))
@@ -67,12 +67,12 @@ pub fn dry_run_send(
     }
 }
 
-fn with_retries(mut sender: Sender<'_>, connected: &dyn Fn()) -> Result<Outcome> {
+fn with_retries(sender: &mut Sender<'_>, connected: &dyn Fn()) -> Result<Outcome> {
     let monitor = &sender.options.shared.monitor;
     let mut retry = Retry::new(sender.options.retry_for);
     loop {
         let began = Instant::now();
-        let error = match attempt::run(&mut sender, connected) {
+        let error = match attempt::run(sender, connected) {
             Ok(outcome) => return Ok(outcome),
             Err(error) => error,
         };

@@ -1,6 +1,6 @@
 //! What a sender keeps from one attempt for the next.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use super::compression::AdaptiveCompression;
 use crate::{
@@ -11,9 +11,9 @@ use crate::{
         throttle::Throttle,
     },
     options::SendOptions,
+    scratch_map::default_scratch_directory,
     source::JobWindow,
-    transfer::{control::new_token, offered::OfferedSource},
-    wire::offer::Offer,
+    transfer::{control::new_token, cut_over::CutOverSource, offered::OfferedSource},
 };
 
 pub(super) struct Sender<'a> {
@@ -22,7 +22,10 @@ pub(super) struct Sender<'a> {
     /// The last handshake took some tens of milliseconds.
     pub(super) is_long_link: bool,
     pub(super) dialer: Dialer,
-    pub(super) offered: OfferedSource<'a>,
+    pub(super) offered: OfferedSource,
+    pub(super) cut_over: Option<CutOverSource>,
+    /// The jobs that the rounds before this one had.
+    earlier_jobs: u64,
     pub(super) stage: Stage,
     pub(super) throttle: Option<Throttle>,
     pub(super) compression: AdaptiveCompression,
@@ -48,7 +51,10 @@ impl<'a> Sender<'a> {
         let streams = choose_streams(options.streams)?;
         let dialer = Dialer::new(destination)?;
         options.shared.monitor.reset();
-        let mut offered = OfferedSource::open(path, options, &[])?;
+        let (cut_over, first_pass) =
+            CutOverSource::new(options, Some(default_scratch_directory()))?;
+        let mut offered = OfferedSource::open(path, first_pass, &[])?;
+        offered.offer.round = cut_over.as_ref().map(CutOverSource::first_round);
         offered.offer.session = new_token()?;
         offered.offer.dry_run = dry_run;
         Ok(Self {
@@ -57,6 +63,8 @@ impl<'a> Sender<'a> {
             is_long_link: false,
             dialer,
             offered,
+            cut_over,
+            earlier_jobs: 0,
             stage: Stage::Unanswered,
             throttle: options.bandwidth_limit.map(|limit| Throttle::new(limit, streams)),
             compression: AdaptiveCompression::new(options.compression),
@@ -65,20 +73,24 @@ impl<'a> Sender<'a> {
 
     /// Opens the source anew, without what the receiver's patterns match.
     pub(super) fn exclude_too(&mut self, patterns: &[String]) -> Result<()> {
-        let Offer { session, dry_run, committing, exclude, .. } = self.offered.offer.clone();
-        let patterns = [&exclude.0, patterns].concat();
-        self.offered = OfferedSource::open(&self.offered.source.path, self.options, &patterns)?;
-        self.offered.offer = Offer { session, dry_run, committing, ..self.offered.offer.clone() };
+        self.offered.reopen(self.offered.options.live, patterns)?;
         self.stage = Stage::Asked;
         Ok(())
+    }
+
+    /// Follows a live round that the receiver has synced. See [`CutOverSource::advance`].
+    pub(super) fn next_round(&mut self, wait: impl Fn(Duration) -> Result<()>) -> Result<()> {
+        self.earlier_jobs = self.jobs_taken().unwrap_or(0);
+        self.stage = Stage::Asked;
+        self.cut_over.as_mut().map_or(Ok(()), |cut_over| cut_over.advance(&mut self.offered, wait))
     }
 
     /// How many jobs a receiver has taken. None until one has taken up the offer.
     pub(super) fn jobs_taken(&self) -> Option<u64> {
         match &self.stage {
             Stage::Unanswered => None,
-            Stage::Asked => Some(0),
-            Stage::Accepted(window) => Some(window.acknowledged_jobs()),
+            Stage::Asked => Some(self.earlier_jobs),
+            Stage::Accepted(window) => Some(self.earlier_jobs + window.acknowledged_jobs()),
         }
     }
 }

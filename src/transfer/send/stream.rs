@@ -6,9 +6,9 @@ use parking_lot::Mutex;
 
 use super::{pipelining::Pipelining, sender::Sender};
 use crate::{
-    error::{Result, failure},
+    error::Result,
     net::link::LinkGroup,
-    source::{JobWindow, Loader, Task},
+    source::{JobWindow, Task},
     transfer::{
         compare::PageHasher,
         connections::DataConnection,
@@ -57,7 +57,7 @@ struct Outgoing {
 
 impl Stream<'_> {
     pub(super) fn run(&self, connection: &DataConnection) -> Result<()> {
-        let mut loader = Loader::new(&self.sender.offered.source, self.window.settings);
+        let mut loader = self.window.loader(&self.sender.offered.source);
         let mut workspace = Workspace::new()?;
         let mut packer = Packer::default();
         while let Some(task) = self.window.take(|| self.group.check())? {
@@ -68,7 +68,7 @@ impl Stream<'_> {
                 connection.open(link);
             }
             let (block, scratch) = workspace.split();
-            let loaded = loader.load(task.sequence, &task.steps, block)?;
+            let loaded = loader.load(&task, block)?;
             let Outgoing { kind, message, pages } =
                 self.compare(connection, &task, &loaded.job, block)?;
             let parts: Vec<&[u8]> =
@@ -87,13 +87,11 @@ impl Stream<'_> {
         Ok(())
     }
 
-    /// Takes the receiver's word that it lacks what a delta left out. `held` is hex.
-    pub(super) fn hand_back(&self, job: u64, held: &str) -> Result<()> {
-        // The answers share the link, so they count against the cap too.
-        self.sender.throttle.as_ref().map(|throttle| throttle.book(held.len()));
-        let held = hex::decode(held)
-            .map_err(|_| failure!(Protocol, "the receiver sent a malformed answer; upgrade it"))?;
-        let held = decode_hashes(&held)?;
+    /// Takes the receiver's word that it lacks what a delta left out.
+    pub(super) fn hand_back(&self, job: u64, held: Vec<PageHashes>) -> Result<()> {
+        // The answers share the link, so they count against the cap too. They came as hex.
+        let bytes = held.iter().map(|held| 2 * held.hashes.len()).sum();
+        self.sender.throttle.as_ref().map(|throttle| throttle.book(bytes));
         let acknowledged = self.window.acknowledged_jobs();
         let mut answers = self.answers.lock();
         answers.retain(|job, _| *job >= acknowledged);

@@ -1,6 +1,7 @@
 //! What a tree says about one name.
 
 use rustix::fs::{FileType, Stat};
+use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::{flags::InodeFlags, path::TreePath};
@@ -61,7 +62,7 @@ pub(crate) type Time = (i64, u32);
 
 /// Equal for two names of one file. The inode's number is not enough: over NFS, the subvolumes of
 /// a btrfs export repeat each other's numbers, and some FUSE daemons make them up.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct FileIdentity {
     device: u64,
     inode: u64,
@@ -129,6 +130,16 @@ impl FileIdentity {
             modified: modified(stat),
             changed: (stat.st_ctime, u32::try_from(stat.st_ctime_nsec).unwrap_or(0)),
         }
+    }
+
+    /// Its ctime.
+    pub(crate) fn changed(&self) -> Time {
+        self.changed
+    }
+
+    /// As a rename leaves them.
+    pub(crate) fn has_size_and_time_of(&self, other: &Self) -> bool {
+        (self.size, self.modified) == (other.size, other.modified)
     }
 }
 

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, io, path::Path};
 
 use clap::ValueEnum;
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     error::{Result, bail},
@@ -22,7 +23,7 @@ pub enum MetadataPolicy {
 }
 
 /// A kind of metadata that a target could not take.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Loss {
     Owner,
     Mode,

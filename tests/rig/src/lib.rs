@@ -5,6 +5,7 @@ mod devices;
 mod images;
 mod relay;
 mod trees;
+mod writer;
 
 use std::{
     process::{Command, Output},
@@ -18,6 +19,7 @@ pub use crate::{
     images::{KIB, MIB, allocated, assert_same, noise, random_image, sparse_image, write_at},
     relay::{Relay, Verdict},
     trees::{assert_same_tree, change_tree, describe_tree, list_tree, random_tree},
+    writer::{Mapping, Writer},
 };
 
 /// Runs a script that must succeed, and gives what it printed.
