@@ -79,6 +79,7 @@ CASES: dict[str, Case] = {
     "cut-over-tree-tenth": Case("tree-tenth", "fs", "fs", ("rsync",), writer="appender"),
     "cut-over-postgres": Case("postgres", "fs", "fs", ("rsync",), writer="pgbench"),
     "cut-over-device": Case("dense", "block", "block", ("one read",), writer="patcher"),
+    "cut-over-files-1m": Case("files-1m", "fs", "fs", ("rsync",), inodes=1_100_000, writer="appender", runs=1),
     "update-160ms-vm-fs": Case("vm", "fs", "fs", ("first copy",), round_trip=0.16, writer="nobody"),
     "update-160ms-small": Case("small", "fs", "fs", ("first copy",), round_trip=0.16, writer="nobody"),
     "compress-loopback": replace(VM_FS, peers=(), variants=compressions("off", "lz4", "zstd:1")),

@@ -27,7 +27,7 @@ pub(super) fn for_each_seed(
         let (first, end) = text.split_once("..").unwrap();
         first.parse().unwrap()..end.parse().unwrap()
     });
-    let threads = env::var("PVCLONE_TEST_THREADS").map_or(6, |text| text.parse().unwrap());
+    let threads = env::var("PVCLONE_TEST_THREADS").map_or(12, |text| text.parse().unwrap());
     let seeds = Mutex::new(chosen.clone().unwrap_or(default));
     let tally = Tally::default();
     let failed_seeds = Mutex::new(Vec::new());

@@ -10,7 +10,7 @@ use crate::{
 pub(crate) const KEEPALIVE: u8 = 0;
 pub(crate) const HEADER_BYTES: usize = 10;
 /// Room for a full job in which every entry has the most xattrs.
-const MAX_MESSAGE_BYTES: usize = 9 << 20;
+pub(super) const MAX_MESSAGE_BYTES: usize = 9 << 20;
 const MAX_CONTROL_BYTES: usize = 256 << 10;
 
 /// What a frame's message is.

@@ -4,9 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Revision,
+    frame::MAX_MESSAGE_BYTES,
     job::{WireItem, decode_list, encode},
 };
-use crate::{error::Result, volume::outline::Outlined};
+use crate::{
+    error::{Result, failure},
+    volume::outline::Outlined,
+};
 
 #[derive(Serialize, Deserialize)]
 struct WireOutlined {
@@ -28,7 +32,10 @@ pub(crate) fn encode_outline(items: &[Outlined]) -> Result<Vec<u8>> {
         content_hash: outlined.content_hash,
         xattrs_hash: outlined.xattrs_hash,
     };
-    encode(&items.iter().map(as_sent).collect::<Vec<_>>())
+    let list = encode(&items.iter().map(as_sent).collect::<Vec<_>>())?;
+    // Nothing is written until the outline has passed, and on a long link TCP starts slowly.
+    zstd::bulk::compress(&list, 1)
+        .map_err(|cause| failure!(Protocol, "cannot encode a message: {cause}"))
 }
 
 pub(crate) fn decode_outline(message: &[u8]) -> Result<Vec<Outlined>> {
@@ -42,7 +49,10 @@ pub(crate) fn decode_outline(message: &[u8]) -> Result<Vec<Outlined>> {
             xattrs_hash: sent.xattrs_hash,
         })
     };
-    decode_list(message)?.0.into_iter().map(checked).collect()
+    let list = zstd::bulk::decompress(message, MAX_MESSAGE_BYTES).map_err(|cause| {
+        failure!(Protocol, "the peer sent a malformed outline ({cause}); upgrade it")
+    })?;
+    decode_list(&list)?.0.into_iter().map(checked).collect()
 }
 
 #[cfg(test)]
@@ -60,7 +70,11 @@ mod tests {
         let valid = vec![Outlined { needed_bytes: 7, ..Outlined::new(part) }; 2];
         let bytes = encode_outline(&valid).unwrap();
         assert_eq!(decode_outline(&bytes).unwrap(), valid);
-        for outlined in mutations(&bytes).flat_map(|bytes| decode_outline(&bytes)).flatten() {
+        let list = zstd::bulk::decompress(&bytes, 1000).unwrap();
+        let packed = mutations(&list).map(|list| zstd::bulk::compress(&list, 1).unwrap());
+        for outlined in
+            packed.chain(mutations(&bytes)).flat_map(|bytes| decode_outline(&bytes)).flatten()
+        {
             assert!(TreePath::new(outlined.item.path().as_bytes()).is_some());
             if let Item::Part { size, piece, .. } = outlined.item {
                 assert!(piece.range().end <= size);

@@ -5,6 +5,7 @@ mod closed_files;
 mod directory;
 mod entries;
 mod exact_names;
+mod files;
 mod late_directories;
 mod marker;
 mod moves;

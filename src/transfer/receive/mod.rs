@@ -2,6 +2,7 @@
 
 mod attempt;
 mod lifecycle;
+mod pass;
 mod questions;
 mod receiver;
 mod session;

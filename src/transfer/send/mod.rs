@@ -2,6 +2,7 @@
 
 mod attempt;
 mod compression;
+mod pass;
 mod pipelining;
 mod sender;
 mod stream;
