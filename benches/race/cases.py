@@ -24,7 +24,7 @@ class Case:
     # Fewer where a run is long and its result steady.
     runs: int = 3
     # These would take most of the whole run.
-    run_once: tuple[str, ...] = ("cdi", "our-cloner", "our-server")
+    run_once: tuple[str, ...] = ("cdi",)
     skip_free: bool = False
     # A key of `second_pass.WRITERS`.
     writer: str | None = None
@@ -43,8 +43,8 @@ def streams(*counts: int) -> dict[str, dict[str, str]]:
 FLOORS = ("storage", "tls", "checksum")
 MIXED = ("our-cloner", "our-server")
 FOR_DISKS = ("cdi", *MIXED, "nbdcopy", "copy", "qemu-img", *FLOORS)
-VM_BLOCK = Case("vm", "block", "block", FOR_DISKS)
-VM_FS = Case("vm", "fs", "fs", FOR_DISKS)
+VM_BLOCK = Case("vm", "block", "block", FOR_DISKS, run_once=())
+VM_FS = Case("vm", "fs", "fs", FOR_DISKS, run_once=())
 NETWORKED = ("cdi", "nbdcopy")
 # rsync sends every zero of an image, so it races only where nbdcopy cannot.
 FOR_TREES = ("cdi", *MIXED, "rsync", "copy", "cp")
@@ -58,13 +58,13 @@ TIGHT = Limits(memory_bytes=96 * MIB)
 CASES: dict[str, Case] = {
     "vm-block": VM_BLOCK,
     "vm-fs": VM_FS,
-    "dense-block": Case("dense", "block", "block", FOR_DISKS),
-    "aged-block": Case("aged", "block", "block", skip_free=True),
+    "dense-block": Case("dense", "block", "block", FOR_DISKS, run_once=()),
+    "aged-block": Case("aged", "block", "block", NETWORKED, skip_free=True),
     "thin-fs-block": Case("thin", "fs", "block"),
-    "tree": Case("tree", "fs", "fs", FOR_TREES),
-    "small": Case("small", "fs", "fs", FOR_TREES),
-    "pod-limits": replace(VM_BLOCK, peers=NETWORKED, limits=Limits(750, 600_000_000)),
-    "1gbit": replace(VM_FS, peers=NETWORKED, link="1gbit"),
+    "tree": Case("tree", "fs", "fs", FOR_TREES, run_once=()),
+    "small": Case("small", "fs", "fs", FOR_TREES, run_once=()),
+    "pod-limits": replace(VM_BLOCK, peers=NETWORKED, run_once=("cdi",), limits=Limits(750, 600_000_000)),
+    "1gbit": replace(VM_FS, peers=NETWORKED, run_once=("cdi",), link="1gbit"),
     "real-disk": Case("vm", "block", "block", on_disk=True),
     "within-xfs": Case("dense", "fs", "same", ("copy", "cp"), filesystem="xfs"),
     "slow-dense-block": replace(SLOW_DISK, volume="dense", source_mode="block", target_mode="block"),
@@ -73,7 +73,9 @@ CASES: dict[str, Case] = {
     "20ms-vm-fs": replace(FAR_DISK, round_trip=0.02),
     "20ms-small": replace(FAR_TREE, round_trip=0.02),
     "80ms-vm-fs": replace(FAR_DISK, round_trip=0.08),
-    "80ms-dense-block": replace(FAR_DISK, volume="dense", source_mode="block", target_mode="block", round_trip=0.08),
+    "80ms-dense-block": replace(
+        FAR_DISK, volume="dense", source_mode="block", target_mode="block", round_trip=0.08, variants=streams(8, 16)
+    ),
     "80ms-small": replace(FAR_TREE, round_trip=0.08),
     "cut-over-tree": Case("tree", "fs", "fs", ("rsync",), writer="appender"),
     "cut-over-tree-tenth": Case("tree-tenth", "fs", "fs", ("rsync",), writer="appender"),
@@ -92,6 +94,5 @@ CASES: dict[str, Case] = {
     "dense-600m": Case("dense-600m", "block", "block", ()),
     "dense-6000m": Case("dense-6000m", "block", "block", ()),
     "files-50k": Case("files-50k", "fs", "fs", (), inodes=1_100_000),
-    "files-1m": Case("files-1m", "fs", "fs", (), inodes=1_100_000, runs=1),
     "files-1m-96mib": Case("files-1m", "fs", "fs", (), inodes=1_100_000, limits=TIGHT, runs=1),
 }

@@ -59,8 +59,12 @@ impl TreePlan {
         settings: ReadSettings,
         history: Option<Arc<SourceHistory>>,
     ) -> Result<Self> {
+        let walk = match history.is_some() && root.filesystem == Filesystem::Remote {
+            true => Walk::uncached(root, settings.live)?,
+            false => Walk::new(root, TreePath::default(), settings.live)?,
+        };
         Ok(Self {
-            walk: Walk::new(root, TreePath::default(), settings.live)?,
+            walk,
             root: Arc::clone(root),
             image: source.image().cloned(),
             left_out: source.left_out.clone(),

@@ -95,10 +95,12 @@ fn a_change_that_a_caching_filesystem_hides_still_arrives() {
     let _source =
         here.mount("source", "bindfs -o attr_timeout=600,entry_timeout=600,direct_io real");
     let script =
-        "touch -r real/file time; echo new | dd of=real/file conv=notrunc; touch -r time real/file";
+        "touch -r real/file time; echo new | dd of=real/file conv=notrunc; touch -r time real/file
+ echo more >> real/other; chmod 604 real/other; chmod 750 real";
     let summary = start(&here, "copy source target", script).finish().json();
-    assert_eq!(number(&summary, "data_bytes") - number(&summary, "reused_bytes"), 64 << 10);
-    here.assert_same("real/file", "target/file");
+    // The first 64 KiB of one file, and what follows those in the other.
+    assert_eq!(number(&summary, "data_bytes") - number(&summary, "reused_bytes"), 100_005);
+    here.assert_same_tree("real", "target");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::{fs::File, sync::Arc};
 
 use rustix::{
-    fs::{FileType, Stat},
+    fs::{AtFlags, FileType, Stat, StatxFlags, statx},
     io::Errno,
 };
 
@@ -44,6 +44,7 @@ pub(crate) struct Walk {
     levels: Vec<(Listing, Stat)>,
     /// Whether to pass over what disappears, or fail.
     allow_vanishing: bool,
+    bypasses_cache: bool,
 }
 
 impl Walk {
@@ -53,7 +54,21 @@ impl Walk {
         let stat = stat.map_err(|cause| root.error("read", &top, cause))?;
         let root = Arc::clone(root);
         let levels = vec![(Listing::default(), stat)];
-        Ok(Self { root, cursor: Cursor::default(), directory: top, levels, allow_vanishing })
+        Ok(Self {
+            root,
+            cursor: Cursor::default(),
+            directory: top,
+            levels,
+            allow_vanishing,
+            bypasses_cache: false,
+        })
+    }
+
+    /// Walks a whole tree, and asks a network filesystem's server about each entry. Its client may
+    /// otherwise repeat for a minute what it told an earlier walk.
+    pub(crate) fn uncached(root: &Arc<Root>, allow_vanishing: bool) -> Result<Self> {
+        refresh_attributes(&root.directory, b".");
+        Ok(Self { bypasses_cache: true, ..Self::new(root, TreePath::default(), allow_vanishing)? })
     }
 
     pub(crate) fn next(&mut self) -> Result<Option<Found>> {
@@ -80,7 +95,12 @@ impl Walk {
             let stat = self
                 .cursor
                 .enter(&self.directory, |path| self.root.open_directory(path))
-                .and_then(|directory| self.root.stat_in(directory, &name));
+                .and_then(|directory| {
+                    if self.bypasses_cache {
+                        refresh_attributes(directory, &name);
+                    }
+                    self.root.stat_in(directory, &name)
+                });
             let Some(stat) = self.unless_vanished(stat, &path)? else {
                 continue;
             };
@@ -111,6 +131,12 @@ impl Walk {
         let directory = quoted(self.root.locate(&self.directory));
         failure!(Refused, "a path in {directory} is longer than {MAX_PATH_BYTES} bytes; shorten it")
     }
+}
+
+/// If this fails, so does the `stat` that follows.
+fn refresh_attributes(directory: &File, name: &[u8]) {
+    let flags = AtFlags::STATX_FORCE_SYNC | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
+    statx(directory, name, flags, StatxFlags::BASIC_STATS).ok();
 }
 
 /// None if the entry has gone or become something else, and that is `allowed`.

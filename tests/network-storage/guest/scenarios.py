@@ -106,6 +106,30 @@ def image_update(rig: Rig) -> None:
     expect_digest(rig, target.client / "disk.img", outcome)
 
 
+# Cut-overs
+
+LAST_CHANGES = (
+    "mv data moved; rm empty; echo more >> notes; "
+    "touch -r sparse time; echo new | dd of=sparse conv=notrunc; touch -r time sparse"
+)
+
+
+@on(*ALL)
+def cut_over_to_share(rig: Rig) -> None:
+    source, target = make_tree(rig.local, rig.protocol), rig.volume()
+    outcome = rig.pvclone("copy", source, target.client, "--cut-over", f"cd {source}; {LAST_CHANGES}").succeeded()
+    expect(outcome.result["retries"] == 0, "a round had to compare in full")
+    expect_same_tree(source, target.server, rig.protocol, outcome)
+    expect_digest(rig, target.client, outcome)
+
+
+@on(*NFS)
+def cut_over_sees_past_the_attribute_cache(rig: Rig) -> None:
+    source = rig.mount(make_tree(rig.server_directory(), rig.protocol))
+    outcome = rig.pvclone("copy", source.client, rig.local, "--cut-over", f"cd {source.server}; {LAST_CHANGES}")
+    expect_same_tree(source.server, rig.local, rig.protocol, outcome.succeeded())
+
+
 # Interruptions and rivals
 
 
