@@ -39,7 +39,7 @@ impl Target {
     ) -> Result<Summary> {
         let mut stage = self.stage.lock();
         let (digest, mut notes) = match &*stage {
-            Stage::Writing | Stage::BetweenRounds => self.make_durable(written_by)?,
+            Stage::Writing | Stage::BetweenRounds { .. } => self.make_durable(written_by)?,
             Stage::Durable { digest, notes } => (*digest, notes.clone()),
         };
         *stage = Stage::Durable { digest, notes: notes.clone() };

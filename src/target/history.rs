@@ -43,6 +43,7 @@ pub(super) struct FileRecord {
     /// Where it was last put.
     path: ByteBuf,
     written_in_round: u64,
+    opened_in_round: u64,
     last_piece: Option<u64>,
     pub(super) totals: FileTotals,
     modified: Time,
@@ -107,6 +108,30 @@ impl TargetHistory {
     pub(super) fn note_move(&self, file: u64, record: &mut FileRecord, to: &TreePath) {
         record.path = to.as_bytes().to_vec().into();
         self.map.put(&file_key(file), record);
+    }
+
+    /// True if this round has opened the file before.
+    pub(super) fn note_opening(&self, file: u64, record: &mut FileRecord) -> bool {
+        let round = self.round.load(Relaxed);
+        let was_opened = std::mem::replace(&mut record.opened_in_round, round) == round;
+        self.map.put(&file_key(file), record);
+        was_opened
+    }
+
+    /// Counts one more name of the file whose first name this is.
+    pub(super) fn add_link(&self, first: &TreePath) {
+        let round = self.round.load(Relaxed);
+        self.map.put(&links_key(round, first), &(round, self.names_in(round, first) + 1));
+    }
+
+    /// How many names the round before gave the file with this first name.
+    pub(super) fn names_of(&self, first: &TreePath) -> u64 {
+        self.names_in(self.round.load(Relaxed).saturating_sub(1), first)
+    }
+
+    fn names_in(&self, round: u64, first: &TreePath) -> u64 {
+        let counted = self.map.get::<(u64, u64)>(&links_key(round, first));
+        counted.filter(|(counted_in, _)| *counted_in == round).map_or(1, |(_, names)| names)
     }
 
     /// The checksums of the leaves that are not sent, because they are as before.
@@ -186,6 +211,7 @@ impl TargetHistory {
         let record = FileRecord {
             path: path.as_bytes().to_vec().into(),
             written_in_round: self.round.load(Relaxed),
+            opened_in_round: self.round.load(Relaxed),
             last_piece: self.last_piece.lock().take(),
             totals,
             modified,
@@ -233,6 +259,11 @@ fn end_of(piece: Option<u64>) -> u64 {
 
 fn name_key(path: &TreePath) -> Vec<u8> {
     [b"n", path.as_bytes()].concat()
+}
+
+/// Two rounds in a row have different keys.
+fn links_key(round: u64, first: &TreePath) -> Vec<u8> {
+    [if round.is_multiple_of(2) { b"l" } else { b"L" }, first.as_bytes()].concat()
 }
 
 fn file_key(file: u64) -> Vec<u8> {

@@ -1,6 +1,6 @@
 //! An image as the target: on a device, in a file, or as the `disk.img` of a directory.
 
-use std::{fs::Permissions, os::unix::fs::PermissionsExt, path::Path, sync::Arc};
+use std::{fs::Permissions, os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::SystemTime};
 
 use parking_lot::Mutex;
 
@@ -266,6 +266,12 @@ impl ImageTarget {
         }
         let stale = history.map(TargetHistory::end_image).transpose()?.flatten();
         self.parts.lock().finish(stale.as_slice())
+    }
+
+    /// The time of the last write to a file. A device has none.
+    pub(super) fn modified(&self) -> Option<SystemTime> {
+        let found = self.sink.handle.file.metadata().ok().filter(|found| found.is_file())?;
+        found.modified().ok()
     }
 
     /// Prepares for another round of a cut-over. False if it cannot take this size as it is.

@@ -1,6 +1,9 @@
 //! A target that is open for writing, and what is done for its jobs in their order.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Instant, SystemTime},
+};
 
 use parking_lot::Mutex;
 
@@ -48,7 +51,9 @@ pub(super) struct Committed {
 pub(super) enum Stage {
     Writing,
     /// A round of a cut-over is synced, and another is to follow.
-    BetweenRounds,
+    BetweenRounds {
+        image_modified: Option<SystemTime>,
+    },
     /// Synced, and verified if that was asked for. Only the marker remains.
     Durable {
         digest: Option<Digest>,
@@ -125,6 +130,10 @@ impl Target {
     /// Every job before this one is committed.
     pub(crate) fn next_job(&self) -> u64 {
         self.reorder.next()
+    }
+
+    pub(crate) fn has_begun(&self) -> bool {
+        self.reorder.has_begun()
     }
 
     /// Whether the last job is committed. [`Self::next_job`] then has its final value.

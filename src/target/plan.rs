@@ -261,6 +261,13 @@ fn holds(location: &Location, digest: &Digest) -> Result<bool> {
 }
 
 fn refuse_emptying(location: &Location) -> Result<()> {
+    if location.policy.rounds.is_some() {
+        let name = quoted(&location.path);
+        bail!(
+            Refused,
+            "the source is empty, so a cut-over would empty {name}; check that the source is mounted"
+        );
+    }
     if location.policy.extras == Extras::Delete {
         let name = quoted(&location.path);
         bail!(

@@ -38,6 +38,8 @@ pub(crate) struct Policy {
 pub(crate) struct Rounds {
     /// For what does not fit in memory.
     pub(crate) scratch: Option<PathBuf>,
+    /// It is opened for a later round, so its marker has the records of the earlier ones.
+    pub(crate) is_reopened: bool,
 }
 
 /// Which data will take no space of its own, because its extents are shared.

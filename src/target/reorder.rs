@@ -82,6 +82,11 @@ impl ReorderBuffer {
         self.complete.load(SeqCst)
     }
 
+    /// Whether any job has been admitted.
+    pub(super) fn has_begun(&self) -> bool {
+        self.state.lock().begun > 0
+    }
+
     /// Forgets the jobs that are not committed. No thread may be at work. False if that is not
     /// possible, because a commit has failed.
     pub(super) fn rewind(&self) -> bool {

@@ -45,7 +45,11 @@ impl Target {
             volume => volume.tree().into_iter().try_for_each(|tree| tree.sync_filesystem())?,
         }
         self.check_unchanged()?;
-        *self.stage.lock() = Stage::BetweenRounds;
+        let image_modified = match &self.volume {
+            Volume::Image(image, _) => image.modified(),
+            _ => None,
+        };
+        *self.stage.lock() = Stage::BetweenRounds { image_modified };
         Ok(())
     }
 
@@ -53,11 +57,13 @@ impl Target {
     pub(crate) fn next_round(&mut self, source: &SourceShape) -> Result<bool> {
         let Self { location, volume, stage, .. } = self;
         let history = location.history.as_ref().filter(|history| !history.has_forgotten());
-        let (Some(history), Stage::BetweenRounds) = (history, stage.get_mut()) else {
+        let (Some(history), Stage::BetweenRounds { image_modified }) = (history, stage.get_mut())
+        else {
             return Ok(false);
         };
         let may_leave_files = location.policy.image_only;
         let can_go_on = match (volume, source) {
+            (Volume::Image(image, _), _) if image.modified() != *image_modified => false,
             (Volume::Walk(walk), SourceShape::Directory(_)) => walk.next_round(),
             (Volume::Image(image, _), SourceShape::Image(shape)) => {
                 image.next_round(shape.size, location)?

@@ -39,6 +39,8 @@ pub(crate) struct OpenJob {
     /// One for each piece.
     pieces: Vec<OpenPiece>,
     repeated: bool,
+    /// A sink that began clean may hold something of it by now.
+    was_written: bool,
     reused_bytes: u64,
     /// For each item, if they are known already.
     leaves: Vec<Vec<Leaf>>,
@@ -89,7 +91,15 @@ impl<'a> Writer<'a> {
                 pieces.push(OpenPiece { to_write, sink, held: Pages::default(), same_leaves });
             }
         }
-        Ok(OpenJob { job, pieces, repeated, reused_bytes, leaves: Vec::new(), origins: Vec::new() })
+        Ok(OpenJob {
+            job,
+            pieces,
+            repeated,
+            was_written: repeated || self.target.is_incremental(),
+            reused_bytes,
+            leaves: Vec::new(),
+            origins: Vec::new(),
+        })
     }
 
     /// Writes a job whose data pages are in `block`, and commits it if all before it are.
@@ -158,7 +168,7 @@ impl<'a> Writer<'a> {
     }
 
     fn write_items(&mut self, open: OpenJob, mut block: &mut [u8]) -> Result<Written> {
-        let OpenJob { mut job, pieces, repeated, mut reused_bytes, leaves, origins } = open;
+        let OpenJob { mut job, pieces, repeated, mut reused_bytes, leaves, origins, .. } = open;
         let mut pieces = pieces.into_iter();
         let mut known_leaves = leaves.into_iter();
         let mut origins = origins.into_iter();
@@ -249,7 +259,7 @@ impl OpenJob {
     /// Reads what the target holds of each piece into `block`. Gives the pages that are not zero.
     pub(crate) fn read_target(&mut self, block: &mut [u8]) -> Result<Vec<Pages>> {
         for ((piece, slot), open) in self.job.slots().zip(&mut self.pieces) {
-            if self.repeated || !open.sink.clean {
+            if self.was_written || !open.sink.clean {
                 open.held = open.sink.fetch(piece, &mut block[slot])?;
             }
         }

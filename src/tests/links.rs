@@ -206,3 +206,44 @@ fn a_job_that_is_handed_back_before_many_long_paths_does_not_stall_the_clone() {
     case.copy(Route::Tls).unwrap();
     assert_same_tree(&case.source, &case.target);
 }
+
+#[test]
+fn a_restarted_server_whose_first_answer_is_lost_is_compared_with_from_the_start() {
+    let mut case = Case::new();
+    fs::create_dir(&case.source).unwrap();
+    sparse_image(case.source.join("file"), 16 * MIB, &[(0, 16 * MIB)]);
+    case.sending.streams = Some(1);
+    case.sending.bandwidth_limit = Some(16 * MIB);
+    // Only a target that holds something is synced as it is opened.
+    let is_opening = Arc::new(AtomicBool::new(false));
+    let opening = Arc::clone(&is_opening);
+    let has_synced = AtomicBool::new(false);
+    hook(&mut case.receiving.shared, move |file, call| {
+        if matches!(call, Call::SyncFilesystem) && !has_synced.swap(true, SeqCst) {
+            opening.store(true, SeqCst);
+        }
+        Kernel.perform(file, call)
+    });
+    let ticket_path = case.directory.path().join("ticket");
+    let serve = |listen| {
+        let mut options = case.receiving.clone();
+        options.shared.monitor = Default::default();
+        Server::with_ticket(&case.target, Some(listen), None, &ticket_path, &options).unwrap()
+    };
+    let first = serve((Ipv4Addr::LOCALHOST, 0).into());
+    let address = first.address();
+    let relay = Relay::start(address, move |_| {
+        if is_opening.swap(false, SeqCst) { Verdict::Cut } else { Verdict::Pass }
+    });
+    let ticket = Ticket::read(&ticket_path).unwrap();
+    thread::scope(|scope| {
+        let sender = scope.spawn(|| case.send(&ticket, relay.address));
+        wait_until("jobs are acknowledged", || {
+            case.sending.shared.monitor.progress().done_bytes > 0
+        });
+        drop(first);
+        let _second = serve(address);
+        sender.join().unwrap().unwrap();
+    });
+    assert_same_tree(&case.source, &case.target);
+}

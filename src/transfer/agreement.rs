@@ -20,7 +20,9 @@ pub(super) fn agreed_policy(own: &ReceiveOptions, offer: &Offer) -> Result<Polic
     policy.preallocate |= offer.preallocate;
     policy.image_only |= offer.image_only;
     policy.exclusions = policy.exclusions.and(&offer.exclude.0)?;
-    policy.rounds = offer.round.map(|_| Rounds { scratch: own.scratch_for_rounds() });
+    policy.rounds = offer
+        .round
+        .map(|round| Rounds { scratch: own.scratch_for_rounds(), is_reopened: round.number > 1 });
     if offer.strict_metadata {
         policy.metadata = MetadataPolicy::Strict;
     }

@@ -1,8 +1,8 @@
 //! The source's end of a clone, whichever way its jobs travel.
 
 use std::{
-    os::unix::fs::MetadataExt,
-    path::Path,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::{Path, PathBuf},
     sync::{
         OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -19,9 +19,11 @@ use crate::{
     text::quoted,
     volume::{
         filesystem::Filesystem,
+        identity::resolve,
         job::Item,
+        mounts::MountTable,
         outline::{Detail, Outlined},
-        tree::{Exclusions, Node},
+        tree::{Exclusions, Node, TreePath},
     },
     wire::offer::{Offer, Seal},
 };
@@ -32,6 +34,8 @@ pub(super) struct OfferedSource {
     pub(super) source: Source,
     pub(super) offer: Offer,
     pub(super) notes: Vec<String>,
+    /// Those inside the source.
+    mount_points: Vec<PathBuf>,
     /// The bytes that a tree has allocated, once they are counted.
     tree_bytes: OnceLock<u64>,
     /// The tree as its first outline showed it.
@@ -51,7 +55,16 @@ impl OfferedSource {
         let (source, notes) = open_source(path, &exclusions, &options)?;
         let offer = describe(&source, &exclusions, &options)?;
         let tree_bytes = OnceLock::new();
-        Ok(Self { options, source, offer, notes, tree_bytes, outlined: OnceLock::new() })
+        let mount_points = mount_points(&source, &exclusions);
+        Ok(Self {
+            options,
+            source,
+            offer,
+            notes,
+            mount_points,
+            tree_bytes,
+            outlined: OnceLock::new(),
+        })
     }
 
     /// Opens the source anew for the same session, and leaves out `more_patterns` too.
@@ -60,12 +73,14 @@ impl OfferedSource {
         let options = SendOptions { live, ..self.options.clone() };
         let mut anew =
             Self::open(&self.source.path, options, &[&exclude.0, more_patterns].concat())?;
-        if root_inode(&anew.source) != root_inode(&self.source) {
+        let has_other_root = root_inode(&anew.source) != root_inode(&self.source);
+        let unmounted = self.mount_points.iter().find(|point| !anew.mount_points.contains(point));
+        if let Some(directory) = has_other_root.then_some(&self.source.path).or(unmounted) {
             bail!(
                 SourceChanged,
-                "the source {} is no longer the directory that it was, as after an unmount; keep it \
-                 mounted until the clone has ended, and run again",
-                quoted(&self.source.path)
+                "{} is no longer the directory that it was, as after an unmount; keep all of the \
+                 source mounted until the clone has ended, and run again",
+                quoted(directory)
             );
         }
         anew.offer = Offer { session, dry_run, committing, round, ..anew.offer };
@@ -177,4 +192,16 @@ impl OfferedSource {
 fn root_inode(source: &Source) -> Option<(u64, u64)> {
     let found = source.root()?.directory.metadata().ok()?;
     Some((found.dev(), found.ino()))
+}
+
+fn mount_points(source: &Source, exclusions: &Exclusions) -> Vec<PathBuf> {
+    let top = resolve(&source.path);
+    let is_copied = |point: &PathBuf| {
+        let inner = point
+            .strip_prefix(&top)
+            .ok()
+            .and_then(|inner| TreePath::new(inner.as_os_str().as_bytes()));
+        inner.is_some_and(|inner| !exclusions.cover(&inner, true))
+    };
+    MountTable::read().below(&top).map(|mount| mount.point.clone()).filter(is_copied).collect()
 }

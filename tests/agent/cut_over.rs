@@ -114,6 +114,17 @@ fn a_round_that_has_no_room_for_both_files_frees_it_first() {
 }
 
 #[test]
+#[ignore = "needs root"]
+fn a_filesystem_that_the_command_unmounts_is_not_removed_from_the_copy() {
+    let here = Scratch::direct();
+    here.sh("mkdir -p source/log; mount -t tmpfs log source/log; echo kept > source/log/file");
+    start(&here, "copy source target", "umount source/log")
+        .finish()
+        .fails(1, &["source/log", "unmount"]);
+    assert_eq!(here.sh("cat target/log/file"), "kept\n");
+}
+
+#[test]
 #[ignore = "needs root and PostgreSQL"]
 fn postgresql_starts_on_the_copy_with_every_committed_row() {
     let here = Scratch::direct();

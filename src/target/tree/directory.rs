@@ -10,7 +10,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rustix::fs::{OFlags, Stat};
+use rustix::{
+    fs::{OFlags, Stat},
+    io::Errno,
+};
 
 use super::{
     exact_names::ExactNames,
@@ -47,8 +50,7 @@ pub(crate) struct TargetDirectory {
     /// Files with several names, all inside the target, that no entry has taken as its base yet.
     pub(super) unclaimed: Mutex<Option<HashSet<(u64, u64)>>>,
     pub(super) history: Option<Arc<TargetHistory>>,
-    /// An earlier attempt at this round has broken off.
-    pub(super) is_round_repeated: AtomicBool,
+
     /// Held while a file that an earlier round wrote gets another name.
     pub(super) moving: Mutex<()>,
 }
@@ -101,7 +103,7 @@ impl TargetDirectory {
             names_may_repeat: AtomicBool::new(false),
             unclaimed: Mutex::new(None),
             history: location.history.clone(),
-            is_round_repeated: AtomicBool::new(false),
+
             moving: Mutex::new(()),
         })
     }
@@ -148,7 +150,15 @@ impl TargetDirectory {
 
     /// For a name that is taken: fails unless what has it may be written over.
     pub(super) fn check_replaceable(&self, path: &TreePath) -> Result<()> {
-        self.check_exact(path)?;
+        let (parent, name) = path.split();
+        let stat = || self.root.open_directory(&parent).and_then(|at| self.root.stat_in(&at, name));
+        match self.check_exact(path) {
+            // Another thread has taken a renamed file away meanwhile.
+            Err(_) if self.incremental().is_some() && stat().err() == Some(Errno::NOENT) => {
+                return Ok(());
+            }
+            outcome => outcome?,
+        }
         if !self.was_empty || self.policy.overwrite || self.wrote_earlier(path) {
             return Ok(());
         }

@@ -33,9 +33,10 @@ impl TargetDirectory {
             parent.and_then(|parent| self.root.stat_in(parent, name)).is_err()
         };
         // A later round may remove whatever an earlier one wrote, even over an older file.
-        let new = paths.iter().copied().filter(|path| match &self.history {
-            Some(_) => !self.wrote_earlier(path),
-            None => self.was_empty || is_new(path),
+        let new = paths.iter().copied().filter(|path| match &self.policy.rounds {
+            Some(_) if self.incremental().is_some() => !self.wrote_earlier(path),
+            Some(rounds) if !rounds.is_reopened => true,
+            _ => self.was_empty || is_new(path),
         });
         let recorded = self.marker.record(new);
         // That directory was opened without being checked or made writable. In an archive, a later

@@ -3,7 +3,6 @@
 use std::{
     collections::{HashMap, HashSet},
     fs::File,
-    sync::atomic::Ordering::Relaxed,
 };
 
 use rustix::{
@@ -17,14 +16,14 @@ use super::{
 };
 use crate::{
     error::Result,
-    target::{history::FileRecord, location::replaced_meanwhile},
+    target::{location::replaced_meanwhile, parts::out_of_order},
     volume::{
         handle::Handle,
         job::{Status, Tracked},
         piece::Piece,
         sink::Sink,
         storage::Direct,
-        tree::{Cursor, TreePath, Walk, size_bytes},
+        tree::{Cursor, TreePath, Walk, link_count, size_bytes},
     },
 };
 
@@ -46,14 +45,15 @@ impl TargetDirectory {
         let bulk =
             content.is_none() || size >= DIRECT_FROM_BYTES || storage.direct == Direct::Always;
         let earlier = tracked.filter(|tracked| tracked.status != Status::New);
-        let earlier = earlier.map(|tracked| self.bring(tracked.file, path)).transpose()?;
+        let earlier = earlier.map(|tracked| self.reopen(tracked.file, path)).transpose()?;
+        let was_written = earlier.is_some();
         let (parent, name) = path.split();
         let parent = cursor.enter(&parent, |parent| self.make_directory(parent))?;
         let create =
             || self.root.open_in(parent, name, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL);
         let fail = |cause| self.cannot_create("file", path, cause);
-        let (file, old_size) = match &earlier {
-            Some(record) => self.reopen(parent, path, record)?,
+        let (file, old_size) = match earlier {
+            Some(reopened) => reopened,
             None => match create() {
                 Err(Errno::EXIST) => {
                     self.check_replaceable(path)?;
@@ -83,7 +83,7 @@ impl TargetDirectory {
         };
         // The history says which gaps of a large file are no longer zero.
         let has_new_gaps_to_allocate = self.policy.preallocate && size > old_size;
-        sink.clean |= earlier.is_some() && content.is_none() && !has_new_gaps_to_allocate;
+        sink.clean |= was_written && content.is_none() && !has_new_gaps_to_allocate;
         sink.evict_later = !bulk;
         Ok(sink)
     }
@@ -116,15 +116,21 @@ impl TargetDirectory {
     }
 
     /// Opens the file that an earlier round wrote, and gives its size.
-    fn reopen(&self, parent: &File, path: &TreePath, record: &FileRecord) -> Result<(File, u64)> {
-        let name = path.split().1;
+    fn reopen(&self, file: u64, path: &TreePath) -> Result<(File, u64)> {
+        let history = self.incremental().ok_or_else(out_of_order)?;
+        let names = history.names_of(&history.file(file)?.path());
+        let mut record = self.bring(file, path)?;
         // A broken attempt may have begun to change it.
-        let is_as_left =
-            |seen: &Stat| record.describes(seen) || self.is_round_repeated.load(Relaxed);
-        let seen = self.root.stat_in(parent, name).ok();
-        let seen =
-            seen.filter(|seen| FileType::from_raw_mode(seen.st_mode).is_file() && is_as_left(seen));
-        seen.and_then(|seen| self.open_existing(parent, name, &seen))
+        let was_checked = history.note_opening(file, &mut record);
+        // With more names than we gave it, writing would change a file outside the target.
+        let is_as_left = |seen: &Stat| match was_checked {
+            true => FileType::from_raw_mode(seen.st_mode).is_file(),
+            false => record.describes(seen) && link_count(seen) <= names,
+        };
+        let (parent, name) = path.split();
+        let parent = self.make_directory(&parent)?;
+        let seen = self.root.stat_in(&parent, name).ok().filter(is_as_left);
+        seen.and_then(|seen| self.open_existing(&parent, name, &seen))
             .ok_or_else(|| self.disturbed(path))
     }
 

@@ -156,7 +156,6 @@ impl TreeTarget {
         *self.losses.lock() = LossCounts::default();
         *self.smallest_file.lock() = None;
         self.rewind();
-        self.directory.is_round_repeated.store(false, Relaxed);
     }
 
     /// Forgets the jobs that are not committed.
@@ -167,7 +166,7 @@ impl TreeTarget {
         };
         self.large_files.lock().retain(|_, sink| is_current(sink));
         self.directory.names_may_repeat.store(true, Relaxed);
-        self.directory.is_round_repeated.store(true, Relaxed);
+
         self.directory.marker.begin_attempt();
     }
 
@@ -201,7 +200,10 @@ impl TreeTarget {
                 closed.flush_all_but(if self.syncs_as_a_whole() { MAX_CLOSED_FILES } else { 0 })?;
             }
             _ if parts.is_some() => return Err(out_of_order()),
-            Node::HardLink { first, .. } if is_kept => self.directory.make_link(first, path)?,
+            Node::HardLink { first, .. } if is_kept => {
+                self.directory.make_link(first, path)?;
+                self.directory.history.iter().for_each(|history| history.add_link(first));
+            }
             Node::HardLink { .. } => {
                 if self.directory.find(path)?.is_some() {
                     self.directory.check_replaceable(path)?;

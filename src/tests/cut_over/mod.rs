@@ -10,10 +10,13 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use pvclone_rig::{Mapping, assert_same_tree, noise, sh, wait_until, write_at};
+use pvclone_rig::{Mapping, Relay, Verdict, assert_same_tree, noise, sh, wait_until, write_at};
 
 use super::*;
-use crate::{CutOver, DigestOptions, volume::marker::is_unfinished};
+use crate::{
+    CutOver, DigestOptions,
+    volume::marker::{DIRECTORY_MARKER, is_unfinished, partial_path},
+};
 
 /// The names of the files that one end has read from.
 type Reads = Arc<Mutex<Vec<String>>>;
@@ -52,12 +55,20 @@ fn cut_over_after(
     route: Route,
     change: impl FnOnce(&Path) + Send,
 ) -> Result<Summary> {
+    cut_over_with(case, |case| case.copy(route), change)
+}
+
+fn cut_over_with(
+    case: &mut Case,
+    clone: impl FnOnce(&Case) -> Result<Summary> + Send,
+    change: impl FnOnce(&Path) + Send,
+) -> Result<Summary> {
     let [asked, done] = ["asked", "done"].map(|name| case.directory.path().join(name));
     let script =
         format!("touch {}; until [ -e {} ]; do sleep 0.01; done", asked.display(), done.display());
     case.sending.cut_over = Some(CutOver::Command(script));
     thread::scope(|scope| {
-        let clone = scope.spawn(|| case.copy(route));
+        let clone = scope.spawn(|| clone(case));
         wait_until("the command runs", || clone.is_finished() || asked.exists());
         assert!(is_unfinished(&case.target));
         change(&case.source);
@@ -197,8 +208,13 @@ fn without_scratch_space_each_round_compares_in_full() {
         let mut case = with_tree();
         (0..50).for_each(|name| fs::write(case.source.join(name.to_string()), "data").unwrap());
         case.receiving.no_scratch = true;
-        let summary =
-            cut_over_after(&mut case, route, |source| fs::remove_file(source.join("7")).unwrap());
+        let target = case.target.clone();
+        let summary = cut_over_after(&mut case, route, |source| {
+            let marker = target.join(DIRECTORY_MARKER).metadata().unwrap();
+            // Each path once, and each directory once more.
+            assert!(marker.len() <= 32 + 8 * 60, "{}", marker.len());
+            fs::remove_file(source.join("7")).unwrap();
+        });
         assert_finished(&case, &summary.unwrap());
     }
 }
@@ -212,6 +228,63 @@ fn a_source_that_is_no_longer_the_same_directory_empties_nothing() {
             fs::create_dir(source).unwrap();
         });
         assert_fails(outcome, ErrorKind::SourceChanged, &["unmount"]);
+        assert_fails(case.copy(route), ErrorKind::Refused, &["source is empty"]);
         assert!(case.target.join("d/large").exists() && is_unfinished(&case.target));
+    }
+}
+
+#[test]
+fn a_page_that_has_become_zero_is_written_wherever_the_last_round_is_cut() {
+    for cut_at in 0..16 {
+        let mut case = Case::dense(MIB);
+        case.sending.streams = Some(1);
+        let (server, ticket) = case.serve();
+        let reads_left = Arc::new(AtomicU64::new(u64::MAX));
+        let counted = Arc::clone(&reads_left);
+        let relay = Relay::start(server.address(), move |_| match counted.fetch_sub(1, SeqCst) {
+            0 => Verdict::Cut,
+            _ => Verdict::Pass,
+        });
+        let summary = cut_over_with(
+            &mut case,
+            |case| case.send(&ticket, relay.address),
+            |source| {
+                write_at(source, 8 * KIB, &[0; 8192]);
+                reads_left.store(cut_at, SeqCst);
+            },
+        );
+        assert_finished(&case, &summary.unwrap());
+    }
+}
+
+#[test]
+fn an_image_that_something_else_has_written_to_is_compared_in_full() {
+    let mut case = Case::dense(MIB);
+    let partial = partial_path(&case.target);
+    let summary = cut_over_after(&mut case, Route::Direct, |_| {
+        // Its time moves in ticks.
+        thread::sleep(Duration::from_millis(20));
+        write_at(partial, 5000, b"another writer");
+    });
+    assert_finished(&case, &summary.unwrap());
+}
+
+#[test]
+fn a_changed_file_is_not_written_through_a_link_outside_the_target() {
+    for (is_linked_outside, retries) in [(false, 0), (true, 1)] {
+        let mut case = with_tree();
+        fs::hard_link(case.source.join("a"), case.source.join("link")).unwrap();
+        let inside = case.target.join("a");
+        let outside = case.directory.path().join("snapshot");
+        let summary = cut_over_after(&mut case, Route::Direct, |source| {
+            if is_linked_outside {
+                fs::hard_link(&inside, &outside).unwrap();
+            }
+            write_at(source.join("a"), 0, b"changed");
+        });
+        let summary = summary.unwrap();
+        assert_eq!(summary.retries, retries);
+        assert!(!fs::read(outside).unwrap_or_default().starts_with(b"changed"));
+        assert_finished(&case, &summary);
     }
 }

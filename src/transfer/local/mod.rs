@@ -98,6 +98,8 @@ impl<'a> LocalClone<'a> {
             else {
                 break self.finish(&window, &target)?;
             };
+            // It holds directories of the source open.
+            drop(window);
             let mut target = target;
             target.end_round()?;
             cut_over.advance(&mut self.offered, |length| monitor.pause(length))?;
@@ -137,7 +139,8 @@ impl<'a> LocalClone<'a> {
             let began = Instant::now();
             self.monitor().check()?;
             self.monitor().enter(Phase::Preparing);
-            let policy = self.policy.clone();
+            let policy = agreed_policy(&self.receiving, &self.offered.offer)?;
+            let policy = Policy { sharing: self.policy.sharing, ..policy };
             match plan(self.target, &self.offered.offer, policy, &self.receiving).and_then(&open) {
                 Ok(opened) => return Ok(opened),
                 Err(error) => retry.wait_after(error, None, began.elapsed(), self.monitor())?,

@@ -147,11 +147,14 @@ impl Attempt<'_> {
         loop {
             let is_live_round = offer.is_live_round();
             monitor.set(Counter::Round, offer.round.map_or(0, |round| round.number));
-            let resume_at = kept.as_ref().filter(|session| session.is_at(&offer));
-            let resume_at = resume_at.map(|session| session.target.next_job());
-            monitor.add(Counter::Retries, resume_at.is_some().into());
+            let resumed = kept.as_ref().filter(|session| session.is_at(&offer));
+            let is_resumed = resumed.is_some();
+            // Until a job has come, the sender may not have heard that this pass is a new one.
+            let begun = resumed.filter(|session| session.target.has_begun());
+            let resume_at = begun.map(|session| session.target.next_job());
+            monitor.add(Counter::Retries, is_resumed.into());
             let can_go_on = |session: &mut Session| {
-                Ok::<bool, Error>(resume_at.is_some() || session.advance_to(&offer)?)
+                Ok::<bool, Error>(is_resumed || session.advance_to(&offer)?)
             };
             if kept.as_deref_mut().map(can_go_on).transpose()? == Some(false) {
                 // That lets go of the target.
