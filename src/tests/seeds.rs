@@ -17,12 +17,12 @@ impl Tally {
     }
 }
 
-/// The default seeds must bring each of the `events` about.
+/// The default seeds must bring each of the `events` about. Gives how often each has happened.
 pub(super) fn for_each_seed(
     default: Range<u64>,
     events: &[&str],
     run: impl Fn(u64, &Tally) + Sync,
-) {
+) -> BTreeMap<&'static str, u64> {
     let chosen = env::var("PVCLONE_TEST_SEEDS").ok().map(|text| {
         let (first, end) = text.split_once("..").unwrap();
         first.parse().unwrap()..end.parse().unwrap()
@@ -46,4 +46,5 @@ pub(super) fn for_each_seed(
     println!("{counts:?}");
     assert_eq!(failed_seeds.into_inner(), [0_u64; 0]);
     assert!(chosen.is_some() || events.iter().all(|event| counts[event] >= 3), "{counts:?}");
+    counts
 }

@@ -87,6 +87,13 @@ fn assert_finished(case: &Case, summary: &Summary) {
     }
 }
 
+/// Of a direct copy. Its other retries are for the lock, which a child of another test can hold
+/// between fork and exec.
+fn rounds_made_again(case: &Case) -> u64 {
+    let progress = case.sending.shared.monitor.progress();
+    progress.retries.saturating_sub(progress.failures)
+}
+
 fn inode(path: PathBuf) -> u64 {
     path.metadata().unwrap().ino()
 }
@@ -283,7 +290,7 @@ fn a_changed_file_is_not_written_through_a_link_outside_the_target() {
             write_at(source.join("a"), 0, b"changed");
         });
         let summary = summary.unwrap();
-        assert_eq!(summary.retries, retries);
+        assert_eq!(rounds_made_again(&case), retries);
         assert!(!fs::read(outside).unwrap_or_default().starts_with(b"changed"));
         assert_finished(&case, &summary);
     }

@@ -23,7 +23,9 @@ const EVENTS: [&str; 5] = ["cut", "reused", "sender restarted", "server restarte
 #[test]
 fn every_cut_over_ends_with_an_identical_copy() {
     let shapes = [Shape::Tree, Shape::Tree, Shape::Tree, Shape::File];
-    for_each_seed(0..240, &EVENTS, |seed, tally| run(seed, &shapes, tally));
+    let counts = for_each_seed(0..240, &EVENTS, |seed, tally| run(seed, &shapes, tally));
+    // That is always allowed, but as a habit it would hide mistakes of the incremental rounds.
+    assert!(counts["compared in full"] * 40 <= counts["seeds"], "{counts:?}");
 }
 
 #[test]
@@ -159,10 +161,8 @@ fn clone_once(
         }
         clone.join().unwrap()
     });
-    let retries = monitor.progress().retries;
-    tally.count("cut", retries > 0);
-    // A full comparison would hide a mistake of the incremental rounds.
-    assert!(retries == 0 || link.is_some(), "a round was made again");
+    tally.count("cut", monitor.progress().failures > 0);
+    tally.count("compared in full", link.is_none() && rounds_made_again(case) > 0);
     outcome
 }
 
