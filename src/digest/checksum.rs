@@ -16,3 +16,8 @@ pub enum Checksum {
     /// SHA-256: slower, and also catches forgery
     Sha256,
 }
+
+/// The first half of a keyed hash. With a key that nobody knows beforehand, 128 bits are enough.
+pub(crate) fn shortened(hash: blake3::Hash) -> [u8; 16] {
+    std::array::from_fn(|byte| hash.as_bytes()[byte])
+}

@@ -6,7 +6,7 @@ use twox_hash::XxHash3_128;
 
 use super::{Checksum, Digest, algorithm};
 use crate::volume::{
-    pages::{BLOCK_LEAVES, LEAF_BYTES, Pages},
+    pages::{BLOCK_LEAVES, LEAF_BYTES},
     piece::Piece,
 };
 
@@ -27,9 +27,7 @@ impl Leaf {
 
 /// Checksums the leaves of a piece that hold data. Their other pages must be zero in `slot`.
 pub fn leaves(checksum: Checksum, piece: &Piece, slot: &[u8]) -> Vec<Leaf> {
-    let chunks = slot[..piece.length].chunks(LEAF_BYTES).enumerate();
-    let holds_data = |leaf: usize| !(piece.data & Pages::of_leaf(leaf)).is_empty();
-    let summed = chunks.filter(|(leaf, _)| holds_data(*leaf)).map(|(leaf, bytes)| {
+    let summed = piece.leaves_with_data(slot).map(|(leaf, bytes)| {
         let mut sum = [0; 32];
         match checksum {
             Checksum::Xxh3 => sum[..16].copy_from_slice(&XxHash3_128::oneshot(bytes).to_be_bytes()),

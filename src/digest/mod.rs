@@ -14,6 +14,7 @@ pub use self::{
     content::{Leaf, leaves},
 };
 pub(crate) use self::{
+    checksum::shortened,
     content::ContentFold,
     fold::{FileTotals, Fold},
     tree::describe,

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::timestamps::ClockWatch;
 use crate::{
-    digest::FileTotals,
+    digest::{FileTotals, shortened},
     scratch_map::ScratchMap,
     volume::{
         job::{Status, Tracked},
-        pages::{BLOCK_LEAVES, LEAF_BYTES, Pages},
+        pages::BLOCK_LEAVES,
         piece::Piece,
         tree::{FileIdentity, Found, TreePath},
     },
@@ -157,19 +157,15 @@ impl SourceHistory {
         slot: &[u8],
         repeated: bool,
     ) -> (Tracked, Sighting) {
-        let leaves = slot[..piece.length].chunks(LEAF_BYTES).enumerate();
-        let with_data = leaves.filter(|(leaf, _)| !(piece.data & Pages::of_leaf(*leaf)).is_empty());
-        let hash = |bytes| {
-            let hash = blake3::keyed_hash(&self.key, bytes);
-            std::array::from_fn(|byte| hash.as_bytes()[byte])
-        };
-        let hashes: LeafHashes = with_data.map(|(leaf, bytes)| (leaf, hash(bytes))).collect();
+        let hash = |bytes| shortened(blake3::keyed_hash(&self.key, bytes));
+        let hashes: LeafHashes =
+            piece.leaves_with_data(slot).map(|(leaf, bytes)| (leaf, hash(bytes))).collect();
         let status = match tracking.earlier {
             Earlier::Unknown => Status::New,
             Earlier::Unchanged(_) => Status::Unchanged,
             Earlier::Read(_) if repeated || hashes.is_empty() => Status::Changed { same_leaves: 0 },
             Earlier::Read(round) => {
-                let record = self.map.get::<BlockRecord>(&block_key(tracking.file, piece));
+                let record = self.map.get::<BlockRecord>(&piece.key_in(tracking.file));
                 let before = record.filter(|record| record.read_in_round == round);
                 let same = before.into_iter().flat_map(|record| record.hashes);
                 let same = same.filter(|leaf| leaf.0 < BLOCK_LEAVES && hashes.contains(leaf));
@@ -194,7 +190,7 @@ impl SourceHistory {
         let read_in_round = state.round;
         drop(state);
         if let Some(piece) = piece.filter(|_| !hashes.is_empty()) {
-            self.map.put(&block_key(file, piece), &BlockRecord { read_in_round, hashes });
+            self.map.put(&piece.key_in(file), &BlockRecord { read_in_round, hashes });
         }
         if let Some((stat, totals)) = stat.zip(totals) {
             let identity = FileIdentity::of(&stat);
@@ -204,6 +200,12 @@ impl SourceHistory {
                 self.map.put(&path_key(path), &record);
             }
         }
+    }
+}
+
+impl Tracking {
+    pub(super) fn is_unchanged(self) -> bool {
+        matches!(self.earlier, Earlier::Unchanged(_))
     }
 }
 
@@ -235,8 +237,4 @@ fn inode_key(stat: &Stat) -> Vec<u8> {
 
 fn path_key(path: &TreePath) -> Vec<u8> {
     [b"p", path.as_bytes()].concat()
-}
-
-fn block_key(file: u64, piece: &Piece) -> Vec<u8> {
-    [&b"b"[..], &file.to_be_bytes(), &piece.offset.to_be_bytes()].concat()
 }

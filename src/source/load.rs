@@ -4,7 +4,7 @@ use std::{fs::File, mem::take, sync::Arc};
 
 use super::{
     file::SourceFile,
-    history::{Earlier, Sighting, SourceHistory, Tracking},
+    history::{Sighting, SourceHistory, Tracking},
     open::{Source, open_entry},
     plan::{ReadSettings, Step},
     timestamps::{is_same_file, will_show_changes},
@@ -126,8 +126,7 @@ impl<'a> Loader<'a> {
         tracking: &mut Option<Tracking>,
         block: &mut [u8],
     ) -> Result<Option<Item>> {
-        let is_unchanged =
-            tracking.is_some_and(|known| matches!(known.earlier, Earlier::Unchanged(_)));
+        let is_unchanged = tracking.is_some_and(Tracking::is_unchanged);
         if is_unchanged || matches!(entry.node, Node::HardLink { .. }) {
             return Ok(Some(Item::Entry { entry, content: None }));
         }

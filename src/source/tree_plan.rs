@@ -10,7 +10,7 @@ use rustix::{
 use super::{
     file::{SourceFile, changed},
     fingerprint::TreeFingerprint,
-    history::{Earlier, FileSet, SourceHistory, Tracking},
+    history::{FileSet, SourceHistory, Tracking},
     links::HardLinks,
     open::{Source, open_entry},
     plan::{Parts, ReadSettings, Step},
@@ -137,8 +137,7 @@ impl TreePlan {
         let history = self.history.as_mut().filter(|_| found.kind().is_file());
         let mut tracking =
             history.map(|(history, taken)| history.track_file(&found, is_remote, taken));
-        let is_unchanged =
-            tracking.is_some_and(|known| matches!(known.earlier, Earlier::Unchanged(_)));
+        let is_unchanged = tracking.is_some_and(Tracking::is_unchanged);
         let node = match is_unchanged {
             true => Some(Node::File { size: size_bytes(&found.stat) }),
             false => self.node(&found, &mut tracking)?,

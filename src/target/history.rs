@@ -179,7 +179,7 @@ impl TargetHistory {
             data: piece.data.words(),
             leaves: leaves.to_vec(),
         };
-        self.map.put(&block_key(tracked.file, piece), &record);
+        self.map.put(&piece.key_in(tracked.file), &record);
         Ok(stale)
     }
 
@@ -222,7 +222,7 @@ impl TargetHistory {
 
     /// None if the file had no such piece when it was last written.
     fn block(&self, file: u64, piece: &Piece) -> Result<Option<BlockRecord>> {
-        let record = self.map.get::<BlockRecord>(&block_key(file, piece));
+        let record = self.map.get::<BlockRecord>(&piece.key_in(file));
         // Looking at the file second shows whether the map had forgotten by then.
         let round = self.file(file)?.written_in_round;
         Ok(record.filter(|record| record.written_in_round == round))
@@ -268,8 +268,4 @@ fn links_key(round: u64, first: &TreePath) -> Vec<u8> {
 
 fn file_key(file: u64) -> Vec<u8> {
     [&b"f"[..], &file.to_be_bytes()].concat()
-}
-
-fn block_key(file: u64, piece: &Piece) -> Vec<u8> {
-    [&b"b"[..], &file.to_be_bytes(), &piece.offset.to_be_bytes()].concat()
 }

@@ -1,6 +1,7 @@
 //! Finds the pages that a target already holds.
 
 use crate::{
+    digest::shortened,
     error::{Result, bail},
     target::{Existing, Target},
     volume::{
@@ -76,10 +77,6 @@ impl PageHasher {
     fn of_page(&self, piece: &Piece, page: usize, slot: &[u8]) -> Hash {
         shortened(blake3::keyed_hash(&self.0, &slot[page_range(page, piece.length)]))
     }
-}
-
-fn shortened(hash: blake3::Hash) -> Hash {
-    std::array::from_fn(|byte| hash.as_bytes()[byte])
 }
 
 pub(super) fn when_to_compare(target: &Target) -> Compare {

@@ -61,6 +61,21 @@ impl Piece {
         self.offset + bytes.start as u64..self.offset + bytes.end as u64
     }
 
+    /// Names this piece of the file with the given number, among what a cut-over remembers.
+    pub(crate) fn key_in(&self, file: u64) -> Vec<u8> {
+        [&b"b"[..], &file.to_be_bytes(), &self.offset.to_be_bytes()].concat()
+    }
+
+    /// Each leaf that holds data: its place in the block, and its bytes.
+    pub(crate) fn leaves_with_data<'a>(
+        &self,
+        slot: &'a [u8],
+    ) -> impl Iterator<Item = (usize, &'a [u8])> + use<'a> {
+        let data = self.data;
+        let leaves = slot[..self.length].chunks(LEAF_BYTES).enumerate();
+        leaves.filter(move |(leaf, _)| !(data & Pages::of_leaf(*leaf)).is_empty())
+    }
+
     /// Zeroes what a reused buffer still holds near the data: in the same digest leaf, in a gap
     /// that a write may bridge, and after the end. Pages far from any data are never looked at.
     pub(crate) fn clear_around_data(&self, slot: &mut [u8]) {

@@ -177,7 +177,7 @@ impl FaultyLink {
     fn new(case: &Case, random: &mut Rng) -> Self {
         let ticket = case.directory.path().join("ticket");
         let server = Self::serve(case, &ticket, (Ipv4Addr::LOCALHOST, 0).into()).unwrap();
-        let cuts: Vec<u64> = (0..random.u8(..4)).map(|_| random.u64(..250)).collect();
+        let cuts: Vec<u64> = (0..random.u8(..6)).map(|_| random.u64(..150)).collect();
         let reads = AtomicU64::new(0);
         let relay = Relay::start(server.address(), move |_| {
             match cuts.contains(&reads.fetch_add(1, SeqCst)) {

@@ -2,8 +2,9 @@
 //!
 //! It is a cache: if that file cannot be had, it forgets everything for good.
 
+mod recent;
+
 use std::{
-    collections::HashMap,
     env,
     error::Error,
     fs::File,
@@ -17,17 +18,13 @@ use redb::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 
+use self::recent::Recent;
 use crate::text::quoted;
 
-/// For the newest entries, and again for the file's cache.
-const MAX_RECENT_BYTES: usize = if cfg!(test) { 2 << 10 } else { 12 << 20 };
+const MAX_RECENT_BYTES: usize = if cfg!(test) { 2 << 10 } else { 16 << 20 };
 const CACHE_BYTES: usize = 4 << 20;
-/// What the allocator and the hash table take for one entry.
-const ENTRY_OVERHEAD_BYTES: usize = 80;
 const MAX_FILE_BYTES: u64 = 16 << 30;
 const TABLE: TableDefinition<'_, &[u8], &[u8]> = TableDefinition::new("entries");
-
-type Entries = HashMap<Box<[u8]>, Box<[u8]>>;
 
 pub(crate) struct ScratchMap {
     /// None if no file may be made.
@@ -38,8 +35,7 @@ pub(crate) struct ScratchMap {
 
 #[derive(Default)]
 struct State {
-    recent: Entries,
-    recent_bytes: usize,
+    recent: Recent,
     spilled: Option<Spilled>,
 }
 
@@ -114,12 +110,11 @@ impl State {
         value: &impl Serialize,
         directory: Option<&Path>,
     ) -> Result<(), Box<dyn Error>> {
-        let value = postcard::to_stdvec(value)?;
-        let bytes = key.len() + value.len() + ENTRY_OVERHEAD_BYTES;
-        if self.recent.insert(key.into(), value.into()).is_none() {
-            self.recent_bytes += bytes;
+        self.recent.put(key, &postcard::to_stdvec(value)?).ok_or("an entry is too large")?;
+        if self.recent.bytes() > MAX_RECENT_BYTES {
+            self.recent.compact();
         }
-        if self.recent_bytes <= MAX_RECENT_BYTES {
+        if self.recent.bytes() <= MAX_RECENT_BYTES {
             return Ok(());
         }
         let directory = directory.ok_or("that takes scratch space, and --no-scratch is set")?;
@@ -141,14 +136,12 @@ impl State {
                 )
             }
         };
-        let mut entries: Vec<_> = self.recent.drain().collect();
-        entries.sort_unstable();
-        self.recent_bytes = 0;
         let transaction = database.begin_write()?;
         let mut table = transaction.open_table(TABLE)?;
-        for (key, value) in entries {
-            table.insert(&*key, &*value)?;
+        for (key, value) in self.recent.sorted() {
+            table.insert(key, value)?;
         }
+        self.recent.clear();
         drop(table);
         transaction.commit()?;
         if file.metadata()?.len() > MAX_FILE_BYTES {
@@ -162,6 +155,8 @@ impl State {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::HashMap;
+
     use super::*;
 
     #[test]
@@ -170,13 +165,23 @@ mod tests {
         let map = ScratchMap::new(Some(directory.path().into()));
         let mut model = HashMap::new();
         let mut random = fastrand::Rng::with_seed(1);
-        for value in 0..500_u32 {
+        for _ in 0..1000 {
             let key = [random.u8(..100)];
+            let value = random.u64(..) >> random.u8(..64);
             assert_eq!(map.get(&key), model.insert(key, value));
             map.put(&key, &value);
         }
         assert!(map.state.read().as_ref().unwrap().spilled.is_some());
         assert_eq!(directory.path().read_dir().unwrap().count(), 0);
+    }
+
+    #[test]
+    fn values_that_keep_changing_their_length_need_no_scratch_space() {
+        let map = ScratchMap::new(None);
+        for round in 0..2000_usize {
+            (0..5_u8).for_each(|key| map.put(&[key], &vec![key; round % 9]));
+            assert!((0..5_u8).all(|key| map.get(&[key]) == Some(vec![key; round % 9])));
+        }
     }
 
     #[test]
