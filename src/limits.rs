@@ -55,9 +55,13 @@ pub(crate) fn streams_within_limits() -> usize {
 
 /// How many streams fit in the cgroup's memory limit.
 pub(crate) fn streams_within_memory() -> usize {
+    stream_count(memory_limit_bytes().saturating_sub(BASE_MEMORY_BYTES) / STREAM_MEMORY_BYTES)
+}
+
+/// The cgroup's memory limit, or the largest number if there is none.
+pub(crate) fn memory_limit_bytes() -> u64 {
     let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let limit = memory_limit(Path::new("/sys/fs/cgroup"), &memberships).unwrap_or(u64::MAX);
-    stream_count(limit.saturating_sub(BASE_MEMORY_BYTES) / STREAM_MEMORY_BYTES)
+    memory_limit(Path::new("/sys/fs/cgroup"), &memberships).unwrap_or(u64::MAX)
 }
 
 /// The streams of a tree need more descriptors than the usual soft limit of 1,024.

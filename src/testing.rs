@@ -1,6 +1,16 @@
 //! Seeded inputs for the unit tests.
 
+use std::{env, ops::Range};
+
 pub(crate) use pvclone_rig::noise;
+
+/// Those that `PVCLONE_TEST_SEEDS` names, if it is set.
+pub(crate) fn seeds(default: Range<u64>) -> Range<u64> {
+    env::var("PVCLONE_TEST_SEEDS").map_or(default, |text| {
+        let (first, end) = text.split_once("..").unwrap();
+        first.parse().unwrap()..end.parse().unwrap()
+    })
+}
 
 /// A valid input, and thousands of copies with a few bytes changed, added or cut.
 pub(crate) fn mutations(valid: &[u8]) -> impl Iterator<Item = Vec<u8>> {

@@ -28,6 +28,8 @@ class Case:
     skip_free: bool = False
     # A key of `second_pass.WRITERS`.
     writer: str | None = None
+    # The volume is imported as a compressed qcow2, from nginx.
+    is_import: bool = False
     # More runs of pvclone, each with these variables.
     variants: dict[str, dict[str, str]] = field(default_factory=dict)
 
@@ -84,6 +86,7 @@ CASES: dict[str, Case] = {
     "cut-over-files-1m": Case("files-1m", "fs", "fs", ("rsync",), inodes=1_100_000, writer="appender", runs=1),
     "update-160ms-vm-fs": Case("vm", "fs", "fs", ("first copy",), round_trip=0.16, writer="nobody"),
     "update-160ms-small": Case("small", "fs", "fs", ("first copy",), round_trip=0.16, writer="nobody"),
+    "import-qcow2": Case("vm", "block", "block", ("curl and qemu-img",), is_import=True, runs=5),
     "compress-loopback": replace(VM_FS, peers=(), variants=compressions("off", "lz4", "zstd:1")),
     "compress-1gbit": replace(VM_FS, peers=(), link="1gbit", variants=compressions("lz4", "zstd:-1", "zstd:1")),
     "compress-250mbit": replace(

@@ -119,10 +119,10 @@ pub(crate) enum Command {
         #[command(flatten)]
         cutting_over: CuttingOver,
     },
-    /// Download an image or archive into a volume
+    /// Bring an image, a container disk or an archive into a volume
     #[command(after_help = IMPORT_EXAMPLES)]
     Import {
-        /// http://, https:// or s3://BUCKET/KEY
+        /// http://, https://, s3://BUCKET/KEY, docker://REGISTRY/NAME:TAG, or a path
         url: String,
         /// A block device, an image file or a directory
         target: PathBuf,
@@ -244,6 +244,15 @@ pub(crate) struct Importing {
     /// What the download is
     #[arg(long, value_enum, default_value_t, value_name = "KIND", ignore_case = true)]
     pub(crate) content: ImportContent,
+    /// Take this file of an archive or a container image as the disk
+    #[arg(long, value_name = "NAME")]
+    pub(crate) member: Option<String>,
+    /// Take the container image for this architecture, such as arm64, and not this machine's
+    #[arg(long, value_name = "NAME")]
+    pub(crate) architecture: Option<String>,
+    /// Log in to a registry with this Docker config, or with the pull Secret mounted here
+    #[arg(long, value_name = "PATH")]
+    pub(crate) docker_config: Option<PathBuf>,
     /// Trust the authorities in this PEM file or directory, beside the system's
     #[arg(long, value_name = "PATH")]
     pub(crate) ca: Option<PathBuf>,

@@ -225,6 +225,10 @@ impl Importing {
         options.expect_checksum = self.expect_checksum.clone();
         options.ca = self.ca.clone();
         options.allow_metadata = self.allow_metadata;
+        options.allow_path = true;
+        options.member = self.member.clone();
+        options.architecture = self.architecture.clone();
+        options.docker_config = self.docker_config.clone();
         options
     }
 }

@@ -1,19 +1,18 @@
-//! Imports: a download, written like an upload.
+//! Imports: a download or a local file, written like an upload.
 
-use std::{
-    io::{self, Read},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
+use url::Url;
 
 use crate::{
     cdi::importer,
     dry_run::DryRun,
-    error::{Error, ErrorKind, Result},
+    error::{Result, bail},
     ingest::{
-        self, Content, Encoding, Incoming,
-        download::{self, Download, Failure},
+        self, Content, Delivery, Encoding, Incoming, Payload, RandomAccess,
+        download::{ContainerImage, Download, Settings},
+        local,
     },
     monitor::Phase,
     options::ReceiveOptions,
@@ -33,6 +32,14 @@ pub struct ImportOptions {
     pub ca: Option<PathBuf>,
     /// Allow instance metadata and link-local addresses.
     pub allow_metadata: bool,
+    /// Allow a path or a `file://` URL. Leave it off for a URL that someone else supplies.
+    pub allow_path: bool,
+    /// The file in an archive or a container image that is the disk.
+    pub member: Option<String>,
+    /// Which image of a multi-architecture index to take, such as `arm64`, if not this machine's.
+    pub architecture: Option<String>,
+    /// A Docker config with the login for a registry, or a directory that holds one.
+    pub docker_config: Option<PathBuf>,
 }
 
 /// What an import brings.
@@ -46,9 +53,12 @@ pub enum ImportContent {
     Image,
     /// A tar archive
     Archive,
+    /// Bytes to write as they are, whatever they look like
+    Raw,
 }
 
-/// Downloads an image or an archive from an HTTP(S) or S3 server into a device, a file or a directory.
+/// Brings an image or an archive from an HTTP(S) or S3 server, a registry or a local path into a
+/// device, a file or a directory.
 ///
 /// Returns once the target is durable, and the checksum, if there is one, matches.
 pub fn import(
@@ -86,46 +96,60 @@ fn start(
         options.expect_checksum.as_deref().map(str::parse).transpose()?.or(settings.checksum);
     settings.ca_paths.extend(options.ca.clone());
     settings.allow_metadata = options.allow_metadata;
+    settings.registry.architecture =
+        options.architecture.clone().or(settings.registry.architecture);
+    settings.registry.docker_config =
+        options.docker_config.clone().or(settings.registry.docker_config);
     let content = match options.content {
         ImportContent::Auto => importer::content()?,
         ImportContent::Image => Content::Image,
         ImportContent::Archive => Content::Archive,
+        ImportContent::Raw => Content::RawBytes,
     };
     receiving.policy()?;
     check_target(target)?;
-    let download = Download::open(&settings, monitor.cancel_flag())?;
-    tracing::info!("importing {}", download.name());
-    let length = download.length();
-    Ok(Incoming {
-        stream: Box::new(WithOurErrors(download)),
-        length,
-        content,
-        encoding: Encoding::Detected,
-    })
+    // A pod's URL comes from whoever wrote a resource, who must not get at the pod's own files.
+    let may_be_path = options.allow_path && !importer::is_importer_pod();
+    let delivery = match local_path(url).filter(|_| may_be_path) {
+        Some(path) => Delivery::One(local::open(&path, settings.checksum, target, receiving)?),
+        None if ContainerImage::is_named_by(url) => pull(&settings, content, receiving)?,
+        None => {
+            let download = Download::open(&settings, monitor.cancel_flag())?;
+            tracing::info!("importing {}", download.name());
+            Delivery::One(payload(download))
+        }
+    };
+    Ok(Incoming { delivery, content, member: options.member.clone() })
 }
 
-/// Gives a download's failures our kinds.
-struct WithOurErrors(Download);
-
-impl Read for WithOurErrors {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        self.0.read(into).map_err(|cause| match download::Error::from_io(&cause) {
-            Some(error) => io::Error::other(Error::from(error.clone())),
-            None => cause,
-        })
+/// None for a URL, or for a mistyped one: errors quote a path, and a URL may hold a secret.
+fn local_path(url: &str) -> Option<PathBuf> {
+    match Url::parse(url) {
+        Ok(parsed) if parsed.scheme() == "file" => parsed.to_file_path().ok(),
+        _ if url.contains("://") => None,
+        _ => Some(PathBuf::from(url))
+            .filter(|path| path.symlink_metadata().is_ok() || !url.contains(['@', '?'])),
     }
 }
 
-impl From<download::Error> for Error {
-    fn from(error: download::Error) -> Self {
-        let kind = match error.failure() {
-            Failure::Setting { .. } => ErrorKind::Usage,
-            Failure::Checksum { .. } => ErrorKind::Mismatch,
-            Failure::Tls { .. } => ErrorKind::Identity,
-            Failure::Cancelled => ErrorKind::Interrupted,
-            _ if error.is_transient() => ErrorKind::Connection,
-            _ => ErrorKind::Refused,
-        };
-        Self::new(kind, error.to_string())
+fn pull(
+    settings: &Settings,
+    content: Content,
+    receiving: &ReceiveOptions,
+) -> Result<Delivery<'static>> {
+    if content == Content::Archive {
+        bail!(Usage, "a container image gives a disk, and no archive; import it as an image");
+    }
+    let image = ContainerImage::open(settings, receiving.shared.monitor.cancel_flag())?;
+    tracing::info!("importing {}", image.name());
+    Ok(Delivery::Layers(Box::new(image.into_layers().map(|layer| Ok(payload(layer?))))))
+}
+
+fn payload(download: Download) -> Payload<'static> {
+    Payload {
+        length: download.length(),
+        encoding: Encoding::Detected(download.codings()),
+        random_access: download.ranges().map(RandomAccess::Ranges),
+        stream: Box::new(download),
     }
 }

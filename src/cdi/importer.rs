@@ -7,12 +7,20 @@ use crate::{
     error::{Result, bail},
     ingest::{
         Content,
-        download::{Checksum, Credentials, Error, MAX_HEADERS, Protocol, Secret, Settings},
+        download::{
+            Checksum, Credentials, Error, MAX_HEADERS, Protocol, RegistrySettings, S3Settings,
+            Secret, Settings, WebIdentity,
+        },
     },
 };
 
 pub(crate) fn download_settings(url: &str) -> std::result::Result<Settings, Error> {
     from_variables(url, |name| env::var(name).ok())
+}
+
+/// Whether this is an importer pod, whose URL comes from whoever wrote a resource.
+pub(crate) fn is_importer_pod() -> bool {
+    !variables::text("IMPORTER_SOURCE").is_empty()
 }
 
 /// What the download is said to be.
@@ -34,11 +42,11 @@ fn from_variables(
     let get = |name: &str| lookup(name).filter(|value| !value.is_empty());
     let either_case = |name: &str| get(name).or_else(|| get(&name.to_ascii_uppercase()));
     let protocol = match get("IMPORTER_SOURCE").as_deref() {
-        None | Some("http") => Protocol::Http,
+        None | Some("http" | "registry") => Protocol::Http,
         Some("s3") => Protocol::S3,
         Some(_) => {
             let cause = "unsupported kind of source";
-            return Err(Error::setting("IMPORTER_SOURCE", cause, "use http or s3"));
+            return Err(Error::setting("IMPORTER_SOURCE", cause, "use http, s3 or registry"));
         }
     };
     let credentials = match (get("IMPORTER_ACCESS_KEY_ID"), get("IMPORTER_SECRET_KEY")) {
@@ -58,6 +66,8 @@ fn from_variables(
     let checksum = get("IMPORTER_CHECKSUM")
         .map(|text| Checksum::parse("IMPORTER_CHECKSUM", &text))
         .transpose()?;
+    let is_s3 =
+        protocol == Protocol::S3 || url::Url::parse(url).is_ok_and(|url| url.scheme() == "s3");
     Ok(Settings {
         credentials,
         // One past the limit, so that too many are refused and not dropped.
@@ -68,21 +78,52 @@ fn from_variables(
         secret_header_dir: Some("/extraheaders".into()),
         ca_paths: ["IMPORTER_CERT_DIR", "IMPORTER_PROXY_CERT_DIR"]
             .into_iter()
+            .chain(is_s3.then_some("AWS_CA_BUNDLE"))
             .filter_map(get)
             .map(PathBuf::from)
             .collect(),
-        insecure_tls: insecure_tls
-            && protocol == Protocol::Http
-            && !url::Url::parse(url).is_ok_and(|url| url.scheme() == "s3"),
+        insecure_tls: insecure_tls && !is_s3,
         checksum,
         http_proxy: either_case("http_proxy").map(Secret::from),
         https_proxy: either_case("https_proxy").map(Secret::from),
         no_proxy: either_case("no_proxy").unwrap_or_default(),
-        s3_region: get("AWS_REGION"),
-        s3_endpoint: get("AWS_ENDPOINT_URL").map(Secret::from),
+        s3: s3_settings(get),
+        registry: registry_settings(get),
         protocol,
         ..Settings::new(url.to_owned())
     })
+}
+
+/// The variables that Amazon's own tools read.
+fn s3_settings(get: impl Fn(&str) -> Option<String>) -> S3Settings {
+    let endpoint = |own: &str| get(own).or_else(|| get("AWS_ENDPOINT_URL")).map(Secret::from);
+    let keys = get("AWS_ACCESS_KEY_ID").zip(get("AWS_SECRET_ACCESS_KEY"));
+    let identity = get("AWS_WEB_IDENTITY_TOKEN_FILE").zip(get("AWS_ROLE_ARN"));
+    S3Settings {
+        region: get("AWS_REGION").or_else(|| get("AWS_DEFAULT_REGION")),
+        endpoint: endpoint("AWS_ENDPOINT_URL_S3"),
+        keys: keys.map(|(id, secret)| Credentials { id: id.into(), secret: secret.into() }),
+        session_token: get("AWS_SESSION_TOKEN").map(Secret::from),
+        web_identity: identity.map(|(token_file, role)| WebIdentity {
+            token_file: token_file.into(),
+            role,
+            session_name: get("AWS_ROLE_SESSION_NAME").unwrap_or_else(|| "pvclone".to_owned()),
+            endpoint: endpoint("AWS_ENDPOINT_URL_STS"),
+        }),
+    }
+}
+
+/// The Docker config is where Podman or Docker would look for it.
+fn registry_settings(get: impl Fn(&str) -> Option<String>) -> RegistrySettings {
+    let of_docker = || {
+        let in_home = || get("HOME").map(|home| PathBuf::from(home).join(".docker"));
+        let directory = get("DOCKER_CONFIG").map(PathBuf::from).or_else(in_home)?;
+        Some(directory.join("config.json")).filter(|file| file.is_file())
+    };
+    RegistrySettings {
+        docker_config: get("REGISTRY_AUTH_FILE").map(PathBuf::from).or_else(of_docker),
+        architecture: get("IMPORTER_REGISTRY_IMAGE_ARCHITECTURE"),
+    }
 }
 
 #[cfg(test)]

@@ -15,7 +15,9 @@ use tokio::sync::{mpsc, oneshot};
 use super::{CLONE_HEADER, DEVICE_CLONE, DIRECTORY_CLONE, snappy};
 use crate::{
     error::{Error, ErrorKind, Result, bail},
-    ingest::{self, Content, Encoding, multipart, stream::Stream},
+    ingest::{
+        self, Content, ContentCodings, Delivery, Encoding, Payload, multipart, stream::Stream,
+    },
     limits::out_of_threads,
     net::listener::{Peer, Reply, ready, text},
     server::{
@@ -60,8 +62,8 @@ impl Route {
     /// None for a user's upload.
     fn cloned_content(self, headers: &HeaderMap) -> Result<Option<Content>> {
         let content = match headers.get(CLONE_HEADER) {
-            Some(kind) if kind == DEVICE_CLONE => Content::RawBytes,
-            Some(kind) if kind == DIRECTORY_CLONE => Content::Archive,
+            Some(kind) if kind == DEVICE_CLONE => Content::ClonedDevice,
+            Some(kind) if kind == DIRECTORY_CLONE => Content::ClonedDirectory,
             _ => return Ok(None),
         };
         if self.is_async {
@@ -69,10 +71,26 @@ impl Route {
         }
         Ok(Some(content))
     }
+
+    /// What a user's upload holds, and which member of it is the disk. CDI's clients add other
+    /// parameters, which mean nothing here.
+    fn choices(self, query: &str) -> (Content, Option<String>) {
+        let parameter = |wanted: &str| {
+            let mut pairs = url::form_urlencoded::parse(query.as_bytes());
+            pairs.find(|(name, _)| name == wanted).map(|(_, value)| value.into_owned())
+        };
+        let content = match parameter("content").as_deref() {
+            Some("raw") => Content::RawBytes,
+            _ if self.is_archive => Content::Archive,
+            _ => Content::Image,
+        };
+        (content, parameter("member"))
+    }
 }
 
 struct Upload {
     route: Route,
+    query: String,
     headers: HeaderMap,
     length: Option<u64>,
     events: mpsc::Receiver<Event>,
@@ -87,7 +105,9 @@ fn take(
 ) -> Reply {
     let (head, body) = request.into_parts();
     let length = body.size_hint().exact();
-    let upload = Upload { route, headers: head.headers, length, events: body::start(body), client };
+    let query = head.uri.query().unwrap_or_default().to_owned();
+    let upload =
+        Upload { route, query, headers: head.headers, length, events: body::start(body), client };
     let (answer, answered) = oneshot::channel();
     let started = thread::Builder::new()
         .name("upload".into())
@@ -108,7 +128,7 @@ fn take(
 }
 
 fn serve(receiver: &Receiver, upload: Upload, answer: oneshot::Sender<Response<Full<Bytes>>>) {
-    let Upload { route, headers, length, events, client } = upload;
+    let Upload { route, query, headers, length, events, client } = upload;
     let answer = Mutex::new(Some(answer));
     let respond = |response| answer.lock().take().map(|answer| answer.send(response));
     let checked = || drop(route.is_async.then(|| respond(text(StatusCode::OK, ""))));
@@ -125,16 +145,18 @@ fn serve(receiver: &Receiver, upload: Upload, answer: oneshot::Sender<Response<F
             let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
             stream = Box::new(multipart::file_part(stream, kind.unwrap_or_default())?);
         }
-        let incoming = ingest::Incoming {
+        let payload = Payload {
             stream,
             length: length.filter(|_| !route.is_form),
-            content: cloned.unwrap_or(if route.is_archive {
-                Content::Archive
-            } else {
-                Content::Image
-            }),
-            encoding: if is_clone { Encoding::Known(snappy::unframe) } else { Encoding::Detected },
+            encoding: match is_clone {
+                true => Encoding::Known(snappy::unframe),
+                false => Encoding::Detected(ContentCodings::of(&headers)),
+            },
+            random_access: None,
         };
+        let (content, member) =
+            cloned.map_or_else(|| route.choices(&query), |content| (content, None));
+        let incoming = ingest::Incoming { delivery: Delivery::One(payload), content, member };
         match ingest::write_stream(incoming, &receiver.target, &receiver.options, &checked) {
             Err(error) if answer.lock().is_some() => Err(error),
             // A client that was told of success will not try again, so only our exit can show a failure.

@@ -62,6 +62,11 @@ impl Fold {
         }
     }
 
+    /// Takes the fold of an image's start in place of this one, which has had no item yet.
+    pub(crate) fn go_on_from(&mut self, start: Self) {
+        *self = Self { file_bytes: self.file_bytes, ..start };
+    }
+
     pub(crate) fn tree(checksum: Checksum) -> Self {
         Self { tree: Some(TreeFold::new(checksum)), ..Self::image(checksum, 0) }
     }

@@ -4,7 +4,8 @@ use rustix::io::Errno;
 
 use super::{
     capacity::Capacity,
-    jobs::{AwaitEarlier, Pieces, write_jobs},
+    jobs::{AwaitEarlier, write_jobs},
+    pieces::Pieces,
     tar::{Archive, Member},
 };
 use crate::{

@@ -1,92 +1,93 @@
-//! Tells an image's format from its first sector, and refuses one that needs another file.
+//! The headers of the images that `qemu-img` converts, and the footer of a fixed VHD.
 //!
-//! This comes before `qemu-img` sees the image, since merely opening it can open what it names.
+//! An image that needs another file is found out here, before `qemu-img` can open what it names.
 
-use crate::error::{Error, Result, bail, failure};
+use memchr::memmem;
+
+use super::classify::Foreign;
+use crate::volume::signature::fields::{Fields, index};
+
+pub(super) const VHD_FOOTER_BYTES: usize = 512;
+const VHD_FIXED: u64 = 2;
+const VHD_DIFFERENCING: u64 = 4;
+const SECTOR_BYTES: u64 = 512;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Format {
     /// As `qemu-img` calls it.
-    pub(super) name: &'static str,
-    /// The size of the disk, where the first sector tells.
+    pub(super) driver: &'static str,
+    /// As people call it.
+    pub(super) words: &'static str,
+    /// For the driver, as `NAME=VALUE`.
+    pub(super) option: Option<&'static str>,
+    /// The size of the disk, where the header tells.
     pub(super) disk_bytes: Option<u64>,
 }
 
 impl Format {
-    /// None for a raw image.
-    pub(super) fn of(head: &[u8]) -> Result<Option<Self>> {
-        let field = |at: usize, bytes: usize| head.iter().skip(at).take(bytes);
-        let big =
-            |at, bytes| field(at, bytes).fold(0, |sum: u64, &byte| sum << 8 | u64::from(byte));
-        let little = |at, bytes| {
-            field(at, bytes).rev().fold(0, |sum: u64, &byte| sum << 8 | u64::from(byte))
-        };
-        let (name, disk_bytes, reference) = match head {
-            [b'Q', b'F', b'I', 0xfb, ..] => {
-                let has_data_file = big(4, 4) >= 3 && big(72, 8) & 4 != 0;
-                let backing = (big(8, 8) != 0).then_some("a backing file");
-                ("qcow2", Some(big(24, 8)), backing.or(has_data_file.then_some("a data file")))
-            }
-            // With no capacity, it is a descriptor in disguise.
-            [b'K', b'D', b'M', b'V', ..] => (
-                "vmdk",
-                Some(little(12, 8).saturating_mul(512)),
-                (little(12, 8) == 0).then_some("extents"),
-            ),
-            _ if head.starts_with(b"# Disk DescriptorFile") => ("vmdk", None, Some("extents")),
-            _ if head.starts_with(b"conectix") => {
-                ("vpc", Some(big(48, 8)), (big(60, 4) == 4).then_some("a parent disk"))
-            }
-            _ if head.starts_with(b"vhdxfile") => ("vhdx", None, None),
-            _ if little(0x40, 4) == 0xbeda_107f => {
-                ("vdi", Some(little(0x170, 8)), (little(0x4c, 4) > 2).then_some("a parent disk"))
-            }
-            _ if [&b"QED\0"[..], b"COWD", b"WithoutFreeSpace", b"WithouFreSpacExt"]
-                .iter()
-                .any(|magic| head.starts_with(magic)) =>
-            {
-                bail!(
-                    Refused,
-                    "the image is in a format that is not supported; convert it to qcow2 or raw"
-                )
-            }
-            _ => return Ok(None),
-        };
-        match reference {
-            Some(what) => Err(refers_to(what)),
-            None => Ok(Some(Self { name, disk_bytes })),
+    /// None unless a header checks out beyond its magic number.
+    pub(super) fn of(head: &[u8]) -> Option<Result<Self, Foreign>> {
+        let grain_sectors = head.le64(20);
+        if head.starts_with(b"KDMV") && head.le32(4) <= 3 && grain_sectors.is_power_of_two() {
+            Some(Self::vmdk(head))
+        } else if is_vhd_footer(head.field(0, VHD_FOOTER_BYTES)) && head.be32(60) != VHD_FIXED {
+            Some(Self::vhd(head))
+        } else if head.starts_with(b"vhdxfile") {
+            Some(Ok(Self::new("vhdx", "VHDX", None)))
+        } else if head.le32(0x40) == 0xbeda_107f {
+            Some(match head.le32(0x4c) {
+                ..=2 => Ok(Self::new("vdi", "VDI", Some(head.le64(0x170)))),
+                _ => Err(Foreign::referring_to("a parent disk")),
+            })
+        } else {
+            None
         }
+    }
+
+    fn new(driver: &'static str, words: &'static str, disk_bytes: Option<u64>) -> Self {
+        Self { driver, words, option: None, disk_bytes }
+    }
+
+    fn vmdk(head: &[u8]) -> Result<Self, Foreign> {
+        let in_bytes = |at: usize| head.le64(at).saturating_mul(SECTOR_BYTES);
+        let disk_bytes = in_bytes(12);
+        let descriptor = head.tail(index(in_bytes(28)));
+        let descriptor = &descriptor[..descriptor.len().min(index(in_bytes(36)))];
+        let says = |words: &[u8]| memmem::find(descriptor, words).is_some();
+        if disk_bytes == 0 {
+            // It is a descriptor in disguise.
+            Err(Foreign::referring_to("extents"))
+        } else if says(b"parentFileNameHint") {
+            Err(Foreign::referring_to("a parent disk"))
+        } else if !says(b"createType") {
+            Err(Foreign::piece_of_split_vmdk())
+        } else {
+            Ok(Self::new("vmdk", "VMDK", Some(disk_bytes)))
+        }
+    }
+
+    fn vhd(head: &[u8]) -> Result<Self, Foreign> {
+        if head.be32(60) == VHD_DIFFERENCING {
+            return Err(Foreign::referring_to("a parent disk"));
+        }
+        // Only these two size a disk by its geometry, which rounds down. Before version 10,
+        // qemu-img assumed that of VirtualBox and Azure too, and so cut the end off their disks.
+        let option = match head.field(28, 4) {
+            b"vpc " | b"qemu" => "force_size_calc=chs",
+            _ => "force_size_calc=current_size",
+        };
+        Ok(Self { option: Some(option), ..Self::new("vpc", "VHD", Some(head.be64(48))) })
     }
 }
 
-pub(super) fn refers_to(what: &str) -> Error {
-    failure!(
-        Refused,
-        "the image refers to another file ({what}); make it self-contained with `qemu-img convert`"
-    )
+/// Whether these bytes are the footer that makes a fixed VHD of the `disk_bytes` before them.
+pub(super) fn is_fixed_vhd_footer(footer: &[u8], disk_bytes: u64) -> bool {
+    is_vhd_footer(footer) && footer.be32(60) == VHD_FIXED && footer.be64(48) == disk_bytes
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::mutations;
-
-    #[test]
-    fn no_accepted_qcow2_header_names_a_backing_or_data_file() {
-        let mut valid = [b"QFI\xfb\0\0\0\x03", &[0; 96][..]].concat();
-        valid[29] = 0x10;
-        assert_eq!(
-            Format::of(&valid).unwrap(),
-            Some(Format { name: "qcow2", disk_bytes: Some(1 << 20) })
-        );
-        for mut head in mutations(&valid) {
-            Format::of(&head).ok();
-            head.resize(512, 0);
-            if Format::of(&head).is_ok_and(|found| found.is_some()) {
-                assert!(
-                    head[8..16] == [0; 8] && (head[79] & 4 == 0 || head[4..8] < [0, 0, 0, 3][..])
-                );
-            }
-        }
-    }
+fn is_vhd_footer(footer: &[u8]) -> bool {
+    let sum = |bytes: &[u8]| bytes.iter().map(|&byte| u32::from(byte)).sum::<u32>();
+    footer.len() == VHD_FOOTER_BYTES
+        && footer.starts_with(b"conectix")
+        && u64::from(!(sum(&footer[..64]) + sum(&footer[68..]))) == footer.be32(64)
 }

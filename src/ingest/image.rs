@@ -1,197 +1,157 @@
-//! Writes a disk image that comes as a stream to a device or a file.
-
-use std::{io::Read, ops::Range};
+//! Takes the one disk that a stream brings, in whatever format, to a device or a file.
 
 use super::{
+    Content, Request,
     capacity::Capacity,
-    format::Format,
-    jobs::{Pieces, write_image},
-    qemu::ScratchImage,
-    scratch,
-    stream::Stream,
-    tar::{Archive, Member},
+    classify::Kind,
+    conversion::Conversion,
+    input::Input,
+    packed::{Members, Rule, Search},
+    qcow2_disk, raw_disk,
 };
 use crate::{
     dry_run::DryRun,
-    error::{Result, bail},
+    error::{ErrorKind, Result, bail},
     options::ReceiveOptions,
     summary::Summary,
-    target::{StreamImagePlan, StreamLength, Target, WrittenBy},
-    text::quoted,
-    volume::{
-        marker::IMAGE_NAME,
-        tree::{Exclusions, LOST_AND_FOUND, Node},
-    },
+    target::{StreamImagePlan, Target, WrittenBy},
 };
 
 const MIB: u64 = 1 << 20;
-/// An image in scratch space may be this much larger, for its format's tables and its snapshots.
-const FORMAT_OVERHEAD_BYTES: u64 = 256 << 20;
+/// Vendors put an OVA in a zip archive, and nothing deeper.
+const MAX_NESTED_ARCHIVES: usize = 2;
 
-pub(super) struct ImageIngest<'a> {
+pub(super) struct Ingest<'a> {
+    pub(super) request: Request<'a>,
+    /// None once a disk has used it. A later member of an archive may yet take that disk's place.
+    plan: Option<StreamImagePlan>,
+    nested_archives: usize,
+}
+
+/// A checked target for one disk, and the sizes that the disk may have there.
+pub(super) struct Destination {
     pub(super) plan: StreamImagePlan,
     pub(super) capacity: Capacity,
-    pub(super) options: &'a ReceiveOptions,
+    /// A smaller disk is grown to this.
+    pub(super) least_bytes: u64,
 }
 
-impl ImageIngest<'_> {
-    /// Takes an image in any format. `length` is that of the stream, if it is known. `checked` is
-    /// called when only a conversion remains.
-    pub(super) fn disk_image(
-        mut self,
-        stream: Stream<'_>,
-        format: Option<Format>,
-        length: Option<u64>,
-        checked: &dyn Fn(),
-    ) -> Result<Summary> {
-        let least = self.fit_requested_size();
-        match format {
-            Some(format) => self.convert(stream, format, least, checked),
-            None => self.raw(stream, length, least),
+/// A disk that has been read. The archive around it may still prove bad.
+pub(super) enum Arrived {
+    Written(Unfinished),
+    InScratch(Box<Conversion>),
+    Forecast(DryRun),
+}
+
+/// A target that is given up when this is dropped, unless it was finished or can be resumed.
+pub(super) struct Unfinished {
+    pub(super) target: Box<Target>,
+    is_kept: bool,
+}
+
+impl<'a> Ingest<'a> {
+    pub(super) fn new(request: Request<'a>, plan: StreamImagePlan) -> Result<Self> {
+        request.expansion.fit(plan.capacity()?);
+        Ok(Self { request, plan: Some(plan), nested_archives: 0 })
+    }
+
+    pub(super) fn receive(&mut self, input: Input<'_>) -> Result<Arrived> {
+        let request = self.request;
+        if request.content.is_verbatim() {
+            return raw_disk::receive(&request, self.destination()?, input);
+        }
+        let input = input.decompressed(request.expansion)?;
+        input.kind.check_usable(&input.name)?;
+        match input.kind {
+            Kind::Qcow2 => qcow2_disk::receive(&request, self.destination()?, input),
+            Kind::Converted(format) => {
+                Conversion::receive(&request, self.destination()?, input, format)
+            }
+            Kind::Tar | Kind::Zip => self.search(input),
+            _ => raw_disk::receive(&request, self.destination()?, input),
         }
     }
 
-    /// Takes every byte as it is. Its zeros take no space in a file, so only a device limits it.
-    pub(super) fn raw_bytes(mut self, stream: Stream<'_>) -> Result<Summary> {
-        if !self.plan.is_device() {
-            self.capacity.bytes = i64::MAX.cast_unsigned();
+    fn search(&mut self, input: Input<'_>) -> Result<Arrived> {
+        if self.nested_archives == MAX_NESTED_ARCHIVES {
+            bail!(Refused, "{} is an archive within too many others; unpack it first", input.name);
         }
-        self.raw(stream, None, 0)
+        self.nested_archives += 1;
+        let members = Members::of(input, self.request.expansion);
+        let arrived = Search::new(self, Rule::OnlyDisk, None).find(members);
+        self.nested_archives -= 1;
+        arrived
     }
 
-    /// Takes exactly `disk.img`, and reads on to the archive's end.
-    pub(super) fn archived_image(self, mut archive: Archive<'_>) -> Result<Summary> {
-        let mut notes = Vec::new();
-        let (size, runs) = self.first_image_in(&mut archive, &mut notes)?;
-        let options = self.options;
-        let (target, _) = self.plan.open(StreamLength::Exactly(size))?;
-        discarding_on_failure(&target, || {
-            write_image(&target, &options.shared.monitor, &mut archive, Pieces::known(runs, size))?;
-            if next_image_in(&mut archive, options, &mut notes)?.is_some() {
-                bail!(Damaged, "the archive has two files named {IMAGE_NAME}; keep one");
+    fn destination(&mut self) -> Result<Destination> {
+        let plan = self.plan.take().map_or_else(|| self.request.image_plan(), Ok)?;
+        let mut capacity = Capacity::new(plan.path(), plan.capacity()?);
+        let mut least_bytes = 0;
+        match (self.request.content, self.request.options.stream_policy.requested_size) {
+            _ if plan.is_device() => {}
+            // A device's zeros take no space in a file.
+            (Content::ClonedDevice, _) => capacity.bytes = i64::MAX.cast_unsigned(),
+            (Content::ClonedDirectory, _) | (_, None) => {}
+            (_, Some(requested)) => {
+                capacity.bytes = capacity.bytes.min(requested.bytes);
+                #[expect(clippy::cast_possible_truncation, reason = "no more than the capacity")]
+                let usable = (capacity.bytes as f64 / (1.0 + requested.overhead)).ceil() as u64;
+                least_bytes = usable.min(capacity.bytes) / MIB * MIB;
             }
-            let mut summary = target.finish(WrittenBy::Jobs, || Ok(()))?;
-            summary.notes.append(&mut notes);
-            Ok(summary)
-        })
-    }
-
-    /// Reads no more of the stream than its start. `size` is 0 if that does not tell it.
-    pub(super) fn dry_run(&self, size: u64) -> Result<DryRun> {
-        self.capacity.check(size)?;
-        self.plan.dry_run(size)
-    }
-
-    pub(super) fn dry_run_archived(&self, mut archive: Archive<'_>) -> Result<DryRun> {
-        self.dry_run(self.first_image_in(&mut archive, &mut Vec::new())?.0)
-    }
-
-    /// Holds an image file to the size that its PVC asked for, and gives the size to which a
-    /// smaller image is grown.
-    fn fit_requested_size(&mut self) -> u64 {
-        let requested = self.options.stream_policy.requested_size;
-        let Some(requested) = requested.filter(|_| !self.plan.is_device()) else {
-            return 0;
-        };
-        let most = self.capacity.bytes.min(requested.bytes);
-        self.capacity.bytes = most;
-        #[expect(clippy::cast_possible_truncation, reason = "no more than the capacity")]
-        let usable = (most as f64 / (1.0 + requested.overhead)).ceil() as u64;
-        usable.min(most) / MIB * MIB
-    }
-
-    fn raw(self, mut stream: impl Read + Send, length: Option<u64>, least: u64) -> Result<Summary> {
-        let Self { plan, capacity, options } = self;
-        capacity.check(length.unwrap_or(0))?;
-        let pieces = Pieces::to_end(least, capacity.bytes, capacity.overflow(capacity.bytes));
-        let (target, _) = plan.open(StreamLength::AtMost(capacity.bytes))?;
-        discarding_on_failure(&target, || {
-            write_image(&target, &options.shared.monitor, &mut stream, pieces)?;
-            target.finish(WrittenBy::Jobs, || Ok(()))
-        })
-    }
-
-    fn convert(
-        self,
-        mut stream: Stream<'_>,
-        format: Format,
-        least: u64,
-        checked: &dyn Fn(),
-    ) -> Result<Summary> {
-        let Self { plan, capacity, options } = self;
-        let stated_bytes = format.disk_bytes.unwrap_or(0);
-        capacity.check(stated_bytes)?;
-        let (file, _name) = scratch::create(&plan, format, options)?;
-        let most =
-            capacity.bytes.saturating_add(stated_bytes).saturating_add(FORMAT_OVERHEAD_BYTES);
-        let (scratch, stored) = plan.scratch(file, most)?;
-        let pieces = Pieces::to_end(0, most, capacity.overflow(most));
-        write_image(&scratch, &options.shared.monitor, &mut stream, pieces)?;
-
-        let image = ScratchImage::new(stored, format);
-        let (disk_bytes, data_bytes) = image.check(|size| capacity.check(size))?;
-        let (target, sink) = plan.open(StreamLength::Exactly(disk_bytes.max(least)))?;
-        discarding_on_failure(&target, || {
-            checked();
-            image.convert(disk_bytes, &sink, options.shared.preallocate)?;
-            let compare = || image.compare(disk_bytes, &sink);
-            target.finish(WrittenBy::Program { data_bytes, compare: &compare }, || Ok(()))
-        })
-    }
-
-    fn first_image_in(
-        &self,
-        archive: &mut Archive<'_>,
-        notes: &mut Vec<String>,
-    ) -> Result<ArchivedImage> {
-        let Some((size, runs)) = next_image_in(archive, self.options, notes)? else {
-            bail!(
-                Damaged,
-                "no disk image found in tar: it has no file named exactly {IMAGE_NAME}; use a \
-                 directory as the target"
-            );
-        };
-        self.capacity.check(size)?;
-        Ok((size, runs))
+        }
+        Ok(Destination { plan, capacity, least_bytes })
     }
 }
 
-/// Its size, and where its stored bytes belong.
-type ArchivedImage = (u64, Vec<Range<u64>>);
-
-fn next_image_in(
-    archive: &mut Archive<'_>,
-    options: &ReceiveOptions,
-    notes: &mut Vec<String>,
-) -> Result<Option<ArchivedImage>> {
-    let exclusions = Exclusions::new(&options.shared.exclude)?;
-    while let Some(Member { entry, runs, .. }) = archive.next()? {
-        let path = &entry.path;
-        match entry.node {
-            _ if exclusions.cover(path, entry.node == Node::Directory) => {}
-            Node::File { size } if path.as_bytes() == IMAGE_NAME.as_bytes() => {
-                return Ok(Some((size, runs)));
-            }
-            _ if options.shared.image_only
-                || path.is_root()
-                || path.as_bytes() == LOST_AND_FOUND => {}
-            _ if path.names().next() == Some(LOST_AND_FOUND) => {
-                *notes = vec!["what the archive has in \"lost+found\" was skipped".to_owned()];
-            }
-            _ => bail!(
-                Refused,
-                "the target can take only the archive's {IMAGE_NAME}, so {} would be left behind; \
-                 use a directory as the target, or add --image-only",
-                quoted(path)
-            ),
-        }
+impl Destination {
+    /// `size` is 0 if the start of the stream does not tell it.
+    pub(super) fn forecast(&self, size: u64) -> Result<Arrived> {
+        self.plan.dry_run(size).map(Arrived::Forecast)
     }
-    Ok(None)
 }
 
-fn discarding_on_failure(
-    target: &Target,
-    write: impl FnOnce() -> Result<Summary>,
-) -> Result<Summary> {
-    write().inspect_err(|_| target.discard())
+impl Arrived {
+    /// `checked` is called if only a conversion remains.
+    pub(super) fn finish(self, options: &ReceiveOptions, checked: &dyn Fn()) -> Result<Summary> {
+        match self {
+            Self::Written(unfinished) => unfinished.finish(WrittenBy::Jobs),
+            Self::InScratch(conversion) => conversion.finish(options, checked),
+            Self::Forecast(_) => bail!(Usage, "a dry run writes nothing; leave --dry-run out"),
+        }
+    }
+
+    pub(super) fn forecast(self) -> Result<DryRun> {
+        match self {
+            Self::Forecast(forecast) => Ok(forecast),
+            _ => bail!(Usage, "only a dry run makes a forecast; add --dry-run"),
+        }
+    }
+}
+
+impl Unfinished {
+    pub(super) fn new(target: Target) -> Self {
+        Self { target: Box::new(target), is_kept: false }
+    }
+
+    pub(super) fn fill(mut self, write: impl FnOnce(&Target) -> Result<()>) -> Result<Self> {
+        let outcome = write(&self.target);
+        let may_go_on = |kind| matches!(kind, ErrorKind::Connection | ErrorKind::Interrupted);
+        self.is_kept = outcome.as_ref().is_err_and(|error| may_go_on(error.kind()))
+            && self.target.has_checkpoint();
+        outcome.map(|()| self)
+    }
+
+    pub(super) fn finish(mut self, written_by: WrittenBy<'_>) -> Result<Summary> {
+        let summary = self.target.finish(written_by, || Ok(()))?;
+        self.is_kept = true;
+        Ok(summary)
+    }
+}
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        if !self.is_kept {
+            self.target.discard();
+        }
+    }
 }

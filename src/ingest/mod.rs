@@ -1,42 +1,62 @@
 //! Brings a sequential stream, such as an upload or a download, into a target.
+//!
+//! [`input`] takes the compression off, and [`classify`] tells what is left. A tar archive is
+//! extracted into a directory by [`archive`]. All else gives one disk, which [`image`] writes.
 
 mod archive;
 mod capacity;
+mod classify;
+mod codings;
+mod conversion;
+mod decoder;
 pub(crate) mod download;
 mod expand;
 mod format;
 mod image;
+mod image_file;
+mod input;
 mod jobs;
+pub(crate) mod local;
 pub(crate) mod multipart;
+mod packed;
+mod pieces;
 mod qcow2;
+mod qcow2_disk;
 mod qemu;
+mod raw_disk;
 mod scratch;
 pub(crate) mod stream;
 mod tar;
+mod zip;
 
 use std::path::Path;
 
 use self::{
     capacity::Capacity,
-    expand::Allowance,
-    format::Format,
-    image::ImageIngest,
-    stream::{Counted, Stream, peek},
+    classify::Kind,
+    expand::Expansion,
+    image::{Arrived, Ingest},
+    input::{Input, Layout},
+    packed::{Layers, Members, Rule, Search},
+    stream::{Counted, Stream},
     tar::Archive,
 };
+pub(crate) use self::{classify::image_format, codings::ContentCodings, input::RandomAccess};
 use crate::{
     dry_run::DryRun,
-    error::{Result, bail},
-    monitor::{Counter, Phase},
+    error::{Error, Result, bail, failure},
+    monitor::{Counter, Monitor, Phase},
     options::ReceiveOptions,
     summary::Summary,
-    target::{ArchivePlan, StreamPlan},
+    target::{ArchivePlan, StreamImagePlan, StreamPlan},
 };
+
+const SECTOR_BYTES: usize = 512;
 
 /// What a stream is said to hold.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Content {
-    /// A disk image in any format.
+    /// A disk image in any format, or an archive with one.
     Image,
     /// A tar archive.
     Archive,
@@ -44,31 +64,56 @@ pub(crate) enum Content {
     Either,
     /// Every byte of a disk, whatever its first bytes look like.
     RawBytes,
+    /// The same, from CDI's cloner.
+    ClonedDevice,
+    /// A tar archive from CDI's cloner, whose `disk.img` is taken as it is.
+    ClonedDirectory,
 }
 
 /// How a stream is compressed.
-#[derive(Clone, Copy)]
 pub(crate) enum Encoding {
-    /// As its first bytes show, or not at all.
-    Detected,
+    /// As its first bytes show, or not at all. Its sender may have named codings too.
+    Detected(ContentCodings),
     /// In a way that this function undoes.
     Known(fn(&mut Stream<'_>)),
 }
 
 pub(crate) struct Incoming<'a> {
-    pub(crate) stream: Stream<'a>,
-    pub(crate) length: Option<u64>,
+    pub(crate) delivery: Delivery<'a>,
     pub(crate) content: Content,
-    pub(crate) encoding: Encoding,
+    /// The file of an archive that is the disk.
+    pub(crate) member: Option<String>,
 }
 
-/// A stream whose start has been read, and the checked target for it.
-enum Opened<'a> {
+pub(crate) enum Delivery<'a> {
+    One(Payload<'a>),
+    /// The layers of a container image, from the top down.
+    Layers(Box<dyn Iterator<Item = Result<Payload<'a>>> + 'a>),
+}
+
+pub(crate) struct Payload<'a> {
+    pub(crate) stream: Stream<'a>,
+    pub(crate) length: Option<u64>,
+    pub(crate) encoding: Encoding,
+    pub(crate) random_access: Option<RandomAccess>,
+}
+
+/// How far a stream has been taken.
+enum Taken<'a> {
+    /// Only its start has been read.
     Tree(Box<ArchivePlan>, Capacity, Archive<'a>),
-    ArchivedImage(ImageIngest<'a>, Archive<'a>),
-    /// With its format unless it is raw, and with the length of the stream if that is known.
-    Image(ImageIngest<'a>, Stream<'a>, Option<Format>, Option<u64>),
-    RawBytes(ImageIngest<'a>, Stream<'a>),
+    Disk(Arrived),
+}
+
+/// What every step of one ingest needs.
+#[derive(Clone, Copy)]
+struct Request<'a> {
+    target: &'a Path,
+    options: &'a ReceiveOptions,
+    expansion: &'a Expansion,
+    content: Content,
+    member: Option<&'a str>,
+    is_dry_run: bool,
 }
 
 /// Returns once the stream has been read to its end, and the target is durable.
@@ -82,16 +127,14 @@ pub(crate) fn write_stream(
     checked: &dyn Fn(),
 ) -> Result<Summary> {
     let monitor = &options.shared.monitor;
-    let summary = match open(incoming, target, options)? {
-        Opened::Tree(plan, capacity, archive) => {
+    let expansion = Expansion::new(monitor);
+    let mut summary = match take(incoming, target, options, &expansion, false)? {
+        Taken::Tree(plan, capacity, archive) => {
             archive::extract(*plan, &capacity, archive, monitor)
         }
-        Opened::ArchivedImage(ingest, archive) => ingest.archived_image(archive),
-        Opened::Image(ingest, stream, format, length) => {
-            ingest.disk_image(stream, format, length, checked)
-        }
-        Opened::RawBytes(ingest, stream) => ingest.raw_bytes(stream),
+        Taken::Disk(arrived) => arrived.finish(options, checked),
     }?;
+    summary.notes.extend(expansion.take_notes());
     monitor.enter(Phase::Done);
     Ok(summary)
 }
@@ -102,60 +145,169 @@ pub(crate) fn dry_run(
     target: &Path,
     options: &ReceiveOptions,
 ) -> Result<DryRun> {
-    match open(incoming, target, options)? {
-        Opened::Tree(plan, capacity, archive) => archive::dry_run(&plan, &capacity, archive),
-        Opened::ArchivedImage(ingest, archive) => ingest.dry_run_archived(archive),
-        Opened::Image(ingest, _, format, length) => {
-            ingest.dry_run(format.map_or(length, |format| format.disk_bytes).unwrap_or(0))
-        }
-        Opened::RawBytes(ingest, _) => ingest.dry_run(0),
+    match take(incoming, target, options, &Expansion::new(&options.shared.monitor), true)? {
+        Taken::Tree(plan, capacity, archive) => archive::dry_run(&plan, &capacity, archive),
+        Taken::Disk(arrived) => arrived.forecast(),
     }
 }
 
-fn open<'a>(
-    incoming: Incoming<'a>,
+fn take<'a>(
+    Incoming { delivery, content, member }: Incoming<'a>,
     target: &Path,
-    options: &'a ReceiveOptions,
-) -> Result<Opened<'a>> {
-    let Incoming { stream, length, content, encoding } = incoming;
-    let monitor = &options.shared.monitor;
-    monitor.set(Counter::Total, length.unwrap_or(0));
-    monitor.set(Counter::Done, 0);
-    monitor.enter(Phase::Copying);
-    let mut stream: Stream<'a> = Box::new(Counted(stream, monitor.clone()));
-    let allowance = Allowance::new(monitor);
-    let (is_compressed, least_bytes) = match encoding {
-        Encoding::Detected => (expand::unpack(&mut stream, &allowance)? > 0, stream::HEAD_BYTES),
-        Encoding::Known(decode) => {
-            decode(&mut stream);
-            (true, 1)
-        }
-    };
-    let head = peek(&mut stream)?;
-    if head.len() < least_bytes {
-        let count = head.len();
-        bail!(
-            Damaged,
-            "the stream has only {count} bytes, too few for a volume; check what was sent"
-        );
+    options: &ReceiveOptions,
+    expansion: &Expansion,
+    is_dry_run: bool,
+) -> Result<Taken<'a>> {
+    let member = member.as_deref();
+    let request = Request { target, options, expansion, content, member, is_dry_run };
+    options.shared.monitor.enter(Phase::Copying);
+    match delivery {
+        Delivery::One(payload) => request.take_one(payload),
+        Delivery::Layers(layers) => request.take_container(layers).map(Taken::Disk),
     }
-    let is_archive = content == Content::Archive
-        || (content == Content::Either && tar::looks_like_header(&head));
-    let plan =
-        match StreamPlan::new(target, is_archive, options.policy()?, options.shared.storage())? {
-            StreamPlan::Archive(plan) => {
-                let capacity = Capacity::new(plan.path(), plan.capacity()?);
-                allowance.fit(capacity.bytes);
-                return Ok(Opened::Tree(plan, capacity, Archive::new(stream)));
-            }
+}
+
+impl Content {
+    /// Whether the disk is written without a look at what it is.
+    fn is_verbatim(self) -> bool {
+        matches!(self, Self::RawBytes | Self::ClonedDevice | Self::ClonedDirectory)
+    }
+}
+
+impl Request<'_> {
+    fn take_one<'a>(self, payload: Payload<'a>) -> Result<Taken<'a>> {
+        let (mut input, codings) = payload.open("the stream", &self.options.shared.monitor)?;
+        let is_as_it_is = self.content.is_verbatim() && self.member.is_none();
+        if !is_as_it_is {
+            input = input.decompressed(self.expansion)?;
+            self.check_plausible(&input, &codings)?;
+        }
+        if input.head.is_empty() {
+            return Err(too_short(0));
+        }
+        let is_archive = self.member.is_none()
+            && match self.content {
+                Content::Archive | Content::ClonedDirectory => true,
+                Content::Either => input.kind == Kind::Tar,
+                Content::Image | Content::RawBytes | Content::ClonedDevice => false,
+            };
+        let policy = self.options.policy()?;
+        let plan = match StreamPlan::new(
+            self.target,
+            is_archive,
+            policy,
+            self.options.shared.storage(),
+        )? {
+            StreamPlan::Archive(plan) => return self.tree(plan, input),
             StreamPlan::Image(plan) => *plan,
         };
-    let capacity = Capacity::new(plan.path(), plan.capacity()?);
-    allowance.fit(capacity.bytes);
-    let ingest = ImageIngest { plan, capacity, options };
-    Ok(match content {
-        _ if is_archive => Opened::ArchivedImage(ingest, Archive::new(stream)),
-        Content::RawBytes => Opened::RawBytes(ingest, stream),
-        _ => Opened::Image(ingest, stream, Format::of(&head)?, length.filter(|_| !is_compressed)),
-    })
+        let mut ingest = Ingest::new(self, plan)?;
+        let rule = match self.content {
+            Content::ClonedDirectory => Rule::Directory,
+            _ if is_archive => Rule::MayBeDirectory,
+            _ if self.member.is_some() => Rule::OnlyDisk,
+            _ => return ingest.receive(input).map(Taken::Disk),
+        };
+        let members = Members::of(input, self.expansion);
+        Search::new(&mut ingest, rule, self.member).find(members).map(Taken::Disk)
+    }
+
+    /// Refuses what cannot be what was asked for, before the target is looked at.
+    fn check_plausible(&self, input: &Input<'_>, codings: &ContentCodings) -> Result<()> {
+        let Input { kind, name, .. } = input;
+        match kind {
+            Kind::Tar | Kind::Zip => return Ok(()),
+            Kind::Unknown => codings.check_undone(input.layers)?,
+            _ => kind.check_usable(name)?,
+        }
+        if input.head.len() < SECTOR_BYTES {
+            return Err(too_short(input.head.len()));
+        }
+        match kind {
+            _ if self.member.is_some() => {
+                bail!(Refused, "{name} is {kind}, and no tar or zip archive; leave --member out")
+            }
+            Kind::Qcow2 | Kind::Converted(_) if self.content == Content::Archive => {
+                bail!(Refused, "{name} is {kind}, and no tar archive; send it as an image")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn tree<'a>(self, plan: Box<ArchivePlan>, input: Input<'a>) -> Result<Taken<'a>> {
+        if input.kind == Kind::Zip {
+            bail!(
+                Refused,
+                "the stream is a zip archive, which is not extracted to a directory; pack it with \
+                 tar, or send it as an image if it holds a disk"
+            );
+        }
+        let capacity = Capacity::new(plan.path(), plan.capacity()?);
+        self.expansion.fit(capacity.bytes);
+        Ok(Taken::Tree(plan, capacity, Archive::new(input.into_stream())))
+    }
+
+    /// Takes the disk from the first layer that has one.
+    fn take_container<'a>(
+        self,
+        layers: impl Iterator<Item = Result<Payload<'a>>>,
+    ) -> Result<Arrived> {
+        let mut ingest = Ingest::new(self, self.image_plan()?)?;
+        let mut above = Layers::default();
+        for payload in layers {
+            let (input, _) = payload?.open("the layer", &self.options.shared.monitor)?;
+            let input = input.decompressed(self.expansion)?;
+            match input.kind {
+                // An OCI artifact has its files as layers of their own.
+                Kind::Disk | Kind::Qcow2 | Kind::Converted(_) => return ingest.receive(input),
+                Kind::Text(_) => continue,
+                _ => input.kind.check_usable(&input.name)?,
+            }
+            let members = Members::of(input, self.expansion);
+            let mut search = Search::new(&mut ingest, Rule::Container(&mut above), self.member);
+            if let Some(arrived) = search.look_through(members)? {
+                return Ok(arrived);
+            }
+            above.go_down();
+        }
+        bail!(
+            Refused,
+            "the container image has no {} in /disk; name a container disk, which keeps its image \
+             there",
+            if self.member.is_some() { "file of that name" } else { "disk" }
+        )
+    }
+
+    fn image_plan(&self) -> Result<StreamImagePlan> {
+        StreamImagePlan::new(self.target, self.options.policy()?, self.options.shared.storage())
+    }
+}
+
+impl<'a> Payload<'a> {
+    /// Starts to show its progress, and reads its start.
+    fn open(self, name: &str, monitor: &Monitor) -> Result<(Input<'a>, ContentCodings)> {
+        let Self { stream, mut length, encoding, random_access } = self;
+        monitor.set(Counter::Total, length.unwrap_or(0));
+        monitor.set(Counter::Done, 0);
+        let is_remote = !matches!(random_access, Some(RandomAccess::File(_)));
+        let mut stream: Stream<'a> =
+            Box::new(Counted { stream, monitor: monitor.clone(), is_remote });
+        let codings = match encoding {
+            Encoding::Detected(codings) => codings,
+            Encoding::Known(decode) => {
+                decode(&mut stream);
+                length = None;
+                ContentCodings::default()
+            }
+        };
+        let input = Input::new(stream, Layout::Whole(length), name.to_owned())?;
+        Ok((Input { random_access, ..input }, codings))
+    }
+}
+
+fn too_short(count: usize) -> Error {
+    failure!(
+        Damaged,
+        "the stream has only {count} bytes, too few for a volume; check what was sent"
+    )
 }

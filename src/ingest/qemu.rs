@@ -24,10 +24,7 @@ use rustix::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{
-    format::{Format, refers_to},
-    qcow2,
-};
+use super::{classify::Foreign, format::Format};
 use crate::{
     error::{Error, Result, bail, failure},
     text::{printable, quoted},
@@ -45,7 +42,7 @@ const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 /// An image in scratch space.
 pub(super) struct ScratchImage {
     sink: Arc<Sink>,
-    format: &'static str,
+    format: Format,
 }
 
 /// A line of `qemu-img map`.
@@ -67,24 +64,30 @@ pub(super) fn check_installed() -> Result<()> {
 
 impl ScratchImage {
     pub(super) fn new(sink: Arc<Sink>, format: Format) -> Self {
-        Self { sink, format: format.name }
+        Self { sink, format }
     }
 
     /// Gives the size of the disk, which `fits` may refuse, and the bytes that it has allocated.
     pub(super) fn check(&self, fits: impl Fn(u64) -> Result<()>) -> Result<(u64, u64)> {
         let read =
             |output: &mut dyn Read| Ok(serde_json::from_reader(output.take(MAX_OUTPUT_BYTES)).ok());
-        let info: Option<Value> = self.query("info", INFO_TIME, &[0], read)?;
+        if self.format.driver == "vhdx" {
+            // Hyper-V can leave a log, which qemu-img replays only when it repairs. Whether that
+            // worked shows in what follows.
+            let repair = ["check", "-r", "all"];
+            self.query(&repair, time_for(self.sink.size()), &[0], |_| Ok(())).ok();
+        }
+        let info: Option<Value> = self.query(&["info"], INFO_TIME, &[0], read)?;
         let info = info.unwrap_or_default();
         let details = &info["format-specific"]["data"];
         let whole = ["monolithicSparse", "streamOptimized"].map(Value::from);
         for (found, what) in [
             (info.get("backing-filename").is_some(), "a backing file"),
             (details.get("data-file").is_some(), "a data file"),
-            (self.format == "vmdk" && !whole.contains(&details["create-type"]), "extents"),
+            (self.format.driver == "vmdk" && !whole.contains(&details["create-type"]), "extents"),
         ] {
             if found {
-                return Err(refers_to(what));
+                return Err(Foreign::referring_to(what).refusal("the stream"));
             }
         }
         if info["encrypted"] == true {
@@ -93,11 +96,8 @@ impl ScratchImage {
         let size = info["virtual-size"].as_u64().filter(|&size| size > 0);
         let size = size.ok_or_else(|| self.invalid("it has no size"))?;
         fits(size)?;
-        if self.format == "qcow2" && !qcow2::is_whole(&self.sink.handle, self.sink.size())? {
-            return Err(self.invalid("it is truncated"));
-        }
         // 3 means leaked space, and 63 a format that has no check.
-        self.query("check", time_for(size), &[0, 3, 63], |_| Ok(()))?;
+        self.query(&["check"], time_for(size), &[0, 3, 63], |_| Ok(()))?;
         self.data_bytes(size).map(|data_bytes| (size, data_bytes))
     }
 
@@ -207,26 +207,29 @@ impl ScratchImage {
 
     /// qemu's options for the disk from `offset` on. Its raw driver cuts a range out of any other.
     fn as_input(&self, offset: u64, length: Option<u64>) -> String {
-        let format = self.format;
+        let image = |prefix: &str| {
+            let Format { driver, option, .. } = self.format;
+            let option = option.map_or(String::new(), |option| format!(",{prefix}{option}"));
+            format!("{prefix}driver={driver}{option},{prefix}file.filename={IMAGE}")
+        };
         let range = match (offset, length) {
-            (0, None) => return format!("driver={format},file.filename={IMAGE}"),
+            (0, None) => return image(""),
             (_, None) => format!("offset={offset}"),
             (_, Some(length)) => format!("offset={offset},size={length}"),
         };
-        format!("driver=raw,{range},file.driver={format},file.file.filename={IMAGE}")
+        format!("driver=raw,{range},{}", image("file."))
     }
 
     /// qemu-img reads zeros beyond the end of a file, so a truncated image must be found out here.
     fn data_bytes(&self, disk_bytes: u64) -> Result<u64> {
-        self.query("map", time_for(disk_bytes), &[0], |output| {
+        let file_bytes = self.sink.handle.length()?;
+        self.query(&["map"], time_for(disk_bytes), &[0], |output| {
             let mut total: u64 = 0;
             for line in BufReader::new(output).lines().map_while(|line| line.ok()) {
                 let extent = serde_json::from_str::<Extent>(line.trim_matches(['[', ']', ',']));
                 let Extent { length, data, offset } =
                     extent.map_err(|_| self.invalid("it cannot be mapped"))?;
-                if data
-                    && offset.is_some_and(|offset| offset.saturating_add(length) > self.sink.size())
-                {
+                if data && offset.is_some_and(|offset| offset.saturating_add(length) > file_bytes) {
                     return Err(self.invalid("it is truncated"));
                 }
                 total = total.saturating_add(if data { length } else { 0 });
@@ -237,23 +240,28 @@ impl ScratchImage {
 
     fn query<T: Send>(
         &self,
-        step: &str,
+        arguments: &[&str],
         time: Duration,
         good: &[i32],
         read: impl FnOnce(&mut dyn Read) -> Result<T> + Send,
     ) -> Result<T> {
         let mut command = Command::new("qemu-img");
-        command.args([step, "--output=json", "-f", self.format, IMAGE]).stdout(Stdio::piped());
+        command.args(arguments).args(["--output=json", "--image-opts", &self.as_input(0, None)]);
+        command.stdout(Stdio::piped());
+        let step = arguments.join(" ");
         let (status, errors, value) = self.run(command, time, || Ok(()), read)?;
         match status.code() {
             Some(code) if good.contains(&code) => Ok(value),
             _ if status.signal().is_some() => Err(self.invalid(&format!(
                 "qemu-img {step} ended with {status}, perhaps at its memory limit"
             ))),
-            _ => {
-                Err(self
-                    .invalid(&format!("it is truncated or damaged (qemu-img {step}: {errors})")))
-            }
+            // Its words are all that tells a feature which it lacks from a file that is cut short.
+            _ => Err(failure!(
+                Refused,
+                "qemu-img cannot read the {} image (qemu-img {step}: {errors}); if the file is \
+                 whole, export the disk in another format",
+                self.format.words
+            )),
         }
     }
 
@@ -318,7 +326,7 @@ impl ScratchImage {
         failure!(
             Refused,
             "the {} image is not valid: {cause}; try `qemu-img check` on it, and send it again",
-            self.format
+            self.format.words
         )
     }
 }

@@ -2,27 +2,31 @@
 
 use std::io::{self, Read};
 
+use super::download;
 use crate::{
     error::{Error, Result, failure},
     monitor::{Counter, Monitor},
     text::printable,
 };
 
-/// Enough to tell every format.
-pub(crate) const HEAD_BYTES: usize = 512;
-
 /// It returns 0 only if it is complete, so it must be read that far before a success.
 pub(crate) type Stream<'a> = Box<dyn Read + Send + 'a>;
 
 /// Shows progress, and stops on request.
-pub(crate) struct Counted<'a>(pub(crate) Stream<'a>, pub(crate) Monitor);
+pub(crate) struct Counted<'a> {
+    pub(super) stream: Stream<'a>,
+    pub(super) monitor: Monitor,
+    pub(super) is_remote: bool,
+}
 
 impl Read for Counted<'_> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        self.1.check().map_err(io::Error::other)?;
-        let count = self.0.read(into)?;
-        self.1.add(Counter::Done, count as u64);
-        self.1.add(Counter::Wire, count as u64);
+        self.monitor.check().map_err(io::Error::other)?;
+        let count = self.stream.read(into).map_err(download::with_our_error)?;
+        self.monitor.add(Counter::Done, count as u64);
+        if self.is_remote {
+            self.monitor.add(Counter::Wire, count as u64);
+        }
         Ok(count)
     }
 }
@@ -35,11 +39,10 @@ pub(crate) fn wrap<'a, R: Read + Send + 'a>(
     *stream = Box::new(layer(std::mem::replace(stream, Box::new(io::empty()))));
 }
 
-/// The first bytes, which stay in the stream.
-pub(crate) fn peek(stream: &mut Stream<'_>) -> Result<Vec<u8>> {
-    let mut head = vec![0; HEAD_BYTES];
-    let count = fill(stream, &mut head)?;
-    head.truncate(count);
+/// Up to `count` of the first bytes, which stay in the stream.
+pub(crate) fn peek(stream: &mut Stream<'_>, count: u64) -> Result<Vec<u8>> {
+    let mut head = Vec::new();
+    stream.take(count).read_to_end(&mut head).map_err(fault)?;
     wrap(stream, |rest| io::Cursor::new(head.clone()).chain(rest));
     Ok(head)
 }

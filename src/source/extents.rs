@@ -33,6 +33,11 @@ impl Extents {
         Self { handle, size, free, allocated, position: 0 }
     }
 
+    /// `position` is the start of a piece.
+    pub(crate) fn starting_at(self, position: u64) -> Self {
+        Self { position, ..self }
+    }
+
     pub(crate) fn next_piece(&mut self) -> Result<Option<Piece>> {
         let Some(first) = self.next_stretch(self.position)? else {
             self.position = self.size;

@@ -5,6 +5,7 @@ mod file;
 mod fingerprint;
 mod first_uses;
 mod history;
+mod image;
 mod inspect;
 mod links;
 mod load;
@@ -22,6 +23,7 @@ pub(crate) use self::{
     fingerprint::TreeFingerprint,
     first_uses::FirstUses,
     history::SourceHistory,
+    image::{Extent, Image},
     load::{Loaded, Loader},
     open::Source,
     outline::outline,

@@ -9,13 +9,17 @@ use std::{
     sync::Arc,
 };
 
-use super::location::{Location, check_still_named};
+use super::{
+    checkpoint::Place,
+    location::{Location, check_still_named},
+};
 use crate::{
     error::{Result, bail},
     text::quoted,
     volume::{
         buffer,
         device::{Device, looks_blank},
+        free::table_sector_bytes,
         handle::Handle,
         marker::{DEVICE_MARKER, has_device_marker},
         pages::{BLOCK_BYTES, PAGE_BYTES, within_block},
@@ -65,6 +69,15 @@ impl DevicePlan {
         Ok(Self { handle, device_bytes, sector_bytes, head })
     }
 
+    /// The sector after the marker's, which is as unused as the rest of the first MiB.
+    pub(super) fn checkpoint_place(&self) -> Place {
+        Place {
+            unfinished: has_device_marker(&self.head).then(|| self.handle.path().to_owned()),
+            offset: self.sector_bytes.max(PAGE_BYTES) as u64,
+            is_device: true,
+        }
+    }
+
     pub(super) fn check_fits(&self, size: u64) -> Result<()> {
         if self.device_bytes < size {
             bail!(
@@ -109,17 +122,46 @@ impl DeviceTarget {
     /// What the user should know about this clone.
     pub(super) fn notes(&self, location: &Location) -> Vec<String> {
         let name = quoted(&location.path);
-        let tail = self.device_bytes - self.sink.size();
+        let size = self.sink.size();
+        let tail = self.device_bytes - size;
         let not_zero = self
             .was_not_zero
             .then(|| format!("{name} already holds data, so --target-is-zero was not applied"));
         let tail = (tail > 0 && !location.policy.zero_tail).then(|| {
+            // The copy is good, so a read that fails here is no failure of it.
+            let stale = signature::recognise_beyond(&self.sink.handle, self.device_bytes, size);
+            let stale = stale.ok().flatten().map_or(String::new(), |found| {
+                format!(", including the signature of {found}, which tools may take for current")
+            });
             format!(
-                "the last {tail} bytes of {name} lie beyond the source and keep what they held; \
-                 --zero-tail clears them"
+                "the last {tail} bytes of {name} lie beyond the source and keep what they \
+                 held{stale}; --zero-tail clears them"
             )
         });
         not_zero.into_iter().chain(tail).collect()
+    }
+
+    /// Says so if the disk was made for other sectors. `source` is known if it is a device.
+    pub(super) fn sector_note(&self, source: Option<usize>) -> Option<String> {
+        let ours = self.sector_bytes;
+        if let Some(theirs) = source {
+            return (theirs != ours).then(|| {
+                format!(
+                    "the source has sectors of {theirs} bytes and the target of {ours}; a \
+                     partition table or filesystem made for one may not work on the other"
+                )
+            });
+        }
+        let Withheld { length, bytes } = self.sink.withheld.as_ref()?;
+        let theirs =
+            table_sector_bytes(&self.sink.handle, self.sink.size(), &bytes.lock()[..*length])?;
+        (theirs != ours as u64).then(|| {
+            format!(
+                "the disk's partition table was made for sectors of {theirs} bytes, and the target \
+                 has sectors of {ours}; its partitions are found only by a VM that is given \
+                 {theirs}-byte sectors"
+            )
+        })
     }
 
     pub(super) fn zero_tail(&self) -> Result<()> {

@@ -5,6 +5,7 @@ use std::{fs::Permissions, os::unix::fs::PermissionsExt, path::Path, sync::Arc, 
 use parking_lot::Mutex;
 
 use super::{
+    checkpoint::{Checkpoints, Place, Proven},
     device::{DevicePlan, DeviceTarget},
     file::{FilePlan, FileTarget, direct_alignment},
     history::TargetHistory,
@@ -16,8 +17,16 @@ use super::{
     space::{Fit, Space, usage_of},
 };
 use crate::{
+    digest::Fold,
     error::{ErrorKind, Result},
-    volume::{handle::Handle, job::Item, pages::PAGE_BYTES, piece::Piece, sink::Sink},
+    volume::{
+        handle::Handle,
+        job::Item,
+        marker,
+        pages::{BLOCK_BYTES, PAGE_BYTES},
+        piece::Piece,
+        sink::Sink,
+    },
 };
 
 /// Writes that extend a file take its lock in turn, so its length runs this far ahead of them.
@@ -44,6 +53,8 @@ pub(super) struct ImageTarget {
     home: Home,
     length: Length,
     parts: Mutex<WrittenParts>,
+    /// For an import that can be resumed.
+    pub(super) checkpoints: Option<Mutex<Checkpoints>>,
 }
 
 enum Home {
@@ -100,6 +111,18 @@ impl ImagePlan {
         }
     }
 
+    /// Where the checkpoints of an image of at most `size` bytes are kept.
+    pub(super) fn checkpoint_place(&self, size: u64) -> Place {
+        match self {
+            Self::Device(device) => device.checkpoint_place(),
+            Self::File(file, _) => Place {
+                unfinished: file.base.clone().filter(|base| marker::is_unfinished(base)),
+                offset: size.next_multiple_of(BLOCK_BYTES as u64),
+                is_device: false,
+            },
+        }
+    }
+
     /// Refuses an image that does not fit.
     pub(super) fn fit(
         &self,
@@ -138,19 +161,23 @@ impl ImagePlan {
         Ok(target)
     }
 
+    /// The first `kept_bytes` are those of the image already.
     pub(super) fn open_for_stream(
         self,
         location: &Location,
         length: StreamLength,
+        kept_bytes: u64,
     ) -> Result<ImageTarget> {
         let (size, length) = match (length, &self) {
             (StreamLength::Exactly(size), _) => (size, Length::Known),
-            (StreamLength::AtMost(most), Self::Device(_)) => (most, Length::growing(most)),
-            (StreamLength::AtMost(most), Self::File(..)) => (0, Length::growing(most)),
+            (StreamLength::AtMost(most), Self::Device(_)) => (most, Length::growing(most, 0)),
+            (StreamLength::AtMost(most), Self::File(..)) => {
+                (kept_bytes, Length::growing(most, kept_bytes))
+            }
         };
-        // Nothing that the file holds can be used, so its space is freed first.
-        let target =
-            self.open(location, size, STREAM_MODE, length, |file| file.set_length(0).map(|()| 0))?;
+        // Nothing else that the file holds can be used, so its space is freed first.
+        let keep = |file: &Handle| file.set_length(kept_bytes).map(|()| kept_bytes);
+        let target = self.open(location, size, STREAM_MODE, length, keep)?;
         if let (Some(mode), Home::File { .. }) = (location.policy.stream.image_mode, &target.home) {
             let file = &target.sink.handle;
             if let Err(cause) = file.file.set_permissions(Permissions::from_mode(mode)) {
@@ -196,8 +223,8 @@ impl ImagePlan {
 }
 
 impl Length {
-    fn growing(most: u64) -> Self {
-        Self::Growing { most, file_length: Mutex::new(0) }
+    fn growing(most: u64, file_length: u64) -> Self {
+        Self::Growing { most, file_length: Mutex::new(file_length) }
     }
 }
 
@@ -207,12 +234,47 @@ impl ImageTarget {
         Ok(Self::new(
             Arc::new(Sink::file(file, 0, 0, false)?),
             Home::Scratch,
-            Length::growing(most),
+            Length::growing(most, 0),
         ))
     }
 
     fn new(sink: Arc<Sink>, home: Home, length: Length) -> Self {
-        Self { parts: Mutex::new(WrittenParts::new(&sink)), sink, home, length }
+        Self { parts: Mutex::new(WrittenParts::new(&sink)), sink, home, length, checkpoints: None }
+    }
+
+    /// Goes on after a start that an earlier import wrote.
+    pub(super) fn resume(&self, Proven { fold, first_piece, .. }: &Proven) -> Result<()> {
+        if self.sink.is_device() {
+            let piece = Piece::at(0, fold.file_bytes);
+            self.sink.write_pages(&piece, piece.mapped, first_piece)?;
+        }
+        self.parts.lock().skip_to(fold.file_bytes);
+        // Opening the target has erased its checkpoint.
+        self.save_checkpoint(fold.file_bytes, fold)
+    }
+
+    pub(super) fn has_checkpoint(&self) -> bool {
+        self.checkpoints.as_ref().is_some_and(|checkpoints| checkpoints.lock().has_saved())
+    }
+
+    fn save_checkpoint(&self, bytes: u64, fold: &Fold) -> Result<()> {
+        let Some(checkpoints) = &self.checkpoints else {
+            return Ok(());
+        };
+        self.parts.lock().zero_up_to(bytes)?;
+        // No writer may set the file's length meanwhile, or to less afterwards.
+        let length = match &self.length {
+            Length::Growing { file_length, .. } if !self.sink.is_device() => {
+                Some(file_length.lock())
+            }
+            _ => None,
+        };
+        if let (Some(end), Some(mut length)) =
+            (checkpoints.lock().save(&self.sink, bytes, fold), length)
+        {
+            *length = end.max(*length);
+        }
+        Ok(())
     }
 
     /// Whether a file may already hold some of the source.
@@ -249,9 +311,13 @@ impl ImageTarget {
         }
     }
 
-    /// Takes the next piece, once it is written.
-    pub(super) fn commit(&self, piece: &Piece, due: &Due<'_>) -> Result<()> {
-        self.parts.lock().add(piece, due)
+    /// Takes the next piece, once it is written and in `fold`.
+    pub(super) fn commit(&self, piece: &Piece, due: &Due<'_>, fold: &Fold) -> Result<()> {
+        self.parts.lock().add(piece, due)?;
+        if self.checkpoints.as_ref().is_some_and(|it| it.lock().is_due(piece, fold)) {
+            self.save_checkpoint(piece.range().end, fold)?;
+        }
+        Ok(())
     }
 
     /// Completes the content after the last piece.
@@ -264,6 +330,7 @@ impl ImageTarget {
                 self.sink.trim()?;
             }
         }
+        self.checkpoints.iter().for_each(|checkpoints| checkpoints.lock().close());
         let stale = history.map(TargetHistory::end_image).transpose()?.flatten();
         self.parts.lock().finish(stale.as_slice())
     }
@@ -300,14 +367,8 @@ impl ImageTarget {
             ),
             Home::Scratch => (None, Vec::new()),
         };
-        if let (Home::Device(device), Some(theirs)) = (&self.home, source_sector_bytes)
-            && theirs != device.sector_bytes
-        {
-            notes.push(format!(
-                "the source has sectors of {theirs} bytes and the target of {}; a partition table \
-                 or filesystem made for one may not work on the other",
-                device.sector_bytes
-            ));
+        if let Home::Device(device) = &self.home {
+            notes.extend(device.sector_note(source_sector_bytes));
         }
         notes.extend(sector_bytes.and_then(|sector| unaligned_note(self.sink.size(), sector)));
         notes
@@ -349,6 +410,7 @@ impl ImageTarget {
     }
 
     pub(super) fn discard(&self) {
+        self.checkpoints.iter().for_each(|checkpoints| checkpoints.lock().erase(&self.sink));
         // Without the partial image, a directory that has lost its other entries would look finished.
         if let Home::File { file, directory, .. } = &self.home
             && directory.as_ref().is_none_or(|directory| !directory.removes_extras)

@@ -7,6 +7,7 @@
 //!
 //! Nothing here knows the protocol, or where the data comes from.
 
+mod checkpoint;
 mod device;
 mod dry_run;
 mod file;
@@ -29,6 +30,7 @@ mod tree;
 mod writer;
 
 pub(crate) use self::{
+    checkpoint::Checkpoints,
     finish::WrittenBy,
     image::StreamLength,
     location::check_target,

@@ -18,7 +18,9 @@ use crate::{
     digest::{Digest, Fold},
     error::Result,
     volume::{
+        handle::Handle,
         job::{Item, Tracked},
+        sink::Sink,
         tree::Loss,
     },
 };
@@ -104,6 +106,14 @@ impl Target {
         }
     }
 
+    /// A target of at most `most` bytes in a file without a name. It is never finished.
+    pub(crate) fn scratch(file: Handle, most: u64) -> Result<(Self, Arc<Sink>)> {
+        let location = Location::unnamed(&file);
+        let image = ImageTarget::scratch(file, most)?;
+        let sink = Arc::clone(&image.sink);
+        Ok((Self::new(location, Volume::Image(image, None), Instant::now()), sink))
+    }
+
     pub(crate) fn is_tree(&self) -> bool {
         self.volume.tree().is_some()
     }
@@ -162,6 +172,11 @@ impl Target {
         self.committed.lock().fold.digest()
     }
 
+    /// Whether a later import may go on from what is written.
+    pub(crate) fn has_checkpoint(&self) -> bool {
+        matches!(&self.volume, Volume::Image(image, _) if image.has_checkpoint())
+    }
+
     /// Gives up a streamed image, on which no later attempt could build.
     pub(crate) fn discard(&self) {
         if let Volume::Image(image, _) = &self.volume {
@@ -191,7 +206,7 @@ impl Target {
             match (&self.volume, item, known) {
                 (Volume::Image(image, _), Item::Part { piece, .. }, _) => {
                     fold.add(item, leaves, true)?;
-                    image.commit(piece, &due)?;
+                    image.commit(piece, &due, fold)?;
                 }
                 (Volume::Image(..), Item::Entry { .. }, _) => return Err(out_of_order()),
                 (Volume::Walk(walk), Item::Entry { entry, .. }, Some(totals)) => {

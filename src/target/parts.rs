@@ -52,6 +52,17 @@ impl WrittenParts {
         self.gaps.add(&self.sink, piece, due.repeated)
     }
 
+    /// For a sink that is whole up to `end`.
+    pub(super) fn skip_to(&mut self, end: u64) {
+        self.end = end;
+        self.gaps = Gaps::starting_at(end);
+    }
+
+    /// Zeroes the gap after the last part without waiting for the next, up to that part's `end`.
+    pub(super) fn zero_up_to(&mut self, end: u64) -> Result<()> {
+        self.gaps.zero_up_to(&self.sink, end)
+    }
+
     pub(super) fn finish(&mut self, stale: &[Range<u64>]) -> Result<()> {
         stale.iter().for_each(|range| self.gaps.mark_stale(range.clone()));
         std::mem::take(&mut self.gaps).finish(&self.sink)

@@ -2,9 +2,12 @@
 
 use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt, path::Path, sync::Arc, time::Instant};
 
+use parking_lot::Mutex;
+
 use super::{
+    checkpoint::{Checkpoints, Proven},
     dry_run::Forecast,
-    image::{ImagePlan, ImageTarget, StreamLength},
+    image::{ImagePlan, StreamLength},
     location::{Location, PathKind},
     open::{Target, Volume},
     policy::{Extras, Policy},
@@ -19,7 +22,6 @@ use crate::{
     source::{ReadSettings, Source, scan},
     text::quoted,
     volume::{
-        handle::Handle,
         identity::VolumeIdentity,
         marker::{self, IMAGE_NAME},
         outline::Detail,
@@ -158,12 +160,19 @@ impl StreamPlan {
             let directory = open_directory(&location, EntryOrder::Archive)?;
             return Ok(Self::Archive(Box::new(ArchivePlan { location, directory, began })));
         }
-        let plan = ImagePlan::for_stream(&location)?;
-        Ok(Self::Image(Box::new(StreamImagePlan { location, plan, began })))
+        StreamImagePlan::at(location, began).map(|plan| Self::Image(Box::new(plan)))
     }
 }
 
 impl StreamImagePlan {
+    pub(crate) fn new(target: &Path, policy: Policy, storage: Arc<Storage>) -> Result<Self> {
+        Self::at(Location::new(target, false, policy, storage)?, Instant::now())
+    }
+
+    fn at(location: Location, began: Instant) -> Result<Self> {
+        Ok(Self { plan: ImagePlan::for_stream(&location)?, location, began })
+    }
+
     pub(crate) fn path(&self) -> &Path {
         &self.location.path
     }
@@ -177,19 +186,34 @@ impl StreamImagePlan {
         self.plan.capacity()
     }
 
-    /// Also gives the image itself, for another program to fill.
-    pub(crate) fn open(self, length: StreamLength) -> Result<(Target, Arc<Sink>)> {
-        let image = self.plan.open_for_stream(&self.location, length)?;
-        let sink = Arc::clone(&image.sink);
-        Ok((Target::new(self.location, Volume::Image(image, None), self.began), sink))
+    /// Looks for what an earlier import has left. `version` stands for the bytes that are
+    /// downloaded, which are read as `format`, and make a disk of at most `size` bytes.
+    pub(crate) fn checkpoints(&self, version: &[u8], format: &str, size: u64) -> Checkpoints {
+        let preallocate = self.location.policy.preallocate;
+        let download = format!("{format}:{size}:{preallocate}:{}", hex::encode(version));
+        Checkpoints::find(download, size, self.plan.checkpoint_place(size), &self.location)
     }
 
-    /// A target of at most `most` bytes in a file without a name. It is never finished.
-    pub(crate) fn scratch(&self, file: Handle, most: u64) -> Result<(Target, Arc<Sink>)> {
-        let location = Location::unnamed(&file);
-        let image = ImageTarget::scratch(file, most)?;
+    /// Also gives the image itself, for another program to fill. What `checkpoints` have proven
+    /// stays, and the first job must follow it.
+    pub(crate) fn open(
+        self,
+        length: StreamLength,
+        mut checkpoints: Option<Checkpoints>,
+    ) -> Result<(Target, Arc<Sink>)> {
+        let proven = checkpoints.as_mut().and_then(|checkpoints| checkpoints.proven.take());
+        let kept_bytes = proven.as_ref().map_or(0, |proven| proven.fold.file_bytes);
+        let mut image = self.plan.open_for_stream(&self.location, length, kept_bytes)?;
+        image.checkpoints = checkpoints.map(Mutex::new);
+        proven.iter().try_for_each(|proven| image.resume(proven))?;
         let sink = Arc::clone(&image.sink);
-        Ok((Target::new(location, Volume::Image(image, None), self.began), sink))
+        let mut target = Target::new(self.location, Volume::Image(image, None), self.began);
+        if let Some(Proven { fold, .. }) = proven {
+            let committed = target.committed.get_mut();
+            committed.reused_bytes = fold.data_bytes;
+            committed.fold.go_on_from(fold);
+        }
+        Ok((target, sink))
     }
 
     /// `size` is 0 if it is not known.

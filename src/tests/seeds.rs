@@ -7,6 +7,8 @@ use std::{collections::BTreeMap, env, ops::Range, panic, thread};
 
 use parking_lot::Mutex;
 
+use crate::testing::seeds;
+
 /// How often each thing worth testing has happened.
 #[derive(Default)]
 pub(super) struct Tally(Mutex<BTreeMap<&'static str, u64>>);
@@ -23,12 +25,9 @@ pub(super) fn for_each_seed(
     events: &[&str],
     run: impl Fn(u64, &Tally) + Sync,
 ) -> BTreeMap<&'static str, u64> {
-    let chosen = env::var("PVCLONE_TEST_SEEDS").ok().map(|text| {
-        let (first, end) = text.split_once("..").unwrap();
-        first.parse().unwrap()..end.parse().unwrap()
-    });
+    let chosen = seeds(default.clone());
     let threads = env::var("PVCLONE_TEST_THREADS").map_or(12, |text| text.parse().unwrap());
-    let seeds = Mutex::new(chosen.clone().unwrap_or(default));
+    let seeds = Mutex::new(chosen.clone());
     let tally = Tally::default();
     let failed_seeds = Mutex::new(Vec::new());
     let work = || {
@@ -45,6 +44,6 @@ pub(super) fn for_each_seed(
     let counts = tally.0.into_inner();
     println!("{counts:?}");
     assert_eq!(failed_seeds.into_inner(), [0_u64; 0]);
-    assert!(chosen.is_some() || events.iter().all(|event| counts[event] >= 3), "{counts:?}");
+    assert!(chosen != default || events.iter().all(|event| counts[event] >= 3), "{counts:?}");
     counts
 }

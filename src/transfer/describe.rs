@@ -4,6 +4,7 @@ use std::path::Path;
 
 use crate::{
     error::Result,
+    ingest::image_format,
     options::SendOptions,
     source::{Source, SourceFile},
     text::{quoted, unquoted},
@@ -11,6 +12,7 @@ use crate::{
         identity::{VolumeIdentity, resolve},
         marker::{self, IMAGE_NAME},
         mounts::MountTable,
+        pages::PAGE_BYTES,
         tree::{
             Exclusions, MetadataPolicy, Root, first_name_except, lost_and_found_note,
             storage_entry_notes,
@@ -37,6 +39,7 @@ pub(crate) fn open_source(
     if options.skip_free && source.image().is_none() {
         notes.push(format!("--skip-free had no effect: the source has no {IMAGE_NAME}"));
     }
+    notes.extend(source.image().and_then(|image| format_note(image)));
     if let Some(root) = source.root() {
         notes.extend(storage_entry_notes(root));
         notes.extend(lost_and_found_note(root));
@@ -79,6 +82,21 @@ pub(super) fn describe(
         exclude: Patterns(exclusions.patterns().to_vec()),
         ..Offer::default()
     })
+}
+
+/// A VM cannot boot a volume that holds the bytes of a qcow2 file. If this read fails, so will the
+/// clone's own.
+fn format_note(image: &SourceFile) -> Option<String> {
+    if image.sector_bytes.is_some() || image.size < PAGE_BYTES as u64 {
+        return None;
+    }
+    let mut first_page = [0; PAGE_BYTES];
+    image.handle.read_unaligned(&mut first_page, 0).ok()?;
+    Some(format!(
+        "{} is {}, and was copied as it is; `pvclone import` writes the disk that is in it",
+        quoted(image.handle.path()),
+        image_format(&first_page)?
+    ))
 }
 
 /// The bytes and inodes that the root's whole filesystem has in use, if no copy can take more.

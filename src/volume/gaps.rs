@@ -19,6 +19,10 @@ pub(crate) struct Gaps {
 }
 
 impl Gaps {
+    pub(crate) fn starting_at(done: u64) -> Self {
+        Self { done, ..Self::default() }
+    }
+
     /// Has the coming gaps within a range zeroed, even if the sink began clean.
     pub(crate) fn mark_stale(&mut self, range: Range<u64>) {
         self.stale = match self.stale.end > self.done {
@@ -49,7 +53,7 @@ impl Gaps {
         sink.trim()
     }
 
-    fn zero_up_to(&mut self, sink: &Sink, end: u64) -> Result<()> {
+    pub(crate) fn zero_up_to(&mut self, sink: &Sink, end: u64) -> Result<()> {
         let mut gap = self.done..end;
         if sink.clean || self.were_zeroed {
             gap = gap.start.max(self.stale.start)..gap.end.min(self.stale.end);

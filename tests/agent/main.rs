@@ -4,6 +4,7 @@
 
 mod cdi_format;
 mod command_line;
+mod container_disks;
 mod cut_over;
 mod devices;
 mod digests;
@@ -11,14 +12,17 @@ mod drives;
 mod dry_runs;
 mod exclusions;
 mod filesystems;
+mod formats;
 mod fuse;
 mod harness;
 mod identities;
 mod images;
+mod import_resume;
 mod imports;
 mod limits;
 mod metadata;
 mod neighbours;
+mod packed_disks;
 mod pods;
 mod reflinks;
 mod resume;

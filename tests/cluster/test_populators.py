@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import random
 import subprocess
 
@@ -23,20 +24,34 @@ def settled(here, *claims):
     until("nothing is held", lambda: not here.all("VolumeClone") and "pvclone.io/cleanup" not in str(here.all(CLAIM)))
 
 
-def serve_image(here, folder):
-    """Serves a qcow2 image behind a password. Gives its URL, its checksum, and that of its disk."""
+def sha256(content):
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+
+def make_image(folder, *options):
+    """Gives an image, and the checksum of its disk."""
     disk = bytes(1 << 20) + random.Random(1).randbytes(200_000)
     (folder / "raw").write_bytes(disk := disk.ljust(DISK_BYTES, b"\0"))
-    subprocess.run(["qemu-img", "convert", "-O", "qcow2", folder / "raw", folder / "image"], check=True)
-    image = (folder / "image").read_bytes()
-    here.create(
-        "ConfigMap", "web", binaryData={"image": base64.b64encode(image).decode()}, data={"rules": "/:user:secret\n"}
-    )
+    subprocess.run(["qemu-img", "convert", *options, folder / "raw", folder / "image"], check=True)
+    return (folder / "image").read_bytes(), f"{hashlib.sha256(disk).hexdigest()}  -\n"
+
+
+def serve(here, files):
+    """Serves each path's content behind a password. Gives the host and port."""
+    files = files | {"rules": b"/:user:secret\n"}
+    contents = {f"file{number}": base64.b64encode(content).decode() for number, content in enumerate(files.values())}
+    here.create("ConfigMap", "web", binaryData=contents)
+    items = [{"key": key, "path": path} for key, path in zip(contents, files, strict=True)]
     spec = here.shell("httpd -f -p 8080 -h /web -c /web/rules", volumeMounts=[{"name": "web", "mountPath": "/web"}])
-    here.create("Pod", "web", spec=spec | {"volumes": [{"name": "web", "configMap": {"name": "web"}}]})
+    here.create("Pod", "web", spec=spec | {"volumes": [{"name": "web", "configMap": {"name": "web", "items": items}}]})
     here.state("web", "running")
-    url = f"http://{here.get('Pod', 'web')['status']['podIP']}:8080/image"
-    return url, f"sha256:{hashlib.sha256(image).hexdigest()}", f"{hashlib.sha256(disk).hexdigest()}  -\n"
+    return f"{here.get('Pod', 'web')['status']['podIP']}:8080"
+
+
+def serve_image(here, folder):
+    """Serves an image that needs scratch space. Gives its URL, its checksum, and that of its disk."""
+    image, checksum = make_image(folder, "-O", "vmdk")
+    return f"http://{serve(here, {'image': image})}/image", sha256(image), checksum
 
 
 def log_in(here):
@@ -94,6 +109,28 @@ def test_an_image_is_imported_with_scratch_space_and_then_cloned(here, tmp_path)
     settled(here, "imported", "target")
 
 
+def test_a_container_disk_fills_a_claim_with_no_scratch_claim(here, tmp_path):
+    _, checksum = make_image(tmp_path, "-c", "-O", "qcow2")
+    layer = subprocess.check_output(["tar", "-czC", tmp_path, "--transform=s,^,disk/,", "image"])
+    manifest = json.dumps({"config": {"digest": sha256(b"{}")}, "layers": [{"digest": sha256(layer)}]})
+    host = serve(here, {"v2/vm/manifests/1": manifest.encode(), f"v2/vm/blobs/{sha256(layer)}": layer})
+    config = json.dumps({"auths": {host: {"username": "user", "password": "secret"}}})
+    here.create("Secret", "pull", type="kubernetes.io/dockerconfigjson", stringData={".dockerconfigjson": config})
+    log_in(here)
+    url = f"docker://{host}/vm:1"
+    # A pod that needed scratch space would wait for ever for this class.
+    spec = {"url": url, "pullSecret": "pull", "insecureSkipVerify": True, "scratchStorageClassName": "absent"}
+    here.create("VolumeImportSource", "vm", spec=spec)
+    here.claim("ours", storageClassName="loop-shared", **origin("vm", "VolumeImportSource"))
+    wishes = {"source": "registry", "endpoint": url, "secretName": "login", "insecureSkipVerify": "true"}
+    as_in_cdi = {"annotations": {f"{CDI}storage.import.{key}": value for key, value in wishes.items()}}
+    here.claim("theirs", "Filesystem", as_in_cdi, storageClassName="loop-shared")
+    for claim in ("ours", "theirs"):
+        here.filled(claim)
+        assert here.read(claim) == checksum
+    assert not here.all("Event", "fieldSelector=reason=NeedsScratch")
+
+
 def test_a_wrong_checksum_is_final_and_deleting_the_claim_leaks_nothing(here, tmp_path):
     url, *_ = serve_image(here, tmp_path)
     log_in(here)
@@ -116,7 +153,7 @@ def test_bad_input_shows_on_the_claim_with_its_remedy(here):
         ("source", "SourceUnavailable", "golden", origin("golden") | {"storageClassName": "loop-shared"}),
         ("heedless", "BoundElsewhere", "VolumeClone", origin("golden") | {"storageClassName": "loop-heedless"}),
         ("request", "BadAnnotation", "NAMESPACE/CLAIM", {"metadata": {"annotations": {"k8s.io/CloneRequest": "golden"}}}),
-        ("registry", "BadAnnotation", "http", {"metadata": {"annotations": {f"{CDI}storage.import.source": "registry"}}}),
+        ("vddk", "BadAnnotation", "http", {"metadata": {"annotations": {f"{CDI}storage.import.source": "vddk"}}}),
     ]:
         here.claim(name, **fields)
         assert words in here.event(name, reason)

@@ -2535,6 +2535,10 @@ spec:
                 maximum: 2147483647
                 minimum: 1.0
                 type: integer
+              architecture:
+                description: "Which image of a multi-architecture index to take, such as arm64. Default: the node's."
+                maxLength: 63
+                type: string
               backoffLimit:
                 default: 6
                 description: How often a pod may fail or be lost. Each retry resumes.
@@ -2559,21 +2563,40 @@ spec:
                 type: string
               content:
                 default: auto
-                description: What the download is. auto extracts what looks like tar.
+                description: >-
+                  What the download is. auto extracts what looks like tar, and raw writes any
+                  bytes as they are.
                 enum:
                 - auto
                 - image
                 - archive
+                - raw
                 type: string
               credentialsSecret:
-                description: "A Secret with accessKeyId and secretKey: a user and password, or an S3 key."
+                description: |-
+                  A Secret with accessKeyId and secretKey: a user and password, or an S3 key. A temporary S3
+                  key also has sessionToken.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              insecureSkipVerify:
+                description: Accept any certificate, and a registry without TLS. Not for S3.
+                type: boolean
+              member:
+                description: >-
+                  The file in an archive or a container image that is the disk, if there are
+                  several.
+                maxLength: 4096
                 type: string
               preallocate:
                 default: false
                 description: Leave the target fully allocated.
                 type: boolean
+              pullSecret:
+                description: An image pull Secret, for a docker:// URL.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
               s3Endpoint:
                 description: "The server for an s3:// URL. Default: Amazon's."
                 maxLength: 2048
@@ -3079,9 +3102,11 @@ spec:
                 - message: set runAsRoot or runAsUser, not both
                   rule: "!(has(self.runAsRoot) && self.runAsRoot && has(self.runAsUser))"
               url:
-                description: http://, https:// or s3://BUCKET/KEY. Whoever can read pods here can read it.
+                description: |-
+                  http://, https://, s3://BUCKET/KEY or docker://REGISTRY/NAME:TAG. Whoever can read pods here
+                  can read it.
                 maxLength: 8192
-                pattern: ^(https?|s3)://[^\s]+$
+                pattern: ^(https?|s3|docker)://[^\s]+$
                 type: string
               verify:
                 default: false

@@ -1,6 +1,7 @@
 //! An expected checksum, `ALGORITHM:HEX`, and the hashing that checks it.
 
 use std::fmt;
+use std::io;
 use std::str::FromStr;
 
 use aws_lc_rs::digest;
@@ -52,7 +53,7 @@ impl fmt::Display for Checksum {
 }
 
 /// Hashes a stream and compares the result with a [`Checksum`].
-pub(super) struct Verifier {
+pub(crate) struct Verifier {
     expected: Checksum,
     hasher: Hasher,
 }
@@ -63,7 +64,7 @@ enum Hasher {
 }
 
 impl Verifier {
-    pub(super) fn new(expected: Checksum) -> Self {
+    pub(crate) fn new(expected: Checksum) -> Self {
         let sha = |algorithm| Hasher::Sha(digest::Context::new(algorithm));
         let hasher = match expected.algorithm {
             Algorithm::Md5 => Hasher::Md5(Md5::new()),
@@ -74,14 +75,14 @@ impl Verifier {
         Self { expected, hasher }
     }
 
-    pub(super) fn update(&mut self, bytes: &[u8]) {
+    pub(crate) fn update(&mut self, bytes: &[u8]) {
         match &mut self.hasher {
             Hasher::Md5(hasher) => hasher.update(bytes),
             Hasher::Sha(hasher) => hasher.update(bytes),
         }
     }
 
-    pub(super) fn finish(self) -> Result<(), Failure> {
+    pub(crate) fn finish(self) -> Result<(), Failure> {
         let actual = Checksum {
             algorithm: self.expected.algorithm,
             digest: match self.hasher {
@@ -93,6 +94,17 @@ impl Verifier {
             return Ok(());
         }
         Err(Failure::Checksum { expected: self.expected.to_string(), actual: actual.to_string() })
+    }
+}
+
+impl io::Write for Verifier {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

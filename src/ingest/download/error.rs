@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use hyper::StatusCode;
 
+use crate::ErrorKind;
+
 /// A failure, and the URL, variable or file that it is about.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{subject}: {failure}; {}", failure.remedy())]
@@ -30,7 +32,7 @@ impl Error {
         self.failure.is_transient()
     }
 
-    pub(super) fn new(subject: impl Into<String>, failure: Failure) -> Self {
+    pub(crate) fn new(subject: impl Into<String>, failure: Failure) -> Self {
         let subject = subject.into();
         Self { subject, failure }
     }
@@ -74,14 +76,20 @@ pub(crate) enum Failure {
     Network { peer: String, cause: String },
     #[error("TLS with {peer} failed: {cause}")]
     Tls { peer: String, cause: String },
-    #[error("the proxy {proxy} answered {status}")]
-    Proxy { proxy: String, status: StatusCode },
-    #[error("{peer} answered {status}{}", code.map_or(String::new(), |code| format!(" ({code})")))]
+    #[error("{peer} does not speak TLS")]
+    NotTls { peer: String },
+    #[error("the proxy {proxy} answered 407 Proxy Authentication Required")]
+    ProxyLogin { proxy: String },
+    #[error("the proxy {proxy} did not connect us to the server")]
+    ProxyTunnel { proxy: String },
+    #[error("{peer} answered {status}{}", status_details(*code, region.as_deref()))]
     Status {
         peer: String,
         status: StatusCode,
         /// The S3 error code, if it is a well-known one.
         code: Option<&'static str>,
+        /// Where S3 says that the bucket is.
+        region: Option<String>,
         retry_after: Option<Duration>,
         /// A redirect led to where the credentials may not follow.
         credentials_withheld: bool,
@@ -96,6 +104,12 @@ pub(crate) enum Failure {
     Truncated { offset: u64, cause: String },
     #[error("the server stalled at byte {offset} for {waited:?}")]
     Stalled { offset: u64, waited: Duration },
+    #[error("the server no longer answers requests for ranges")]
+    NoRanges,
+    #[error("the image cannot be pulled: {0}")]
+    Registry(&'static str),
+    #[error("the image is not built for {wanted}, but for: {offered}")]
+    Architecture { wanted: String, offered: String },
     #[error("the object changed during the download (its {0} changed)")]
     Changed(&'static str),
     #[error("the checksum is {actual}, not the expected {expected}")]
@@ -109,14 +123,15 @@ pub(crate) enum Failure {
 impl Failure {
     pub(super) fn is_transient(&self) -> bool {
         self.is_worth_retrying()
-            || matches!(self, Self::Changed(_) | Self::Cancelled | Self::Local(_))
+            || matches!(self, Self::Changed(_) | Self::NoRanges | Self::Cancelled | Self::Local(_))
     }
 
     /// Whether another request may carry this same download on.
     pub(super) fn is_worth_retrying(&self) -> bool {
         match self {
             Self::Network { .. } | Self::Truncated { .. } | Self::Stalled { .. } => true,
-            Self::Proxy { status, .. } => is_busy(*status),
+            // The proxy's status is not known, and it may only have failed to reach the server.
+            Self::ProxyTunnel { .. } => true,
             Self::Status { status, code, .. } => {
                 is_busy(*status) || *code == Some("RequestTimeout")
             }
@@ -132,14 +147,25 @@ impl Failure {
             Self::Tls { .. } => {
                 "check the host name and port, or supply the CA that signed the certificate"
             }
-            Self::Proxy { .. } | Self::Status { .. } if self.is_transient() => "try again later",
-            Self::Proxy { .. } => "check the proxy's credentials and rules, or set no_proxy",
+            Self::NotTls { .. } => {
+                "check the scheme and port; a registry on plain HTTP needs INSECURE_TLS=true"
+            }
+            Self::Status { .. } if self.is_transient() => "try again later",
+            Self::ProxyLogin { .. } | Self::ProxyTunnel { .. } => {
+                "check the proxy's credentials and rules, or set no_proxy"
+            }
             Self::Status { status, code, credentials_withheld, .. } => {
                 match (status.as_u16(), *code) {
                     (_, Some("RequestTimeTooSkewed")) => "correct this machine's clock",
                     (_, Some("InvalidObjectState")) => "restore the object from its archive tier",
                     (_, Some("PermanentRedirect" | "AuthorizationHeaderMalformed")) => {
                         "use the endpoint and region of the bucket"
+                    }
+                    (_, Some("InvalidIdentityToken" | "IDPRejectedClaim")) => {
+                        "check the token's audience, and that the role trusts its issuer"
+                    }
+                    (_, Some("ExpiredToken" | "ExpiredTokenException" | "InvalidToken")) => {
+                        "supply a fresh token"
                     }
                     (401 | 403, _) if *credentials_withheld => {
                         "credentials do not follow a redirect to another server, so give its URL"
@@ -158,10 +184,18 @@ impl Failure {
             }
             Self::Changed(_) => "import it again once it is no longer being replaced",
             Self::Checksum { .. } => "check the URL and the checksum, and do not use the target",
-            Self::Cancelled => "run the import again",
+            Self::Registry(_) => "check the image's name, or push it again with a current tool",
+            Self::Architecture { .. } => "choose one of those with --architecture",
+            Self::NoRanges | Self::Cancelled => "run the import again",
             Self::Local(_) => "check the limits on processes, open files and memory",
         }
     }
+}
+
+fn status_details(code: Option<&str>, region: Option<&str>) -> String {
+    let code = code.map(|code| format!(" ({code})"));
+    let region = region.map(|region| format!(", and says that the bucket is in {region}"));
+    code.into_iter().chain(region).collect()
 }
 
 fn is_busy(status: StatusCode) -> bool {
@@ -193,4 +227,26 @@ fn causes<'a>(
         None => error.source(),
     })
     .take(MAX_DEPTH)
+}
+
+impl From<Error> for crate::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.failure() {
+            Failure::Setting { .. } => ErrorKind::Usage,
+            Failure::Checksum { .. } => ErrorKind::Mismatch,
+            Failure::Tls { .. } | Failure::NotTls { .. } => ErrorKind::Identity,
+            Failure::Cancelled => ErrorKind::Interrupted,
+            _ if error.is_transient() => ErrorKind::Connection,
+            _ => ErrorKind::Refused,
+        };
+        Self::new(kind, error.to_string())
+    }
+}
+
+/// Gives a download's failure one of the library's kinds, and passes any other on.
+pub(crate) fn with_our_error(cause: io::Error) -> io::Error {
+    match Error::from_io(&cause) {
+        Some(error) => io::Error::other(crate::Error::from(error.clone())),
+        None => cause,
+    }
 }

@@ -1,4 +1,4 @@
-//! URLs: parsing them, following a redirect, and naming them without their secrets.
+//! URLs: parsing them, and naming them without their secrets.
 
 use percent_encoding::percent_decode_str;
 use url::{Host, Position, Url};
@@ -23,6 +23,10 @@ pub(super) fn parse_url(subject: &str, text: &str) -> Result<Url, Error> {
     Url::parse(text).map_err(|error| Error::setting(subject, error, remedy))
 }
 
+pub(super) fn bad_redirect() -> Failure {
+    Failure::Redirect("redirects to something other than an http or https URL of at most 16 KiB")
+}
+
 impl Location {
     /// Splits `url` into where it points and the credentials written in it.
     pub(super) fn new(subject: &str, url: Url) -> Result<(Self, Option<Credentials>), Error> {
@@ -39,15 +43,9 @@ impl Location {
         Ok((location, credentials))
     }
 
-    /// Where a `Location` header leads from here. Credentials written in it are dropped.
-    pub(super) fn follow(&self, header: &[u8]) -> Result<Self, Failure> {
-        std::str::from_utf8(header)
-            .ok()
-            .and_then(|text| self.url.join(text).ok())
-            .and_then(Self::checked)
-            .ok_or(Failure::Redirect(
-                "redirects to something other than an http or https URL of at most 16 KiB",
-            ))
+    /// Credentials that a server wrote in the URL are dropped.
+    pub(super) fn redirected_to(url: &str) -> Result<Self, Failure> {
+        Url::parse(url).ok().and_then(Self::checked).ok_or_else(bad_redirect)
     }
 
     /// Whether secrets meant for here may go to `next`: only to the same scheme, host and port, or
@@ -71,11 +69,6 @@ impl Location {
         self.url.port_or_known_default().unwrap_or_default()
     }
 
-    /// The host, and the port unless it is the scheme's own.
-    pub(super) fn authority(&self) -> &str {
-        &self.url[Position::BeforeHost..Position::AfterPort]
-    }
-
     /// All that may be logged of a URL that a server chose: its path can hold a token.
     pub(super) fn origin(&self) -> &str {
         &self.url[..Position::AfterPort]
@@ -83,10 +76,6 @@ impl Location {
 
     pub(super) fn without_query(&self) -> &str {
         &self.url[..Position::AfterPath]
-    }
-
-    pub(super) fn path_and_query(&self) -> &str {
-        &self.url[Position::BeforePath..]
     }
 
     pub(super) fn url(&self) -> &Url {

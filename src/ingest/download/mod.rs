@@ -1,18 +1,21 @@
-//! An object on an HTTP(S) or S3 server, as a blocking [`Read`].
+//! An object on an HTTP(S) or S3 server, or a layer in a registry, as a blocking [`Read`].
 //!
 //! A thread of the download's own fetches, resumes and hashes, so all that overlaps with whatever
 //! the reader does with the bytes. The two meet at one bounded queue. `docs/imports.md` describes
 //! the behaviour.
 
+mod body;
 mod checksum;
 mod client;
-mod connect;
 mod error;
 mod guard;
 mod headers;
 mod location;
 mod mounted;
+mod parts;
 mod proxy;
+mod ranges;
+mod registry;
 mod retry;
 mod s3;
 mod settings;
@@ -20,32 +23,32 @@ mod settings;
 mod tests;
 mod tls;
 mod transfer;
+mod transport;
 mod version;
+mod worker;
 
+use std::fmt;
 use std::io::{self, Read};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::time::Duration;
-use std::{fmt, thread};
+use std::sync::atomic::AtomicBool;
+use std::sync::mpsc::{self, Receiver, Sender};
 
 use bytes::{Buf, Bytes};
-use tokio::sync::oneshot;
 
-pub(crate) use self::checksum::Checksum;
+pub(crate) use self::checksum::{Checksum, Verifier};
 use self::client::Client;
-pub(crate) use self::error::{Error, Failure};
+pub(crate) use self::error::{Error, Failure, with_our_error};
 use self::guard::Guard;
 pub(crate) use self::headers::MAX_HEADERS;
-pub(crate) use self::settings::{Credentials, Limits, Protocol, Secret, Settings};
-use self::transfer::{Event, Transfer};
-
-/// Pieces of the body that may wait for the reader. Each pins at most one read buffer.
-const QUEUE_PIECES: usize = 16;
-/// How often a waiting reader looks at the cancel flag.
-const CANCEL_POLL: Duration = Duration::from_millis(100);
-/// Name look-ups cannot be interrupted, so those that timed out may still hold a thread.
-const MAX_LOOKUP_THREADS: usize = 4;
+pub(crate) use self::ranges::Ranges;
+pub(crate) use self::registry::ContainerImage;
+pub(crate) use self::settings::{
+    Credentials, Limits, Protocol, RegistrySettings, S3Settings, Secret, Settings, WebIdentity,
+};
+use self::transfer::{Event, Opened, Transfer};
+use self::transport::Transport;
+use self::worker::{Task, Worker};
+use super::ContentCodings;
 
 /// The bytes of one version of a remote object.
 ///
@@ -53,19 +56,16 @@ const MAX_LOOKUP_THREADS: usize = 4;
 /// decoder that stops at its own end marker must be followed by a read to the end. A failure is
 /// final, and every later `read` repeats it. [`Error::from_io`] recovers it.
 pub(crate) struct Download {
+    worker: Arc<Worker>,
     name: String,
-    length: Option<u64>,
-    cancel: Arc<AtomicBool>,
+    checksum: Option<Checksum>,
+    opened: Opened,
     piece: Bytes,
     state: State,
 }
 
 enum State {
-    Running {
-        events: Receiver<Event>,
-        /// Dropping this ends the thread, whatever it is waiting for.
-        _stop: oneshot::Sender<()>,
-    },
+    Running { events: Receiver<Event>, _transfer: Task<()> },
     Complete,
     Failed(Failure),
 }
@@ -78,7 +78,21 @@ impl Download {
 
     /// The object's length in bytes, if the server stated it.
     pub(crate) fn length(&self) -> Option<u64> {
-        self.length
+        self.opened.length
+    }
+
+    pub(crate) fn codings(&self) -> ContentCodings {
+        self.opened.codings.clone()
+    }
+
+    /// None if the server's answers to ranges could not be tied to this version.
+    pub(crate) fn ranges(&self) -> Option<Ranges> {
+        Some(Ranges {
+            worker: Arc::clone(&self.worker),
+            object: self.opened.object.clone()?,
+            checksum: self.checksum.clone(),
+            name: self.name.clone(),
+        })
     }
 
     /// The URL without credentials or query, fit for a log.
@@ -91,56 +105,51 @@ impl Download {
         guard: Guard,
         cancel: Arc<AtomicBool>,
     ) -> Result<Self, Error> {
-        let client = Client::new(settings, guard)?;
+        let client = Client::for_object(settings, Transport::new(settings, guard)?)?;
         let name = client.name();
-        if cancel.load(Ordering::Relaxed) {
-            return Err(Error::new(name, Failure::Cancelled));
-        }
-        let (sender, events) = mpsc::sync_channel(QUEUE_PIECES);
-        let (stop, stopped) = oneshot::channel();
-        let transfer = Transfer::new(client, settings, sender.clone());
-        // The thread logs where its caller does.
-        let log = tracing::dispatcher::get_default(Clone::clone);
-        let span = tracing::Span::current();
-        thread::Builder::new()
-            .name("download".into())
-            .spawn(move || {
-                let _log = tracing::dispatcher::set_default(&log);
-                span.in_scope(|| work(transfer, &sender, stopped));
-            })
-            .map_err(|error| Error::new(&name, Failure::Local(error.to_string())))?;
-        let mut download = Self {
-            name,
-            length: None,
-            cancel,
-            piece: Bytes::new(),
-            state: State::Running { events, _stop: stop },
-        };
+        let worker = Worker::start(cancel).map_err(|failure| Error::new(&name, failure))?;
+        Self::open_with(&worker, name, client, settings.checksum.clone())
+    }
+
+    fn open_with(
+        worker: &Arc<Worker>,
+        name: String,
+        client: Client,
+        checksum: Option<Checksum>,
+    ) -> Result<Self, Error> {
+        let verifier = checksum.clone().map(Verifier::new);
+        let transfer = |events| Transfer::new(Arc::new(client), verifier, events);
+        let mut download = Self { checksum, ..Self::start(worker, name, transfer) };
         download.wait()?;
         Ok(download)
     }
 
+    fn start(
+        worker: &Arc<Worker>,
+        name: String,
+        transfer: impl FnOnce(Sender<Event>) -> Transfer,
+    ) -> Self {
+        let (sender, events) = mpsc::channel();
+        let task = worker.spawn(transfer(sender).run(name.clone()));
+        Self {
+            worker: Arc::clone(worker),
+            name,
+            checksum: None,
+            opened: Opened::default(),
+            piece: Bytes::new(),
+            state: State::Running { events, _transfer: task },
+        }
+    }
+
     /// Takes in one event, unless the download is over.
     fn wait(&mut self) -> Result<(), Error> {
-        while let State::Running { events, .. } = &self.state {
-            let event = if self.cancel.load(Ordering::Relaxed) {
-                Event::Failed(Failure::Cancelled)
-            } else {
-                match events.recv_timeout(CANCEL_POLL) {
-                    Ok(event) => event,
-                    Err(RecvTimeoutError::Timeout) => continue,
-                    Err(RecvTimeoutError::Disconnected) => {
-                        Event::Failed(Failure::Local("it ended early".into()))
-                    }
-                }
-            };
-            match event {
-                Event::Opened { length } => self.length = length,
-                Event::Piece(piece) => self.piece = piece,
+        if let State::Running { events, .. } = &self.state {
+            match self.worker.receive(events).unwrap_or_else(Event::Failed) {
+                Event::Opened(opened) => self.opened = opened,
+                Event::Piece(piece, _place) => self.piece = piece,
                 Event::Complete => self.state = State::Complete,
                 Event::Failed(failure) => self.state = State::Failed(failure),
             }
-            break;
         }
         match &self.state {
             State::Failed(failure) => Err(Error::new(&self.name, failure.clone())),
@@ -164,30 +173,7 @@ impl fmt::Debug for Download {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Download")
             .field("name", &self.name)
-            .field("length", &self.length)
+            .field("length", &self.length())
             .finish_non_exhaustive()
     }
-}
-
-/// The download's thread. A failed send means that the reader has gone, and wants no answer.
-fn work(transfer: Transfer, events: &SyncSender<Event>, stopped: oneshot::Receiver<()>) {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .max_blocking_threads(MAX_LOOKUP_THREADS)
-        .build();
-    let outcome = match runtime {
-        Ok(runtime) => {
-            let outcome = runtime.block_on(async {
-                tokio::select! {
-                    biased;
-                    _ = stopped => Err(Failure::Cancelled),
-                    outcome = transfer.run() => outcome,
-                }
-            });
-            runtime.shutdown_background();
-            outcome
-        }
-        Err(error) => Err(Failure::Local(error.to_string())),
-    };
-    let _ = events.send(outcome.map_or_else(Event::Failed, |()| Event::Complete));
 }

@@ -2,12 +2,11 @@
 
 use std::net::IpAddr;
 
-use hyper::header::HeaderValue;
 use ipnet::IpNet;
-use url::Host;
+use url::{Host, Url};
 
 use super::location::{Location, parse_url};
-use super::{Error, Secret, Settings, headers};
+use super::{Error, Secret, Settings};
 
 const MAX_NO_PROXY_BYTES: usize = 64 * 1024;
 
@@ -20,7 +19,8 @@ pub(super) struct Proxies {
 
 pub(super) struct Proxy {
     pub(super) location: Location,
-    pub(super) authorization: Option<HeaderValue>,
+    /// With its user and password.
+    url: Url,
 }
 
 impl Proxies {
@@ -35,6 +35,12 @@ impl Proxies {
             https: parse("https_proxy", &settings.https_proxy),
             no_proxy: settings.no_proxy.to_ascii_lowercase(),
         })
+    }
+
+    /// The same choice as [`Self::route`], in the form that `reqwest` takes.
+    pub(super) fn url_for(&self, target: &Url) -> Option<Url> {
+        let (target, _) = Location::new("", target.clone()).ok()?;
+        Some(self.route(&target).ok()??.url.clone())
     }
 
     pub(super) fn route(&self, target: &Location) -> Result<Option<&Proxy>, Error> {
@@ -57,8 +63,8 @@ impl Proxy {
             let remedy = "percent-encode the user and password";
             return Err(Error::setting(subject, "an @ follows the host", remedy));
         }
-        let (location, credentials) = Location::new(subject, url)?;
-        Ok(Self { location, authorization: credentials.as_ref().map(headers::basic).transpose()? })
+        let (location, _) = Location::new(subject, url.clone())?;
+        Ok(Self { location, url })
     }
 }
 

@@ -1,4 +1,4 @@
-//! When to try again, and when to give up. Nothing here sleeps.
+//! When to try again, and when to give up.
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, SystemTime};
@@ -18,6 +18,21 @@ pub(super) struct Retries {
 impl Retries {
     pub(super) fn new(limits: Limits) -> Self {
         Self { limits, total: 0, fruitless: 0, offset: None }
+    }
+
+    /// Pauses before the next try at `name`, or gives the failure back.
+    pub(super) async fn wait(
+        &mut self,
+        name: &str,
+        failure: Failure,
+        offset: Option<u64>,
+    ) -> Result<(), Failure> {
+        let Some(pause) = self.pause(&failure, offset) else {
+            return Err(failure);
+        };
+        tracing::warn!("{name}: {failure}; trying again in {pause:.1?}");
+        tokio::time::sleep(pause).await;
+        Ok(())
     }
 
     /// The pause before the next try, or `None` to give up. `offset` is how far the download has

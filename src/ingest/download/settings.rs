@@ -9,7 +9,7 @@ use super::Checksum;
 /// Everything about a download. `Download::open` checks it before it opens a socket.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {
-    /// `http://…`, `https://…` or `s3://BUCKET/KEY`.
+    /// `http://…`, `https://…`, `s3://BUCKET/KEY` or `docker://REGISTRY/NAME`.
     pub(crate) url: Secret,
     pub(crate) protocol: Protocol,
     /// These take the place of any in the URL.
@@ -26,10 +26,8 @@ pub(crate) struct Settings {
     pub(crate) http_proxy: Option<Secret>,
     pub(crate) https_proxy: Option<Secret>,
     pub(crate) no_proxy: String,
-    /// The region to sign for, if not the one in the endpoint's name.
-    pub(crate) s3_region: Option<String>,
-    /// The server behind `s3://` URLs, if not Amazon's.
-    pub(crate) s3_endpoint: Option<Secret>,
+    pub(crate) s3: S3Settings,
+    pub(crate) registry: RegistrySettings,
     /// Allow instance metadata and link-local addresses.
     pub(crate) allow_metadata: bool,
     pub(crate) limits: Limits,
@@ -40,6 +38,36 @@ impl Settings {
     pub(crate) fn new(url: impl Into<Secret>) -> Self {
         Self { url: url.into(), ..Self::default() }
     }
+}
+
+/// What the `AWS_` variables say.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct S3Settings {
+    /// The region to sign for, if not the one in the endpoint's name.
+    pub(crate) region: Option<String>,
+    /// The server behind `s3://` URLs, if not Amazon's.
+    pub(crate) endpoint: Option<Secret>,
+    pub(crate) keys: Option<Credentials>,
+    pub(crate) session_token: Option<Secret>,
+    pub(crate) web_identity: Option<WebIdentity>,
+}
+
+/// A service account's token, and the role that it may assume.
+#[derive(Clone, Debug)]
+pub(crate) struct WebIdentity {
+    pub(crate) token_file: PathBuf,
+    pub(crate) role: String,
+    pub(crate) session_name: String,
+    /// The token service, if not Amazon's.
+    pub(crate) endpoint: Option<Secret>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RegistrySettings {
+    /// The file, or a directory that holds it.
+    pub(crate) docker_config: Option<PathBuf>,
+    /// None for this machine's.
+    pub(crate) architecture: Option<String>,
 }
 
 /// What an `http://` or `https://` URL stands for. An `s3://` URL is always S3.
@@ -61,9 +89,9 @@ pub(crate) struct Credentials {
 /// The bounds on waiting and retrying.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
-    /// For one name look-up, and for connecting to one address.
+    /// For the name look-up, connecting and the TLS handshake together.
     pub(crate) connect_timeout: Duration,
-    /// For each handshake, for a response's head, and for each KiB of its body.
+    /// For a response's head, and for each KiB of its body.
     pub(crate) stall_timeout: Duration,
     /// The pause after a first failure. It doubles with each further one.
     pub(crate) first_pause: Duration,
@@ -79,7 +107,7 @@ pub(crate) struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            connect_timeout: Duration::from_secs(10),
+            connect_timeout: Duration::from_secs(30),
             stall_timeout: Duration::from_secs(60),
             first_pause: Duration::from_millis(500),
             longest_pause: Duration::from_secs(30),

@@ -10,14 +10,13 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
-use tokio_rustls::TlsConnector;
 
 use super::{Error, Settings, mounted};
 
 const MAX_CA_FILE_BYTES: usize = 4 * 1024 * 1024;
 const MAX_CERTIFICATES: usize = 4096;
 
-pub(super) fn connector(settings: &Settings) -> Result<TlsConnector, Error> {
+pub(super) fn config(settings: &Settings) -> Result<ClientConfig, Error> {
     let mut own = Vec::new();
     for path in &settings.ca_paths {
         load(path, &mut own)?;
@@ -39,7 +38,7 @@ pub(super) fn connector(settings: &Settings) -> Result<TlsConnector, Error> {
         .with_custom_certificate_verifier(Arc::new(verifier))
         .with_no_client_auth();
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
-    Ok(Arc::new(config).into())
+    Ok(config)
 }
 
 fn load(path: &Path, own: &mut Vec<CertificateDer<'static>>) -> Result<(), Error> {

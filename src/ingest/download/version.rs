@@ -1,5 +1,6 @@
 //! Which version of an object a response holds, and whether a later one continues it.
 
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
@@ -12,6 +13,7 @@ use super::location::Location;
 const SETTLED_AFTER: Duration = Duration::from_secs(2);
 
 /// What a 200 response says about the object.
+#[derive(Clone)]
 pub(super) struct Version {
     pub(super) length: Option<u64>,
     /// A validator means something only where it was issued. The query is left out, because a
@@ -22,10 +24,12 @@ pub(super) struct Version {
     validator: Option<(HeaderName, HeaderValue)>,
 }
 
-/// A request for the rest of a known version.
+/// A request for the rest of a known version, or for a part of it.
 pub(super) struct Resume {
     place: String,
     offset: u64,
+    /// None for all the rest.
+    end: Option<u64>,
     length: u64,
     validator: (HeaderName, HeaderValue),
 }
@@ -51,14 +55,32 @@ impl Version {
         }
     }
 
-    /// How to ask for the bytes from `offset`, if the answer could be tied to this version.
+    /// The length, if the answers to ranges could be tied to this version.
+    pub(super) fn ranged_length(&self) -> Option<u64> {
+        self.length.filter(|&length| length > 0 && self.validator.is_some())
+    }
+
+    /// How to ask for the bytes from `offset` on.
     pub(super) fn resume(&self, offset: u64) -> Option<Resume> {
+        let rest = self.part(offset..self.length?).filter(|_| offset > 0)?;
+        Some(Resume { end: None, ..rest })
+    }
+
+    /// How to ask for a range that lies within the object.
+    pub(super) fn part(&self, range: Range<u64>) -> Option<Resume> {
         Some(Resume {
             place: self.place.clone(),
-            offset,
-            length: self.length.filter(|length| (1..*length).contains(&offset))?,
+            offset: range.start,
+            end: Some(range.end),
+            length: self.length.filter(|&length| !range.is_empty() && range.end <= length)?,
             validator: self.validator.clone()?,
         })
+    }
+
+    /// A hash of the place, the length and the validator.
+    pub(super) fn identity(&self) -> [u8; 32] {
+        let described = format!("{:?} {:?} {:?}", self.place, self.length, self.validator);
+        blake3::hash(described.as_bytes()).into()
     }
 
     /// Fails if `later` is plainly another version. Passing does not prove that it is the same.
@@ -82,7 +104,8 @@ impl Resume {
     }
 
     pub(super) fn ask(&self, map: &mut HeaderMap) {
-        if let Ok(range) = HeaderValue::try_from(format!("bytes={}-", self.offset)) {
+        let last = self.end.map_or(String::new(), |end| (end - 1).to_string());
+        if let Ok(range) = HeaderValue::try_from(format!("bytes={}-{last}", self.offset)) {
             map.insert(header::RANGE, range);
             map.insert(header::IF_RANGE, self.validator.1.clone());
         }

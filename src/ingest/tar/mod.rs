@@ -48,6 +48,8 @@ pub(super) struct Archive<'a> {
     padding: u64,
     /// The records of global headers, which apply to every later member.
     global: Records,
+    /// No path of it is ever created, so one may start at the root.
+    allows_absolute: bool,
 }
 
 pub(super) struct Member {
@@ -60,15 +62,21 @@ pub(super) struct Member {
     pub(super) has_unknown_flags: bool,
 }
 
+/// The oldest dialect has no magic number, so the checksum and the numbers must do.
 pub(super) fn looks_like_header(head: &[u8]) -> bool {
-    head.len() == 512
-        && head[257..].starts_with(b"ustar")
-        && has_checksum(Header::from_byte_slice(head))
+    head.get(..512).map(Header::from_byte_slice).is_some_and(|header| {
+        has_checksum(header) && header.entry_size().is_ok() && !header.path_bytes().is_empty()
+    })
 }
 
 impl<'a> Archive<'a> {
     pub(super) fn new(stream: Stream<'a>) -> Self {
-        Self { stream, left: 0, padding: 0, global: Records::default() }
+        Self { stream, left: 0, padding: 0, global: Records::default(), allows_absolute: false }
+    }
+
+    /// For an archive from which only the content of a member is taken.
+    pub(super) fn allowing_absolute_paths(self) -> Self {
+        Self { allows_absolute: true, ..self }
     }
 
     /// None once the end mark and the stream's end have been read. A file's content is read from `self`.
@@ -185,7 +193,7 @@ impl<'a> Archive<'a> {
                 (runs, size) = self.layout(header, stored, &mut extensions)?;
                 Node::File { size }
             }
-            b'1' => Node::HardLink { first: inside(&link)?, last: false },
+            b'1' => Node::HardLink { first: self.path(&link)?, last: false },
             b'2' if !link.is_empty() && !link.contains(&0) => Node::Symlink { target: link.into() },
             b'3' => metadata::device(header, &extensions.records)
                 .map(|(major, minor)| Node::CharDevice { major, minor })?,
@@ -197,7 +205,7 @@ impl<'a> Archive<'a> {
         };
         let flags = extensions.records.get("SCHILY.fflags").map(Flags::parse).unwrap_or_default();
         let (metadata, has_acl) = metadata::read(header, &extensions, flags.bits)?;
-        let path = inside(&name)?;
+        let path = self.path(&name)?;
         if path.is_root() && node != Node::Directory {
             return Err(malformed("a member has no name"));
         }
@@ -205,9 +213,12 @@ impl<'a> Archive<'a> {
             entry: Entry { path, node, linked: false, metadata },
             runs,
             has_acl,
-
             has_unknown_flags: flags.has_unknown,
         })
+    }
+
+    fn path(&self, name: &[u8]) -> Result<TreePath> {
+        inside(name.strip_prefix(b"/").filter(|_| self.allows_absolute).unwrap_or(name))
     }
 
     /// Reads a file's sparse map, in whichever of GNU's four forms. Gives its runs and its size.
@@ -270,7 +281,7 @@ fn has_checksum(header: &Header) -> bool {
     header.cksum().is_ok_and(|stated| again.cksum().is_ok_and(|sum| sum == stated))
 }
 
-fn inside(name: &[u8]) -> Result<TreePath> {
+pub(super) fn inside(name: &[u8]) -> Result<TreePath> {
     let names: Vec<_> =
         name.split(|&byte| byte == b'/').filter(|name| !matches!(name[..], [] | [b'.'])).collect();
     if name.starts_with(b"/") || names.contains(&&b".."[..]) {

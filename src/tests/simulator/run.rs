@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     Compression, Digest, DigestOptions, Direct, Error, ErrorKind, Result, Summary,
-    ingest::{Content, Encoding, Incoming, write_stream},
+    ingest::{Content, Delivery, Encoding, Incoming, Payload, write_stream},
     options::Environment,
     tests::{Case, Route, refuse},
     volume::{disk::Call, marker::is_unfinished},
@@ -272,16 +272,17 @@ impl<'a> Run<'a> {
                 let options = ["--format=posix", "--xattrs", "--sparse", "-cf-", "."];
                 let tar = Command::new("tar").current_dir(source).args(options).output().unwrap();
                 assert!(tar.status.success(), "{tar:?}");
-                (Content::Archive, tar.stdout)
+                (Content::ClonedDirectory, tar.stdout)
             }
-            _ => (Content::RawBytes, fs::read(source).unwrap()),
+            _ => (Content::ClonedDevice, fs::read(source).unwrap()),
         };
         let stream: Box<dyn Read + Send> = match breaks {
             true => Box::new(bytes[..self.random.usize(..=bytes.len())].chain(Broken)),
             false => Box::new(&bytes[..]),
         };
-        let incoming =
-            Incoming { stream, length: None, content, encoding: Encoding::Known(|_| ()) };
+        let encoding = Encoding::Known(|_| ());
+        let payload = Payload { stream, length: None, encoding, random_access: None };
+        let incoming = Incoming { delivery: Delivery::One(payload), content, member: None };
         write_stream(incoming, target, receiving, &|| ())
     }
 

@@ -24,6 +24,7 @@ use contents::{Contents, read_head};
 use doubt::{Checked, doubt, ensure, settle};
 use ranges::FreeRanges;
 use table::Partition;
+pub(crate) use table::{has_partition_table, table_sector_bytes};
 use window::{Disk, Window};
 
 /// A disk that can be read at any offset and alignment.

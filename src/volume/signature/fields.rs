@@ -2,7 +2,7 @@
 
 /// Integers come back as `u64`, so a sum of narrow fields, or a product of two, cannot overflow.
 /// A field past the end of the buffer is empty or zero; decoders size their buffers first.
-pub(in crate::volume) trait Fields {
+pub(crate) trait Fields {
     fn field(&self, at: usize, len: usize) -> &[u8];
 
     fn tail(&self, at: usize) -> &[u8];
@@ -55,7 +55,7 @@ impl Fields for [u8] {
 }
 
 /// Converts a length or position that is already bounded.
-pub(in crate::volume) fn index(value: u64) -> usize {
+pub(crate) fn index(value: u64) -> usize {
     usize::try_from(value).unwrap_or(usize::MAX)
 }
 

@@ -5,7 +5,7 @@
 //! with a bad checksum still marks data that someone may want.
 
 mod checks;
-pub(super) mod fields;
+pub(crate) mod fields;
 mod formats;
 mod mark;
 mod sample;
@@ -30,6 +30,29 @@ pub(crate) fn recognise(device: &Handle, size: u64) -> error::Result<Option<&'st
 /// The same from only the first bytes of a volume, which misses the signatures that lie past them.
 pub(crate) fn recognise_in_head(head: &[u8]) -> Option<&'static str> {
     most_telling(&Sample::of_head(head))
+}
+
+/// The short names of all that the first bytes of a volume prove it to hold.
+pub(crate) fn names_in_head(head: &[u8]) -> Vec<&'static str> {
+    let found = Sample::of_head(head).signatures().into_iter();
+    found.filter(|found| found.is_conclusive).map(|found| found.format.name).collect()
+}
+
+/// What a signature at or after `from` says that a device of `size` bytes holds, in words.
+pub(crate) fn recognise_beyond(
+    device: &Handle,
+    size: u64,
+    from: u64,
+) -> error::Result<Option<&'static str>> {
+    let read = |offset: u64, length: u64| {
+        let mut bytes = vec![0; fields::index(length)];
+        let is_wanted = offset + length > from;
+        if is_wanted { device.read_unaligned(&mut bytes, offset) } else { Ok(()) }.map(|()| bytes)
+    };
+    let mut sample = Sample::read_head(size, read)?;
+    sample.read_rest(read)?;
+    let beyond = sample.signatures().into_iter().find(|found| found.offset >= from);
+    Ok(beyond.map(|found| found.format.words))
 }
 
 fn recognise_with<E>(

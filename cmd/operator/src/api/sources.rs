@@ -11,6 +11,7 @@ use super::{
 };
 
 const URL: &str = r"^(https?|s3)://[^\s]+$";
+const URL_OR_IMAGE: &str = r"^(https?|s3|docker)://[^\s]+$";
 
 /// What to copy, and how.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -51,8 +52,9 @@ pub(crate) struct CloneSourceSpec {
 )]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ImportSourceSpec {
-    /// http://, https:// or s3://BUCKET/KEY. Whoever can read pods here can read it.
-    #[schemars(length(max = 8192), pattern(URL))]
+    /// http://, https://, s3://BUCKET/KEY or docker://REGISTRY/NAME:TAG. Whoever can read pods here
+    /// can read it.
+    #[schemars(length(max = 8192), pattern(URL_OR_IMAGE))]
     pub(crate) url: String,
     /// The server for an s3:// URL. Default: Amazon's.
     #[schemars(length(max = 2048), pattern(URL))]
@@ -60,18 +62,30 @@ pub(crate) struct ImportSourceSpec {
     /// The region for an s3:// URL.
     #[schemars(length(max = 63))]
     pub(crate) s3_region: Option<String>,
-    /// A Secret with accessKeyId and secretKey: a user and password, or an S3 key.
+    /// A Secret with accessKeyId and secretKey: a user and password, or an S3 key. A temporary S3
+    /// key also has sessionToken.
     #[schemars(length(max = 253), pattern(NAME))]
     pub(crate) credentials_secret: Option<String>,
+    /// An image pull Secret, for a docker:// URL.
+    #[schemars(length(max = 253), pattern(NAME))]
+    pub(crate) pull_secret: Option<String>,
+    /// Which image of a multi-architecture index to take, such as arm64. Default: the node's.
+    #[schemars(length(max = 63))]
+    pub(crate) architecture: Option<String>,
+    /// The file in an archive or a container image that is the disk, if there are several.
+    #[schemars(length(max = 4096))]
+    pub(crate) member: Option<String>,
+    /// Accept any certificate, and a registry without TLS. Not for S3.
+    pub(crate) insecure_skip_verify: Option<bool>,
     /// A ConfigMap of PEM certificates to trust beside the system's.
     #[schemars(length(max = 253), pattern(NAME))]
     pub(crate) ca_config_map: Option<String>,
     /// ALGORITHM:HEX over the bytes as downloaded. A mismatch is final.
     #[schemars(pattern("^(md5|sha1|sha256|sha512):[0-9a-fA-F]{32,128}$"))]
     pub(crate) checksum: Option<String>,
-    /// What the download is. auto extracts what looks like tar.
+    /// What the download is. auto extracts what looks like tar, and raw writes any bytes as they are.
     #[serde(default = "auto_content")]
-    #[schemars(extend("enum" = ["auto", "image", "archive"]))]
+    #[schemars(extend("enum" = ["auto", "image", "archive", "raw"]))]
     pub(crate) content: String,
     /// The class of the scratch volume for an image that must be converted. Default: the target's.
     #[schemars(length(max = 253), pattern(NAME))]

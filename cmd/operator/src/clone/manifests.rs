@@ -48,23 +48,20 @@ impl Manifests<'_> {
     }
 
     pub(super) fn importer_pod(&self, import: &ImportSourceSpec, with_scratch: bool) -> Value {
-        let (mut arguments, mut extras) = (self.writing("import"), Extras::default());
+        let mut arguments = self.writing("import");
         arguments.insert(1, import.url.clone());
         arguments.push(format!("--content={}", import.content));
-        arguments
-            .extend(import.checksum.iter().map(|checksum| format!("--expect-checksum={checksum}")));
-        for (name, value) in
-            [("AWS_ENDPOINT_URL", &import.s3_endpoint), ("AWS_REGION", &import.s3_region)]
-        {
-            extras
-                .variables
-                .extend(value.iter().map(|value| json!({"name": name, "value": literal(value)})));
+        for (option, value) in [
+            ("expect-checksum", &import.checksum),
+            ("member", &import.member),
+            ("architecture", &import.architecture),
+        ] {
+            arguments.extend(value.iter().map(|value| format!("--{option}={value}")));
         }
-        for (name, key) in
-            [("IMPORTER_ACCESS_KEY_ID", "accessKeyId"), ("IMPORTER_SECRET_KEY", "secretKey")]
-        {
-            let from = |secret| json!({"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}});
-            extras.variables.extend(import.credentials_secret.iter().map(from));
+        let mut extras = Extras { variables: importer_variables(import), ..Extras::default() };
+        if let Some(name) = &import.pull_secret {
+            arguments.push("--docker-config=/pull-secret".to_owned());
+            extras.volumes.push(json!({"name": "pull-secret", "secret": {"secretName": name}}));
         }
         if let Some(name) = &import.ca_config_map {
             arguments.push("--ca=/ca".to_owned());
@@ -236,6 +233,30 @@ impl Manifests<'_> {
         let volume = json!({"name": "tls", "secret": {"secretName": name_for(self.clone, role)}});
         Extras { volumes: vec![volume], ..Extras::default() }
     }
+}
+
+fn importer_variables(import: &ImportSourceSpec) -> Vec<Value> {
+    let plain = [
+        // With this, the agent takes no path of its own pod for a URL.
+        ("IMPORTER_SOURCE", Some("http")),
+        ("INSECURE_TLS", (import.insecure_skip_verify == Some(true)).then_some("true")),
+        ("AWS_ENDPOINT_URL", import.s3_endpoint.as_deref()),
+        ("AWS_REGION", import.s3_region.as_deref()),
+    ];
+    let plain = plain
+        .into_iter()
+        .filter_map(|(name, value)| Some(json!({"name": name, "value": literal(value?)})));
+    let secret = [
+        ("IMPORTER_ACCESS_KEY_ID", "accessKeyId", false),
+        ("IMPORTER_SECRET_KEY", "secretKey", false),
+        ("AWS_SESSION_TOKEN", "sessionToken", true),
+    ];
+    let secret = secret.into_iter().filter_map(|(name, key, is_optional)| {
+        let secret = import.credentials_secret.as_ref()?;
+        let from = json!({"name": secret, "key": key, "optional": is_optional});
+        Some(json!({"name": name, "valueFrom": {"secretKeyRef": from}}))
+    });
+    plain.chain(secret).collect()
 }
 
 fn switches<const N: usize>(all: [(&str, bool); N]) -> impl Iterator<Item = String> {

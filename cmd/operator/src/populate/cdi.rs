@@ -24,7 +24,7 @@ const PRIORITY_CLASS: &str = "cdi.kubevirt.io/storage.pod.priorityclassname";
 const SOURCE_NAMESPACE: &str = "cdi.kubevirt.io/dataSourceNamespace";
 const IMPORT: &str = "cdi.kubevirt.io/storage.import.";
 /// Leaving these out would download something else, or less safely, than was asked for.
-const NOT_SERVED: [&str; 3] = ["extraHeaders", "secretExtraHeaders", "insecureSkipVerify"];
+const NOT_SERVED: [&str; 3] = ["extraHeaders", "secretExtraHeaders", "registryImageStream"];
 
 impl Filling<'_> {
     /// As in CDI, the claim is filled in place.
@@ -125,14 +125,36 @@ fn import_spec(claim: &Claim) -> Result<Value> {
         wait!("BadAnnotation", "the annotation {IMPORT}{key} is not supported; remove it");
     }
     let kind = get("source").unwrap_or("http");
-    if !["http", "s3"].contains(&kind) {
-        wait!(
-            "BadAnnotation",
-            "the annotation {} is {kind}; only http and s3 are supported",
-            cdi::IMPORT_SOURCE
-        );
-    }
     let endpoint = get("endpoint").unwrap_or_default();
+    let (url, s3_endpoint) = match kind {
+        "registry" if endpoint.starts_with("docker://") => (endpoint.to_owned(), None),
+        "registry" => wait!(
+            "BadAnnotation",
+            "the annotation {} is not docker://REGISTRY/NAME:TAG; correct it",
+            cdi::ENDPOINT
+        ),
+        "http" | "s3" => web_address(kind, endpoint)?,
+        _ => wait!(
+            "BadAnnotation",
+            "the annotation {} is {kind}; only http, s3 and registry are supported",
+            cdi::IMPORT_SOURCE
+        ),
+    };
+    let is_archive = claim.annotation(cdi::CONTENT_TYPE) == Some("archive");
+    Ok(json!({
+        "url": url,
+        "s3Endpoint": s3_endpoint,
+        "credentialsSecret": get("secretName"),
+        "architecture": get("registryImageArchitecture"),
+        "insecureSkipVerify": (get("insecureSkipVerify") == Some("true")).then_some(true),
+        "caConfigMap": get("certConfigMap"),
+        "checksum": get("checksum"),
+        "content": if is_archive { "archive" } else { "image" },
+    }))
+}
+
+/// Gives the URL, and for S3 its server.
+fn web_address(kind: &str, endpoint: &str) -> Result<(String, Option<String>)> {
     let parts =
         endpoint.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.split_once('/')?)));
     let Some((scheme @ ("http" | "https"), (host, path))) = parts else {
@@ -142,14 +164,10 @@ fn import_spec(claim: &Claim) -> Result<Value> {
             cdi::ENDPOINT
         );
     };
-    Ok(json!({
-        "url": if kind == "s3" { format!("s3://{path}") } else { endpoint.to_owned() },
-        "s3Endpoint": (kind == "s3").then(|| format!("{scheme}://{host}")),
-        "credentialsSecret": get("secretName"),
-        "caConfigMap": get("certConfigMap"),
-        "checksum": get("checksum"),
-        "content": if claim.annotation(cdi::CONTENT_TYPE) == Some("archive") { "archive" } else { "image" },
-    }))
+    Ok(match kind {
+        "s3" => (format!("s3://{path}"), Some(format!("{scheme}://{host}"))),
+        _ => (endpoint.to_owned(), None),
+    })
 }
 
 #[cfg(test)]
@@ -184,6 +202,7 @@ mod tests {
         };
         let s3 = read("s3", "https://host:9/bucket/a/b").unwrap();
         assert!(s3["url"] == "s3://bucket/a/b" && s3["s3Endpoint"] == "https://host:9");
+        assert_eq!(read("registry", "docker://host/a:1").unwrap()["url"], "docker://host/a:1");
         assert!(read("registry", "https://host/a").is_none() && read("", "file:///a").is_none());
         assert!(
             import_spec(&claim(

@@ -3,8 +3,7 @@
 use std::fs::{self, File};
 use std::net::{IpAddr, Ipv4Addr};
 
-use super::super::Protocol;
-use super::super::guard::Guard;
+use super::super::{Protocol, WebIdentity};
 use super::server::{Exchange, Pki, Request, Server, tunnel};
 use super::*;
 
@@ -241,12 +240,63 @@ fn s3_takes_the_servers_region_once() {
         x.reply(400, "", document.as_bytes());
     });
     let mut settings = with_secrets("s3://bucket/a+b c?versionId=1");
-    settings.s3_endpoint = Some(server.url("").into());
+    settings.s3.endpoint = Some(server.url("").into());
     assert_says(&error(&settings), "region of the bucket");
     let [before, after] = server.requests().try_into().unwrap();
     assert_eq!(before.target(), "/bucket/a%2Bb%20c?versionId=1");
     assert!(before.0.contains("/us-east-1/s3/") && after.0.contains("/r0/s3/"));
     assert!(!before.0.contains("hunter2"));
+}
+
+#[test]
+fn a_session_token_is_signed_and_sent_only_with_its_own_key() {
+    let server = Server::http(ok);
+    let mut settings = quick("s3://bucket/a");
+    settings.s3.endpoint = Some(server.url("").into());
+    settings.s3.keys = credentials("temporary", "hunter2");
+    settings.s3.session_token = Some("token".into());
+    assert_fetches(&settings, b"abc");
+    settings.credentials = credentials("own", "hunter2");
+    assert_fetches(&settings, b"abc");
+    let [temporary, own] = server.requests().try_into().unwrap();
+    let signature = temporary.header("authorization").unwrap();
+    assert!(signature.contains("=temporary/") && signature.contains("x-amz-security-token"));
+    assert_eq!(temporary.header("x-amz-security-token"), Some("token"));
+    assert!(own.0.contains("=own/") && !own.0.contains("token"));
+}
+
+#[test]
+fn a_web_identity_is_exchanged_for_keys_and_its_refusal_is_explained() {
+    let sts = Server::http(|x| {
+        if !(x.form() + x.request.target()).contains("WebIdentityToken=good") {
+            return x.reply(400, "", b"<Code>InvalidIdentityToken</Code> hunter2");
+        }
+        let keys = "<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult>\
+            <Credentials><AccessKeyId>assumed</AccessKeyId><SecretAccessKey>s</SecretAccessKey>\
+            <SessionToken>token</SessionToken><Expiration>2999-01-01T00:00:00Z</Expiration>\
+            </Credentials></AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>";
+        x.reply(200, "", keys.as_bytes());
+    });
+    let server = Server::http(|x| if x.index == 0 { x.reply(503, "", b"") } else { ok(x) });
+    let token = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&token, "good\n").unwrap();
+    let mut settings = quick("s3://bucket/a");
+    settings.s3.endpoint = Some(server.url("").into());
+    settings.s3.web_identity = Some(WebIdentity {
+        token_file: token.path().into(),
+        role: "arn:aws:iam::1:role/import".into(),
+        session_name: "pvclone".into(),
+        endpoint: Some(sts.url("").into()),
+    });
+    assert_fetches(&settings, b"abc");
+    assert_eq!(sts.requests().len(), 1);
+    assert!(server.requests()[1].0.contains("Credential=assumed/"));
+    assert_eq!(server.requests()[1].header("x-amz-security-token"), Some("token"));
+
+    fs::write(&token, "hunter2").unwrap();
+    let error = error(&settings);
+    assert_says(&error, "the token's audience");
+    assert!(!format!("{error:?}").contains("hunter2"));
 }
 
 #[test]

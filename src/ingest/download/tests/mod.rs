@@ -5,7 +5,9 @@ mod access;
 mod faults;
 mod guard;
 mod parsers;
+mod ranges;
 mod real;
+mod registry;
 mod server;
 mod settings;
 
@@ -13,7 +15,7 @@ use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Credentials, Download, Error, Failure, Limits, Settings};
+use super::{Client, Credentials, Download, Error, Failure, Guard, Limits, Settings, Transport};
 
 /// Settings that pause only briefly between tries.
 fn quick(url: &str) -> Settings {
@@ -37,6 +39,11 @@ fn object(seed: u64, bytes: usize) -> Vec<u8> {
     let mut data = vec![0; bytes];
     fastrand::Rng::with_seed(seed).fill(&mut data);
     data
+}
+
+/// Checks the settings, and opens no socket.
+fn name_of(settings: &Settings) -> Result<String, Error> {
+    Ok(Client::for_object(settings, Transport::new(settings, Guard::new(false))?)?.name())
 }
 
 fn open(settings: &Settings) -> Result<Download, Error> {

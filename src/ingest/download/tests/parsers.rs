@@ -1,6 +1,5 @@
 //! Examples and seeded properties for each parser and rule. Nothing here opens a socket.
 
-use std::net::IpAddr;
 use std::time::SystemTime;
 
 use hyper::header::{HeaderMap, HeaderValue};
@@ -9,13 +8,11 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use url::Host;
 
-use super::super::client::Client;
-use super::super::guard::Guard;
 use super::super::location::{Location, parse_url};
 use super::super::proxy::Proxies;
 use super::super::retry::{Retries, retry_after};
 use super::super::version::{Version, parse_content_range};
-use super::super::{Checksum, Protocol, connect, headers, s3};
+use super::super::{Checksum, Protocol, S3Settings, headers, s3};
 use super::*;
 
 const URLISH: &str =
@@ -37,24 +34,19 @@ fn is_proxied(no_proxy: &str, url: &str) -> bool {
     proxies.route(&at(url)).unwrap().is_some()
 }
 
-/// The "GET Object" and "List Objects" examples of Amazon's Signature Version 4 documentation.
 #[test]
-fn signatures_match_amazons_examples() {
-    let keys = credentials("AKIAIOSFODNN7EXAMPLE", "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY");
-    let now = time::OffsetDateTime::from_unix_timestamp(1_369_353_600).unwrap();
-    for (path, range, signature) in [
-        ("test.txt", Some("bytes=0-9"), "Signature=f0e8bdb87c964420e857bd35b5d6ed31"),
-        ("?prefix=J&max-keys=2", None, "Signature=34b48302"),
+fn only_amazons_endpoints_are_moved_to_another_region() {
+    for (from, to) in [
+        ("s3.amazonaws.com/b/k", Some("s3.eu-west-1.amazonaws.com")),
+        ("s3-us-west-2.amazonaws.com/b/k", Some("s3.eu-west-1.amazonaws.com")),
+        ("s3.dualstack.us-west-2.amazonaws.com/b/k", Some("s3.dualstack.eu-west-1.amazonaws.com")),
+        ("s3.amazonaws.com/b/k?X-Amz-Signature=1", None),
+        ("s3.amazonaws.com.storage.test/b/k", None),
+        ("storage.test/b/k", None),
     ] {
-        let target = at(&format!("https://examplebucket.s3.amazonaws.com/{path}"));
-        let mut map = HeaderMap::new();
-        map.insert("host", target.authority().parse().unwrap());
-        if let Some(range) = range {
-            map.insert("range", range.parse().unwrap());
-        }
-        let signer = s3::Signer::new(keys.clone().unwrap(), &target, &Settings::default());
-        signer.unwrap().sign(&target, &mut map, now);
-        assert!(map["authorization"].to_str().unwrap().contains(signature));
+        let moved = s3::in_region(&at(&format!("https://{from}")), "eu-west-1");
+        let expected = to.map(|host| format!("https://{host}/b/k"));
+        assert_eq!(moved.map(|it| it.url().to_string()), expected, "{from}");
     }
 }
 
@@ -109,14 +101,6 @@ fn no_proxy_covers_names_addresses_networks_and_ports() {
 }
 
 #[test]
-fn address_families_take_turns() {
-    let parse = |list: [&str; 4]| list.map(|text| text.parse::<IpAddr>().unwrap());
-    let order: Vec<_> =
-        connect::alternate_families(&parse(["::1", "::2", "::3", "127.0.0.1"])).collect();
-    assert_eq!(order, parse(["::1", "127.0.0.1", "::2", "::3"]));
-}
-
-#[test]
 fn pauses_double_up_to_a_limit_and_start_over_on_progress() {
     let offset = 0;
     let waited = Duration::ZERO;
@@ -167,11 +151,10 @@ proptest! {
 
     #[test]
     fn a_redirect_leads_to_a_bare_http_url(header in URLISH) {
-        if let Ok(next) = at("https://a.test/b/c?d").follow(header.as_bytes()) {
+        if let Ok(next) = Location::redirected_to(&header) {
             let url = next.url();
             prop_assert!(url.scheme().starts_with("http") && url.has_host());
             prop_assert!(url.username().is_empty() && url.password().is_none());
-            prop_assert!(next.path_and_query().starts_with('/'));
             prop_assert!(!next.without_query().contains(['?', '#']));
         }
     }
@@ -181,9 +164,9 @@ proptest! {
         let mut settings = Settings::new(format!("{url}?signature=hunter2"));
         settings.protocol = if s3 { Protocol::S3 } else { Protocol::Http };
         settings.credentials = credentials("user", "hunter2");
-        settings.s3_endpoint = Some(other.as_str().into());
+        settings.s3.endpoint = Some(other.as_str().into());
         settings.http_proxy = Some(format!("http://user:hunter2{other}@proxy.test").into());
-        let name = Client::new(&settings, Guard::new(false)).map(|client| client.name());
+        let name = name_of(&settings);
         let proxies = Proxies::new(&settings).unwrap();
         let proxy = proxies.route(&at("http://a.test"));
         let proxy = proxy.map(|proxy| proxy.unwrap().location.origin());
@@ -196,7 +179,7 @@ proptest! {
         let escaped = utf8_percent_encode(&key, NON_ALPHANUMERIC);
         prop_assume!(!key.split(['/', '\\']).any(|part| part == "." || part == ".."));
         let url = parse_url("", &format!("s3://bucket/{escaped}")).unwrap();
-        let url = s3::object_url(url, &Settings::default()).unwrap();
+        let url = s3::object_url(url, &S3Settings::default()).unwrap();
         let path = percent_decode_str(url.path()).decode_utf8().unwrap();
         prop_assert_eq!(path, format!("/bucket/{key}"));
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~/%".contains(&byte);

@@ -29,7 +29,7 @@ fn nginx_serves_through_tls_a_password_and_a_redirect() {
     settings.ca_paths.clear();
     assert!(matches!(failure(&settings), Failure::Tls { .. }));
     let plain_port = nginx.settings(&format!("https://127.0.0.1:{}/disk", nginx.http));
-    assert!(matches!(failure(&plain_port), Failure::Tls { .. }));
+    assert!(matches!(failure(&plain_port), Failure::NotTls { .. }));
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn seaweedfs_accepts_signatures_and_resumes() {
 
     let mut short = settings(port, KEY);
     short.url = "s3://images/dir/a b+é=~.img?x-id=GetObject&a=b c".into();
-    short.s3_endpoint = Some(format!("http://127.0.0.1:{port}").into());
+    short.s3.endpoint = Some(format!("http://127.0.0.1:{port}").into());
     assert_fetches(&short, &object(1, BYTES));
     short.credentials = credentials("id", "wrong");
     assert_says(&error(&short), "SignatureDoesNotMatch");

@@ -121,8 +121,13 @@ impl Request {
     }
 
     pub(super) fn offset(&self) -> Option<usize> {
-        let range = self.header("range")?.strip_prefix("bytes=")?;
-        range.strip_suffix('-')?.parse().ok()
+        Some(self.range()?.0)
+    }
+
+    /// The first byte that is asked for, and the last if there is one.
+    pub(super) fn range(&self) -> Option<(usize, Option<usize>)> {
+        let (first, last) = self.header("range")?.strip_prefix("bytes=")?.split_once('-')?;
+        Some((first.parse().ok()?, last.parse().ok()))
     }
 }
 
@@ -149,7 +154,7 @@ impl Exchange {
 
     /// `headers` are lines, each ending in a newline.
     pub(super) fn head(&mut self, status: u16, headers: &str) {
-        let head = format!("HTTP/1.1 {status} X\n{headers}\n");
+        let head = format!("HTTP/1.1 {status} X\nConnection: close\n{headers}\n");
         self.write(head.replace('\n', "\r\n").as_bytes());
     }
 
@@ -169,15 +174,23 @@ impl Exchange {
         let offset = self.request.offset();
         let length = data.len();
         let start = offset.unwrap_or(0);
-        let Some(body) = data.get(start..) else {
+        let end = self.request.range().and_then(|range| range.1).map_or(length, |last| last + 1);
+        let Some(body) = data.get(start..end) else {
             return self.reply(416, "", b"");
         };
         let mut headers = format!("{headers}Content-Length: {}\n", body.len());
         if offset.is_some() {
-            headers += &format!("Content-Range: bytes {start}-{}/{length}\n", length - 1);
+            headers += &format!("Content-Range: bytes {start}-{}/{length}\n", end - 1);
         }
         self.head(if offset.is_some() { 206 } else { 200 }, &headers);
         self.write(&body[..limit.min(body.len())]);
+    }
+
+    /// The body of a POST.
+    pub(super) fn form(&mut self) -> String {
+        let mut body = vec![0; self.request.header("content-length").unwrap().parse().unwrap()];
+        self.stream.read_exact(&mut body).unwrap();
+        String::from_utf8(body).unwrap()
     }
 
     /// Says nothing until the client hangs up.

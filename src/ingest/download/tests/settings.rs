@@ -1,8 +1,6 @@
 //! Settings that are refused. Nothing here opens a socket.
 
 use super::super::Protocol;
-use super::super::client::Client;
-use super::super::guard::Guard;
 use super::*;
 
 #[test]
@@ -23,7 +21,7 @@ fn a_bad_setting_is_named_but_not_quoted() {
     for (words, spoil) in cases {
         let mut settings = Settings::new("http://localhost/a");
         spoil(&mut settings);
-        let error = Client::new(&settings, Guard::new(false)).err().unwrap();
+        let error = name_of(&settings).unwrap_err();
         assert_says(&error, words);
         assert!(!error.is_transient() && !format!("{error:?}").contains("hunter2"));
     }

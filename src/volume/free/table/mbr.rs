@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
+use super::super::ReadAt;
 use super::super::contents::{Contents, read_head};
 use super::super::doubt::{Checked, Stop, doubt, ensure, settle};
-use super::super::fields::Fields;
+use super::super::fields::{Fields, index};
 use super::super::window::Window;
 use super::{MAX_PARTITIONS, Partition, SECTOR_SIZES, check_layout};
+use crate::volume::signature;
 
 const RECORD_BYTES: u64 = 512;
 const FIRST_LOGICAL: u32 = 5;
@@ -22,6 +24,10 @@ pub(super) struct Entry {
 impl Entry {
     pub fn protects_gpt(&self) -> bool {
         self.kind == 0xee
+    }
+
+    pub fn is_plausible(&self) -> bool {
+        self.kind != 0 && (self.protects_gpt() || self.sectors > 1)
     }
 
     fn is_extended(&self) -> bool {
@@ -49,6 +55,25 @@ pub(super) fn entries(record: &[u8]) -> Option<Vec<Entry>> {
     // Linux looks for a GPT's protective entry before it looks at the flags.
     let is_table = flags_valid || entries.iter().any(Entry::protects_gpt);
     (record.holds(510, b"\x55\xaa") && is_table).then_some(entries)
+}
+
+/// The one sector size at which the partitions fit the disk and one starts with a signature. An MBR
+/// does not record it. Without a signature, a table that only fits small sectors is made for those.
+pub(super) fn sector_bytes(disk: &impl ReadAt, size: u64, head: &[u8]) -> Option<u64> {
+    const SAMPLE_BYTES: u64 = 128 << 10;
+    let primaries = entries(head)?;
+    let partitions = |sector: u64| primaries.iter().map(move |entry| entry.bytes(0, sector));
+    let has_signature = |bytes: Range<u64>| {
+        let mut sample = vec![0; index(SAMPLE_BYTES.min(bytes.end - bytes.start))];
+        disk.read_exact_at(&mut sample, bytes.start).is_ok()
+            && signature::recognise_in_head(&sample).is_some()
+    };
+    let mut sizes = SECTOR_SIZES.to_vec();
+    sizes.retain(|&sector| partitions(sector).all(|bytes| bytes.end <= size));
+    if sizes.len() > 1 {
+        sizes.retain(|&sector| partitions(sector).any(has_signature));
+    }
+    sizes.first().copied().filter(|_| sizes.len() == 1)
 }
 
 /// Takes the sector size at which the table is valid and leads to a known signature.

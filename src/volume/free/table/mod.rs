@@ -5,6 +5,7 @@ mod mbr;
 
 use std::ops::Range;
 
+use super::ReadAt;
 use super::doubt::{Checked, ensure};
 use super::ranges::sort_disjoint;
 use super::window::Window;
@@ -46,6 +47,20 @@ pub(super) fn detect(head: &[u8]) -> Option<Kind> {
         return Some(Kind::Gpt);
     }
     (!entries.is_empty()).then_some(Kind::Mbr)
+}
+
+/// Whether the first sector lists a partition. A GPT has such an entry too.
+pub(crate) fn has_partition_table(head: &[u8]) -> bool {
+    mbr::entries(head).is_some_and(|entries| entries.iter().any(mbr::Entry::is_plausible))
+}
+
+/// The sector size that a disk's partition table was made for, if it has a table that tells.
+pub(crate) fn table_sector_bytes(disk: &impl ReadAt, size: u64, head: &[u8]) -> Option<u64> {
+    match (detect(head)?, &gpt::sector_sizes(head)[..]) {
+        (Kind::Gpt, &[sector_bytes]) => Some(sector_bytes),
+        (Kind::Gpt, _) => None,
+        (Kind::Mbr, _) => mbr::sector_bytes(disk, size, head),
+    }
 }
 
 /// The partitions in disk order. They lie inside the disk and overlap nothing, the table included.
