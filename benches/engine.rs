@@ -2,12 +2,12 @@
 
 #![allow(missing_docs, clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
-use std::{fs, hint::black_box};
+use std::{fs, hint::black_box, io::Read};
 
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
 use pvclone::{
     Checksum, ReceiveOptions, SendOptions,
-    internals::{BLOCK_BYTES, Codec, Header, Kind, PAGE_BYTES, Pages, Piece, leaves},
+    internals::{BLOCK_BYTES, Codec, Header, Kind, PAGE_BYTES, Pages, Piece, leaves, unframe},
 };
 use pvclone_rig::{MIB, noise, sparse_image};
 
@@ -47,6 +47,27 @@ fn digest(criterion: &mut Criterion) {
     });
 }
 
+fn snappy(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("snappy");
+    let text = include_bytes!("../Cargo.lock").repeat(50);
+    for (name, plain) in [("zeros", vec![0; text.len()]), ("text", text)] {
+        let mut framed = Vec::new();
+        snap::read::FrameEncoder::new(&plain[..]).read_to_end(&mut framed).unwrap();
+        let mut decoded = plain;
+        group.throughput(Throughput::Bytes(decoded.len() as u64));
+        group.bench_function(name, |bencher| {
+            bencher.iter(|| {
+                let mut stream: Box<dyn Read + Send> = Box::new(&framed[..]);
+                unframe(&mut stream);
+                stream.read_exact(&mut decoded).unwrap();
+            });
+        });
+        group.bench_function(format!("peer: snap's reader on {name}"), |bencher| {
+            bencher.iter(|| snap::read::FrameDecoder::new(&framed[..]).read_exact(&mut decoded));
+        });
+    }
+}
+
 fn framing(criterion: &mut Criterion) {
     let header = Header {
         kind: Kind::Job,
@@ -82,5 +103,5 @@ fn loopback(criterion: &mut Criterion) {
     });
 }
 
-criterion_group!(benches, zero_detection, digest, framing, loopback);
+criterion_group!(benches, zero_detection, digest, snappy, framing, loopback);
 criterion_main!(benches);

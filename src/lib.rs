@@ -62,7 +62,7 @@ pub use crate::{
 pub mod internals {
     pub use crate::{
         api::{dry_run_copy, dry_run_import},
-        cdi::termination::leave_failure,
+        cdi::{snappy::unframe, termination::leave_failure},
         digest::leaves,
         dry_run::DryRun,
         metrics::serve_pages,

@@ -3,7 +3,7 @@
 mod ciphers;
 mod cloner;
 pub(crate) mod importer;
-mod snappy;
+pub(crate) mod snappy;
 pub(crate) mod termination;
 mod upload_server;
 pub(crate) mod uploads;

@@ -1,7 +1,7 @@
 //! Snappy's framing format, as CDI's cloner and server use it.
 //!
-//! snap's own writer cannot be shared between threads, and neither it nor its reader can spare itself
-//! the work on a chunk of zeros that repeats. Most of a thin disk is such chunks.
+//! Most of a thin disk is chunks of zeros. The decoder here decodes a chunk that repeats only once,
+//! which snap's own reader cannot do. `cargo bench snappy` compares the two.
 
 use std::io::{self, BufReader, Read};
 
@@ -38,7 +38,8 @@ pub(crate) fn append_chunk(encoder: &mut snap::raw::Encoder, plain: &[u8], out: 
     out.truncate(start + 8 + length);
 }
 
-pub(super) fn unframe(stream: &mut Stream<'_>) {
+/// Puts a decoder over a stream.
+pub fn unframe(stream: &mut Stream<'_>) {
     wrap(stream, |inner| Decoder {
         inner: BufReader::new(inner),
         started: false,

@@ -146,6 +146,10 @@ impl<'a> Layer<'a> {
             .read_to_end(&mut trailer)
             .map_err(fault)?;
         let name = self.compression;
+        // Its frames lack the disk's runs of zeros.
+        if trailer.last_chunk::<512>().is_some_and(|footer| footer.starts_with(b"koly")) {
+            bail!(Refused, "the stream is an Apple disk image (DMG); convert it with `dmg2img`");
+        }
         // An empty block of lz4 looks like the end of a frame.
         if trailer.len() > MAX_TRAILER_BYTES
             || name == Compression::Lz4
@@ -270,6 +274,8 @@ mod tests {
             assert_eq!(with(&[0; 10_001]).unwrap(), plain);
             assert_eq!(with(&signature).ok().is_some(), compression != Compression::Lz4);
             assert_eq!(with(&[7; 70_000]).unwrap_err().kind(), ErrorKind::Damaged);
+            let as_in_a_dmg = with(&[&b"<plist/>koly"[..], &[1; 508]].concat());
+            assert!(as_in_a_dmg.unwrap_err().to_string().contains("DMG"));
             let after_zeros = with(&[&[0; 512][..], &frame].concat());
             assert_eq!(after_zeros.ok(), (compression == Compression::Xz).then(|| plain.repeat(2)));
         }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     dry_run::DryRun,
-    error::{ErrorKind, Result, bail},
+    error::{ErrorKind, Result, bail, failure},
     options::ReceiveOptions,
     summary::Summary,
     target::{StreamImagePlan, Target, WrittenBy},
@@ -23,7 +23,7 @@ const MAX_NESTED_ARCHIVES: usize = 2;
 
 pub(super) struct Ingest<'a> {
     pub(super) request: Request<'a>,
-    /// None once a disk has used it. A later member of an archive may yet take that disk's place.
+    /// None once a disk has taken it.
     plan: Option<StreamImagePlan>,
     nested_archives: usize,
 }
@@ -61,30 +61,40 @@ impl<'a> Ingest<'a> {
             return raw_disk::receive(&request, self.destination()?, input);
         }
         let input = input.decompressed(request.expansion)?;
-        input.kind.check_usable(&input.name)?;
+        input.check_usable()?;
         match input.kind {
             Kind::Qcow2 => qcow2_disk::receive(&request, self.destination()?, input),
             Kind::Converted(format) => {
                 Conversion::receive(&request, self.destination()?, input, format)
             }
-            Kind::Tar | Kind::Zip => self.search(input),
+            Kind::Tar | Kind::Zip => self.search(input, Rule::OnlyDisk, None),
             _ => raw_disk::receive(&request, self.destination()?, input),
         }
     }
 
-    fn search(&mut self, input: Input<'_>) -> Result<Arrived> {
+    /// Takes the disk from an archive.
+    pub(super) fn search(
+        &mut self,
+        input: Input<'_>,
+        rule: Rule<'_>,
+        member: Option<&str>,
+    ) -> Result<Arrived> {
         if self.nested_archives == MAX_NESTED_ARCHIVES {
             bail!(Refused, "{} is an archive within too many others; unpack it first", input.name);
         }
+        // The holes of a sparse member cost its sender nothing, and us as much as data.
+        self.request.expansion.check(input.length().unwrap_or(0))?;
         self.nested_archives += 1;
         let members = Members::of(input, self.request.expansion);
-        let arrived = Search::new(self, Rule::OnlyDisk, None).find(members);
+        let arrived = Search::new(self, rule, member).find(members);
         self.nested_archives -= 1;
         arrived
     }
 
     fn destination(&mut self) -> Result<Destination> {
-        let plan = self.plan.take().map_or_else(|| self.request.image_plan(), Ok)?;
+        let plan = self.plan.take().ok_or_else(|| {
+            failure!(Refused, "the stream has more than one disk; choose one with --member")
+        })?;
         let mut capacity = Capacity::new(plan.path(), plan.capacity()?);
         let mut least_bytes = 0;
         match (self.request.content, self.request.options.stream_policy.requested_size) {

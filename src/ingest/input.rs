@@ -32,6 +32,7 @@ pub(super) struct Input<'a> {
     pub(super) layers: usize,
     /// What messages call it, such as "the stream".
     pub(super) name: String,
+    pub(super) is_member: bool,
 }
 
 pub(super) enum Layout {
@@ -74,19 +75,46 @@ impl<'a> Input<'a> {
             }
         };
         let kind = Kind::of(&head);
-        Ok(Self { stream, layout, random_access: None, head, kind, layers: 0, name })
+        Ok(Self {
+            stream,
+            layout,
+            random_access: None,
+            head,
+            kind,
+            layers: 0,
+            name,
+            is_member: false,
+        })
     }
 
     pub(super) fn decompressed(mut self, expansion: &Expansion) -> Result<Self> {
         while let Kind::Compressed(compression) = self.kind {
-            let Self { stream, layout, layers, name, .. } = self;
+            let Self { stream, layout, layers, name, is_member, .. } = self;
             if layers == MAX_LAYERS {
                 bail!(Refused, "{name} is compressed over {MAX_LAYERS} times; compress it once");
             }
             let stream = expansion.expand(compression, with_holes(stream, layout))?;
-            self = Self { layers: layers + 1, ..Self::new(stream, Layout::Whole(None), name)? };
+            self = Self {
+                layers: layers + 1,
+                is_member,
+                ..Self::new(stream, Layout::Whole(None), name)?
+            };
         }
         Ok(self)
+    }
+
+    /// Refuses what is neither a disk nor unpacked.
+    pub(super) fn check_usable(&self) -> Result<()> {
+        let Some(foreign) = self.kind.foreign() else {
+            return Ok(());
+        };
+        let first = if self.layers > 0 { "decompress it, and " } else { "" };
+        let member = if self.is_member { " and name it with --member" } else { "" };
+        bail!(
+            Refused,
+            "{}. To write it as it is, {first}use --content raw (in an upload, ?content=raw){member}",
+            foreign.refusal(&self.name)
+        )
     }
 
     pub(super) fn length(&self) -> Option<u64> {

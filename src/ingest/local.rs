@@ -43,7 +43,7 @@ pub(crate) fn open(
         bail!(Refused, "{name} is a directory; clone it with `pvclone copy`");
     }
     marker::refuse_unfinished(path)?;
-    if VolumeIdentity::of(target)?.overlaps(&VolumeIdentity::of(path)?) {
+    if VolumeIdentity::of(path)?.overlaps_target(target)? {
         bail!(
             Refused,
             "the target {} is {name} itself, holds it or lies inside it, perhaps through a mount; \

@@ -204,12 +204,12 @@ impl Request<'_> {
         let mut ingest = Ingest::new(self, plan)?;
         let rule = match self.content {
             Content::ClonedDirectory => Rule::Directory,
+            _ if is_archive && self.options.shared.image_only => Rule::Directory,
             _ if is_archive => Rule::MayBeDirectory,
             _ if self.member.is_some() => Rule::OnlyDisk,
             _ => return ingest.receive(input).map(Taken::Disk),
         };
-        let members = Members::of(input, self.expansion);
-        Search::new(&mut ingest, rule, self.member).find(members).map(Taken::Disk)
+        ingest.search(input, rule, self.member).map(Taken::Disk)
     }
 
     /// Refuses what cannot be what was asked for, before the target is looked at.
@@ -218,7 +218,7 @@ impl Request<'_> {
         match kind {
             Kind::Tar | Kind::Zip => return Ok(()),
             Kind::Unknown => codings.check_undone(input.layers)?,
-            _ => kind.check_usable(name)?,
+            _ => input.check_usable()?,
         }
         if input.head.len() < SECTOR_BYTES {
             return Err(too_short(input.head.len()));
@@ -252,16 +252,23 @@ impl Request<'_> {
         self,
         layers: impl Iterator<Item = Result<Payload<'a>>>,
     ) -> Result<Arrived> {
-        let mut ingest = Ingest::new(self, self.image_plan()?)?;
+        let policy = self.options.policy()?;
+        let plan = StreamImagePlan::new(self.target, policy, self.options.shared.storage())?;
+        let mut ingest = Ingest::new(self, plan)?;
         let mut above = Layers::default();
         for payload in layers {
             let (input, _) = payload?.open("the layer", &self.options.shared.monitor)?;
             let input = input.decompressed(self.expansion)?;
-            match input.kind {
-                // An OCI artifact has its files as layers of their own.
-                Kind::Disk | Kind::Qcow2 | Kind::Converted(_) => return ingest.receive(input),
+            match &input.kind {
+                // Such as an attestation.
                 Kind::Text(_) => continue,
-                _ => input.kind.check_usable(&input.name)?,
+                // An empty layer is all zeros.
+                Kind::Tar | Kind::Unknown => {}
+                kind => bail!(
+                    Refused,
+                    "a layer of the image is {kind}, and no tar archive; name a container disk, \
+                     which keeps its image in /disk"
+                ),
             }
             let members = Members::of(input, self.expansion);
             let mut search = Search::new(&mut ingest, Rule::Container(&mut above), self.member);
@@ -276,10 +283,6 @@ impl Request<'_> {
              there",
             if self.member.is_some() { "file of that name" } else { "disk" }
         )
-    }
-
-    fn image_plan(&self) -> Result<StreamImagePlan> {
-        StreamImagePlan::new(self.target, self.options.policy()?, self.options.shared.storage())
     }
 }
 

@@ -52,7 +52,7 @@ pub(super) struct Place {
 /// A start of the disk that the target is known to hold.
 pub(super) struct Proven {
     pub(super) fold: Fold,
-    /// A device does not hold this until it is finished.
+    /// It is written again, since a device does not hold it, and a file was not checked for it.
     pub(super) first_piece: Vec<u8>,
     source: Source,
 }
@@ -93,16 +93,18 @@ impl Checkpoints {
         self.found.is_some()
     }
 
-    /// Reads that start back, and says whether it is as it was written.
-    pub(crate) fn prove(&mut self, first_piece: Vec<u8>) -> Result<bool> {
+    /// Reads that start back, and says whether it is as it was written. `first_piece` is from the
+    /// new download, and so is checked too.
+    pub(crate) fn prove(&mut self, mut first_piece: Vec<u8>) -> Result<bool> {
         let (Some(found), Some(path)) = (self.found.take(), &self.place.unfinished) else {
             return Ok(false);
         };
+        first_piece.resize(BLOCK_BYTES, 0);
         tracing::info!("checking the {} bytes that an earlier import wrote", found.bytes);
         let source = Source::open(path, true, &Exclusions::default(), &self.storage, |file| {
             file.handle.drop_cache(0..0);
             file.size = file.size.min(found.bytes);
-            file.first_piece = self.place.is_device.then(|| first_piece.clone());
+            file.first_piece = Some(first_piece.clone());
             Ok(())
         })?;
         match scan(&source, ReadSettings::for_own_target(self.checksum), |_| {}) {

@@ -20,6 +20,7 @@ use crate::{
     digest::Fold,
     error::{ErrorKind, Result},
     volume::{
+        buffer,
         handle::Handle,
         job::Item,
         marker,
@@ -244,10 +245,12 @@ impl ImageTarget {
 
     /// Goes on after a start that an earlier import wrote.
     pub(super) fn resume(&self, Proven { fold, first_piece, .. }: &Proven) -> Result<()> {
-        if self.sink.is_device() {
-            let piece = Piece::at(0, fold.file_bytes);
-            self.sink.write_pages(&piece, piece.mapped, first_piece)?;
-        }
+        let mut block = buffer::aligned(BLOCK_BYTES)?;
+        block.copy_from_slice(first_piece);
+        let mut piece = Piece::at(0, fold.file_bytes);
+        piece.data = piece.mapped.holding_data(&block);
+        self.sink.zero(piece.range())?;
+        self.sink.write_pages(&piece, self.sink.covered(&piece), &block)?;
         self.parts.lock().skip_to(fold.file_bytes);
         // Opening the target has erased its checkpoint.
         self.save_checkpoint(fold.file_bytes, fold)

@@ -258,7 +258,7 @@ fn refuse_overlap(
         && !source_is_directory
         && location.policy.extras != Extras::Delete;
     let written = if writes_only_image { &location.path.join(IMAGE_NAME) } else { &location.path };
-    if VolumeIdentity::of(written)?.overlaps(source) {
+    if source.overlaps_target(written)? {
         bail!(
             Refused,
             "the target {} is the source itself, holds it or lies inside it, perhaps through a \

@@ -12,6 +12,7 @@ use std::{
 use rustix::fs::{major, minor};
 use twox_hash::XxHash3_64;
 
+use super::marker::partial_path;
 use super::{
     mounts::{self, Mount, MountTable},
     sys,
@@ -73,6 +74,13 @@ impl VolumeIdentity {
     /// Whether the two are one volume, or one holds the other or a part of it.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         !self.boot.is_empty() && self.boot == other.boot && (self.holds(other) || other.holds(self))
+    }
+
+    /// Whether writing to `target` could change this, under that name or that of its partial file.
+    pub(crate) fn overlaps_target(&self, target: &Path) -> Result<bool> {
+        let partial = partial_path(target);
+        Ok(Self::of(target)?.overlaps(self)
+            || (partial.is_file() && Self::of(&partial)?.overlaps(self)))
     }
 
     fn among(path: &Path, table: &MountTable) -> Self {

@@ -51,7 +51,8 @@ pub(crate) fn has_device_marker(first_bytes: &[u8]) -> bool {
 }
 
 pub(crate) fn is_unfinished(path: &Path) -> bool {
-    let has_suffix = path.as_os_str().as_bytes().ends_with(PARTIAL_SUFFIX.as_bytes());
+    let is_partial = |path: &Path| path.as_os_str().as_bytes().ends_with(PARTIAL_SUFFIX.as_bytes());
+    let has_suffix = is_partial(path) || path.canonicalize().is_ok_and(|real| is_partial(&real));
     match path.metadata().map(|found| found.file_type()) {
         Ok(kind) if kind.is_dir() => {
             has_directory_marker(path) || path.join(PARTIAL_IMAGE_NAME).symlink_metadata().is_ok()

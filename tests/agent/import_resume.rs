@@ -10,6 +10,7 @@ use crate::{
     web::WebServer,
 };
 
+const PARTIAL: &str = "target.pvclone-partial";
 /// Too short for parallel parts, which would get round the server's stall.
 const SIZE: u64 = 36 * MIB + 512;
 const DISK: &[(u64, u64)] = &[(8 * KIB, 14 * MIB), (16 * MIB + 4 * KIB, 19 * MIB), (36 * MIB, 512)];
@@ -37,7 +38,6 @@ fn finish(here: &Scratch, import: &str, stored: &str) -> bool {
 
 #[test]
 fn only_the_rest_is_fetched_unless_the_target_or_the_object_has_changed() {
-    const PARTIAL: &str = "target.pvclone-partial";
     let here = Scratch::new();
     here.image("disk", SIZE, DISK);
     let server = WebServer::start(&here);
@@ -46,6 +46,7 @@ fn only_the_rest_is_fetched_unless_the_target_or_the_object_has_changed() {
         ("--verify", Signal::SIGKILL, "true", true),
         (&sum, Signal::SIGTERM, "true", true),
         ("--preallocate", Signal::SIGKILL, "true", true),
+        ("", Signal::SIGKILL, "echo x | dd of=$(ls target*) conv=notrunc", true),
         ("", Signal::SIGKILL, "echo x | dd of=$(ls target*) bs=1M seek=15 conv=notrunc", false),
         ("", Signal::SIGKILL, "echo x | dd of=disk conv=notrunc", false),
     ] {
@@ -71,5 +72,18 @@ fn a_raw_disk_and_a_qcow2_resume_on_a_dirty_device() {
         interrupt(&here, &server, &import, "target.backing", Signal::SIGKILL);
         here.run("digest target").fails(1, &["unfinished"]);
         assert!(finish(&here, &import, "target.backing"), "{format}");
+    }
+}
+
+#[test]
+fn another_query_is_another_object_unless_it_is_a_signature() {
+    let here = Scratch::new();
+    here.image("disk", SIZE, DISK);
+    let server = WebServer::start(&here);
+    for (name, resumes) in [("id", false), ("X-Amz-Signature", true)] {
+        let import = |value: u8| format!("import {}/disk?{name}={value} target", server.url);
+        interrupt(&here, &server, &import(1), PARTIAL, Signal::SIGKILL);
+        assert_eq!(finish(&here, &import(2), "target"), resumes);
+        here.sh("rm target");
     }
 }

@@ -116,6 +116,11 @@ fn a_local_path_is_imported_unless_the_target_holds_it_or_a_resource_names_it() 
     for target in ["disk", "."] {
         here.run(&format!("import disk {target} --overwrite --delete")).fails(1, &["itself"]);
     }
+    here.sh("cp disk lost.pvclone-partial; ln -s lost.pvclone-partial link");
+    for command in ["import", "copy"] {
+        here.run(&format!("{command} link lost")).fails(1, &["unfinished"]);
+        here.assert_same("disk", "link");
+    }
     here.run("import missing other").fails(1, &["missing", "No such file"]);
     here.run("IMPORTER_SOURCE=http import disk other").fails(2, &["the URL"]);
     let mistyped = here.run("import user:hunter2@images.test/disk other");

@@ -2,7 +2,7 @@
 
 use pvclone_rig::{KIB, MIB};
 
-use crate::harness::Scratch;
+use crate::harness::{Scratch, assert_notes};
 
 const IMPORT: &str = "import packed target --content image --overwrite";
 
@@ -77,4 +77,34 @@ fn an_ova_is_held_to_its_manifest_wherever_that_is() {
         here.run(IMPORT).fails(1, &["vm.vmdk", "its manifest says"]);
         assert!(!here.path("target").exists());
     }
+}
+
+#[test]
+#[ignore = "needs GNU tar"]
+fn a_manifest_covers_its_own_directory_whatever_its_case() {
+    let here = with_disk();
+    here.sh("mkdir a; cp vm.ovf disk.raw a; cd a; sha256sum --tag disk.raw > VM.MF; cd ..
+        cp -r a b; echo x >> a/disk.raw; tar -cf packed a/vm.ovf a/VM.MF a/disk.raw b");
+    here.run(&format!("{IMPORT} --member a/disk.raw")).fails(1, &["its manifest says"]);
+}
+
+#[test]
+#[ignore = "needs GNU tar and qemu-img"]
+fn nothing_but_a_disk_is_taken_and_nothing_is_left_behind_in_silence() {
+    let here = with_disk();
+    here.sh("seq 400000 > table.csv; printf '\\1\\2' > key.bin; tar -cf packed vm.ovf disk.raw
+        qemu-img create -f vmdk -o subformat=twoGbMaxExtentFlat split.vmdk 3G");
+    assert_notes(&here.json(IMPORT), "vm.ovf");
+    for (members, words) in [
+        ("disk.raw table.csv", "left behind"),
+        ("vm.ovf key.bin", "left behind"),
+        ("split.vmdk split-f001.vmdk", "extents"),
+    ] {
+        here.sh(&format!("tar -Scf packed {members}"));
+        here.run(IMPORT).fails(1, &[words]);
+    }
+    here.sh("head -c 2M disk.raw > disk.img; echo 'SHA1(old.vmdk)= 00' > old.mf
+        tar -cf packed old.mf disk.raw disk.img");
+    here.json("import packed target --overwrite --image-only");
+    here.assert_same("disk.img", "target");
 }

@@ -89,11 +89,7 @@ impl Foreign {
     /// `name` is what messages call it.
     pub(in crate::ingest) fn refusal(&self, name: &str) -> Error {
         let Self { words, remedy, .. } = self;
-        failure!(
-            Refused,
-            "{name} is {words}, and is not written as a disk; {remedy}. To write its bytes as they \
-             are, import it with --content raw, or upload it with ?content=raw"
-        )
+        failure!(Refused, "{name} is {words}, and is not written as a disk; {remedy}")
     }
 
     pub(super) fn by_own_magic(head: &[u8]) -> Option<Self> {

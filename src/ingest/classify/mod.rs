@@ -14,10 +14,7 @@ use std::fmt;
 
 pub(super) use self::foreign::Foreign;
 use super::{decoder::Compression, format::Format, qcow2, tar, zip};
-use crate::{
-    error::Result,
-    volume::{free::has_partition_table, pages::BLOCK_BYTES, signature},
-};
+use crate::volume::{free::has_partition_table, pages::BLOCK_BYTES, signature};
 
 /// How much of the start is looked at.
 pub(super) const HEAD_BYTES: usize = BLOCK_BYTES;
@@ -69,12 +66,12 @@ impl Kind {
             .unwrap_or(unmarked)
     }
 
-    /// Refuses what is neither a disk nor unpacked. `name` is what messages call it.
-    pub(super) fn check_usable(&self, name: &str) -> Result<()> {
+    /// None for a disk, and for what is unpacked.
+    pub(super) fn foreign(&self) -> Option<Foreign> {
         match self {
-            Self::Text(words) => Err(Foreign::text(words).refusal(name)),
-            Self::Foreign(foreign) => Err(foreign.refusal(name)),
-            _ => Ok(()),
+            Self::Text(words) => Some(Foreign::text(words)),
+            Self::Foreign(foreign) => Some(foreign.clone()),
+            _ => None,
         }
     }
 }

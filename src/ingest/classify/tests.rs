@@ -63,11 +63,11 @@ fn an_encrypted_an_empty_or_a_patterned_disk_is_taken() {
 }
 
 #[test]
-fn a_refusal_of_any_bytes_is_one_line_that_says_how_to_write_them() {
+fn a_refusal_of_any_bytes_is_one_line_with_a_remedy() {
     for (start, _) in STARTS {
         for head in mutations(&starting_with(start)[..600]).take(100) {
-            let refusal = Kind::of(&head).check_usable("it").err().map(|it| it.to_string());
-            assert!(refusal.is_none_or(|it| it.contains("--content raw") && !it.contains('\n')));
+            let refusal = Kind::of(&head).foreign().map(|it| it.refusal("it").to_string());
+            assert!(refusal.is_none_or(|it| it.contains("; ") && !it.contains('\n')));
         }
     }
 }

@@ -78,6 +78,16 @@ impl Location {
         &self.url[..Position::AfterPath]
     }
 
+    /// What tells one object from another. The query does too, unless it holds a signature: that
+    /// differs each time, and the stores that sign URLs name an object by its path.
+    pub(super) fn resource(&self) -> &str {
+        let is_signature = |name: &str| name == "sig" || name.ends_with("signature");
+        match self.url.query_pairs().any(|(name, _)| is_signature(&name.to_ascii_lowercase())) {
+            true => self.without_query(),
+            false => self.url.as_str(),
+        }
+    }
+
     pub(super) fn url(&self) -> &Url {
         &self.url
     }

@@ -19,6 +19,8 @@ pub(super) struct Version {
     /// A validator means something only where it was issued. The query is left out, because a
     /// signed one differs each time.
     place: String,
+    /// A hash, since a query may be secret.
+    resource: blake3::Hash,
     etag: Option<HeaderValue>,
     /// A header that is sure to change when the bytes do, and its value.
     validator: Option<(HeaderName, HeaderValue)>,
@@ -50,6 +52,7 @@ impl Version {
         Self {
             length,
             place: location.without_query().to_owned(),
+            resource: blake3::hash(location.resource().as_bytes()),
             etag,
             validator: name.and_then(|name| map.get(&name).map(|value| (name, detach(value)))),
         }
@@ -77,9 +80,9 @@ impl Version {
         })
     }
 
-    /// A hash of the place, the length and the validator.
+    /// A hash of the URL, the length and the validator.
     pub(super) fn identity(&self) -> [u8; 32] {
-        let described = format!("{:?} {:?} {:?}", self.place, self.length, self.validator);
+        let described = format!("{} {:?} {:?}", self.resource, self.length, self.validator);
         blake3::hash(described.as_bytes()).into()
     }
 

@@ -12,9 +12,10 @@ pub(super) use self::{layers::Layers, members::Members};
 use self::{
     members::{Content, Member},
     ova::{Hashing, Manifest},
-    role::{Role, role_of},
+    role::{Role, extent_count, role_of},
 };
 use super::{
+    classify::Foreign,
     image::{Arrived, Ingest},
     input::{Input, Layout, with_holes},
     stream::{Stream, skip},
@@ -29,6 +30,7 @@ use crate::{
 };
 
 const MAX_NAMES_SHOWN: usize = 8;
+const EXTRACT: &str = "extract a tar archive to a directory with --content archive";
 
 /// Which member is the disk, unless the user names one.
 pub(super) enum Rule<'a> {
@@ -58,8 +60,7 @@ pub(super) struct Search<'a, 'b> {
 
 struct Taken {
     path: TreePath,
-    /// A failure waits only while a later member may yet take this one's place.
-    outcome: Result<Arrived>,
+    arrived: Arrived,
 }
 
 impl<'a, 'b> Search<'a, 'b> {
@@ -86,19 +87,36 @@ impl<'a, 'b> Search<'a, 'b> {
         self.archive = members.words();
         let exclusions = Exclusions::new(&self.ingest.request.options.shared.exclude)?;
         while !self.has_forecast() {
-            let next = members.next().map_err(|error| self.first_failure(error))?;
-            let Some(Member { path, content }) = next else {
-                self.manifest
-                    .check()?
-                    .into_iter()
-                    .for_each(|note| self.ingest.request.expansion.note(note));
+            let Some(Member { path, content }) = members.next()? else {
+                self.finish()?;
                 break;
             };
             if !path.is_root() && !exclusions.cover(&path, matches!(content, Content::Directory)) {
                 self.visit(&path, content, Box::new(&mut members))?;
             }
         }
-        self.taken.take().map(|taken| taken.outcome).transpose()
+        Ok(self.taken.take().map(|taken| taken.arrived))
+    }
+
+    fn finish(&self) -> Result<()> {
+        let expansion = self.ingest.request.expansion;
+        // Among a directory's files, a manifest need not be about this archive.
+        if !self.has_directorys_image() {
+            self.manifest.check()?.into_iter().for_each(|note| expansion.note(note));
+        }
+        if self.taken.is_some() && !self.passed.is_empty() && !self.ignores_others() {
+            let names = self.passed.join(", ");
+            expansion
+                .note(format!("only the disk was taken from {}, and not {names}", self.archive));
+        }
+        Ok(())
+    }
+
+    /// Whether the user has said that nothing but the disk matters.
+    fn ignores_others(&self) -> bool {
+        self.member.is_some()
+            || self.ingest.request.options.shared.image_only
+            || matches!(self.rule, Rule::Container(_))
     }
 
     fn visit(&mut self, path: &TreePath, content: Content, stream: Stream<'_>) -> Result<()> {
@@ -136,7 +154,7 @@ impl<'a, 'b> Search<'a, 'b> {
             if !self.has_forecast() {
                 // Holes cost the sender nothing, and us as much as data.
                 self.ingest.request.expansion.check(length.unwrap_or(0))?;
-                skip(&mut hashing, u64::MAX).map_err(|error| self.first_failure(error))?;
+                skip(&mut hashing, u64::MAX)?;
             }
             head
         };
@@ -146,6 +164,9 @@ impl<'a, 'b> Search<'a, 'b> {
 
     /// Takes the member or passes it. Gives its start, if it is passed.
     fn judge(&mut self, path: &TreePath, input: Input<'_>) -> Result<Vec<u8>> {
+        if extent_count(&input) > 1 && !self.ingest.request.content.is_verbatim() {
+            return Err(Foreign::referring_to("extents").refusal(&input.name));
+        }
         let role = role_of(path, &input);
         let is_wanted = match (self.member, &self.rule) {
             (Some(member), _) => is_named(path, member),
@@ -164,19 +185,11 @@ impl<'a, 'b> Search<'a, 'b> {
     }
 
     fn take(&mut self, path: &TreePath, input: Input<'_>) -> Result<()> {
-        let may_be_directory = matches!(self.rule, Rule::MayBeDirectory) && self.member.is_none();
-        let prefers_image_name = may_be_directory && self.ingest.request.options.shared.image_only;
-        match self.taken.take() {
-            Some(Taken { path: first, .. }) if first == *path => {
+        match &self.taken {
+            Some(first) if first.path == *path => {
                 bail!(Damaged, "the archive has two files named {}; keep one", quoted(path));
             }
-            Some(_) if prefers_image_name && is_image_name(path) => {}
-            Some(Taken { path: first, outcome }) => {
-                // This lets go of the target.
-                drop(outcome);
-                self.taken = Some(Taken { outcome: Err(self.several(&first, path)), path: first });
-                return if prefers_image_name { Ok(()) } else { self.fail_now() };
-            }
+            Some(first) => return Err(self.several(&first.path, path)),
             None => {}
         }
         if let Some(other) = &self.first_other
@@ -185,16 +198,13 @@ impl<'a, 'b> Search<'a, 'b> {
             return Err(left_behind(other));
         }
         tracing::info!("taking {}", input.name);
-        let outcome = self.ingest.receive(input);
-        self.taken = Some(Taken { path: path.clone(), outcome });
-        if prefers_image_name && !is_image_name(path) { Ok(()) } else { self.fail_now() }
+        let arrived = self.ingest.receive(Input { is_member: true, ..input })?;
+        self.taken = Some(Taken { path: path.clone(), arrived });
+        Ok(())
     }
 
     fn pass(&mut self, path: &TreePath, role: Role) -> Result<()> {
-        if self.member.is_some()
-            || self.ingest.request.options.shared.image_only
-            || matches!(self.rule, Rule::Container(_))
-        {
+        if self.ignores_others() {
             return Ok(());
         }
         if self.has_directorys_image() || matches!(self.rule, Rule::Directory) {
@@ -203,8 +213,8 @@ impl<'a, 'b> Search<'a, 'b> {
         if role != Role::Companion {
             bail!(
                 Refused,
-                "the target can take only one disk from {}, so {} would be left behind; use a \
-                 directory as the target, or add --image-only, or name the disk with --member",
+                "the target can take only one disk from {}, so {} would be left behind; name the \
+                 disk with --member, add --image-only if it is {IMAGE_NAME}, or {EXTRACT}",
                 self.archive,
                 quoted(path)
             );
@@ -222,20 +232,7 @@ impl<'a, 'b> Search<'a, 'b> {
     }
 
     fn has_forecast(&self) -> bool {
-        matches!(self.taken, Some(Taken { outcome: Ok(Arrived::Forecast(_)), .. }))
-    }
-
-    fn fail_now(&self) -> Result<()> {
-        self.taken
-            .as_ref()
-            .and_then(|taken| taken.outcome.as_ref().err())
-            .cloned()
-            .map_or(Ok(()), Err)
-    }
-
-    /// A stream that has failed once fails again in its own way.
-    fn first_failure(&self, later: Error) -> Error {
-        self.fail_now().err().unwrap_or(later)
+        matches!(self.taken, Some(Taken { arrived: Arrived::Forecast(_), .. }))
     }
 
     fn several(&self, first: &TreePath, second: &TreePath) -> Error {
@@ -263,12 +260,12 @@ impl<'a, 'b> Search<'a, 'b> {
             (None, Rule::Directory) => failure!(
                 Damaged,
                 "no disk image found in tar: it has no file named exactly {IMAGE_NAME}; use a \
-                 directory as the target"
+                 directory as the target, or name the disk with --member"
             ),
             (None, _) => failure!(
                 Damaged,
-                "no disk image found in {archive}: {files}; name the disk with --member, or use a \
-                 directory as the target"
+                "no disk image found in {archive}: {files}; name the disk with --member, or \
+                 {EXTRACT}"
             ),
         }
     }

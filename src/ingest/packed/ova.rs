@@ -26,7 +26,7 @@ const MAX_MEMBERS: usize = 4096;
 /// For each algorithm that it has, a hash in hexadecimal.
 type Sums = BTreeMap<&'static str, String>;
 
-/// Members are known by their file names, since an OVA has no directories.
+/// Members are known by their paths, in lower case.
 #[derive(Default)]
 pub(super) struct Manifest {
     listed: BTreeMap<String, Sums>,
@@ -45,7 +45,7 @@ pub(super) struct Hashers(Vec<(&'static str, Context)>);
 impl Manifest {
     /// Without a manifest so far, a member of what may be an OVA is hashed in every way.
     pub(super) fn hashers_for(&mut self, path: &TreePath, size: Option<u64>) -> Hashers {
-        let name = file_name(path);
+        let name = key(path);
         self.has_descriptor |= name.ends_with(".ovf");
         let may_be_listed = self.has_descriptor
             || name.ends_with(".vmdk")
@@ -60,11 +60,15 @@ impl Manifest {
 
     /// Takes a member that has been read to its end. `head` is its start.
     pub(super) fn add(&mut self, path: &TreePath, head: &[u8], hashers: Hashers) {
-        let name = file_name(path);
-        if path.as_bytes().ends_with(b".mf") && !name.starts_with("._") {
+        let name = key(path);
+        if name.ends_with(".mf") && !file_name(path).starts_with("._") {
+            let directory = name.trim_end_matches(|character| character != '/');
             let text = String::from_utf8_lossy(head);
-            for (algorithm, listed, sum) in text.lines().filter_map(parse_line).take(MAX_MEMBERS) {
-                self.listed.entry(listed).or_default().insert(algorithm, sum);
+            for (algorithm, listed, sum) in text.lines().filter_map(parse_line) {
+                if self.listed.len() < MAX_MEMBERS {
+                    let sums = self.listed.entry(format!("{directory}{listed}")).or_default();
+                    sums.insert(algorithm, sum);
+                }
             }
         }
         if self.found.len() < MAX_MEMBERS || self.listed.contains_key(&name) {
@@ -111,6 +115,10 @@ impl<R: Read> Read for Hashing<'_, R> {
         self.hashers.0.iter_mut().for_each(|(_, hasher)| hasher.update(&into[..count]));
         Ok(count)
     }
+}
+
+fn key(path: &TreePath) -> String {
+    String::from_utf8_lossy(path.as_bytes()).to_lowercase()
 }
 
 /// `SHA256(disk.vmdk)= HEX`, with spaces wherever the exporter likes. OpenSSL 3 writes `SHA2-256`.

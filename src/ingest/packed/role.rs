@@ -1,7 +1,11 @@
 //! Tells an archive's disk from what vendors ship beside it.
 
 use crate::{
-    ingest::{classify::Kind, input::Input},
+    ingest::{
+        SECTOR_BYTES,
+        classify::{HEAD_BYTES, Kind},
+        input::Input,
+    },
     volume::tree::TreePath,
 };
 
@@ -31,21 +35,28 @@ pub(super) fn role_of(path: &TreePath, input: &Input<'_>) -> Role {
     let inner = if is_compressed { stem.rsplit('.').next().unwrap_or_default() } else { extension };
     let is_named_disk = DISK_EXTENSIONS.contains(&inner);
     // macOS stores each file's attributes under the same name with this prefix.
-    if name.starts_with("._") || input.head.is_empty() || COMPANION_EXTENSIONS.contains(&extension)
-    {
+    let is_of_desktop = name.starts_with("._") || [".ds_store", "thumbs.db"].contains(&&*name);
+    if is_of_desktop || input.head.is_empty() || COMPANION_EXTENSIONS.contains(&extension) {
         return Role::Companion;
     }
     match &input.kind {
         Kind::Disk | Kind::Qcow2 | Kind::Converted(_) => Role::Disk,
         Kind::Foreign(foreign) if foreign.is_image => Role::Disk,
-        _ if input.head.starts_with(b"# Disk DescriptorFile") => Role::Companion,
-        Kind::Text(_) => Role::Companion,
+        _ if extent_count(input) > 0 => Role::Companion,
+        Kind::Text(_) if input.head.len() < HEAD_BYTES => Role::Companion,
+        Kind::Unknown if input.head.len() < SECTOR_BYTES => Role::Other,
         Kind::Compressed(_) | Kind::Tar | Kind::Zip if ARCHIVE_EXTENSIONS.contains(&inner) => {
             Role::Disk
         }
         _ if is_named_disk => Role::Disk,
         _ => Role::Other,
     }
+}
+
+/// How many files a VMDK's descriptor spreads its disk over. 0 if this is no descriptor.
+pub(super) fn extent_count(input: &Input<'_>) -> usize {
+    let lines = input.head.strip_prefix(b"# Disk DescriptorFile").unwrap_or_default();
+    lines.split(|&byte| byte == b'\n').filter(|line| line.starts_with(b"RW ")).count()
 }
 
 /// In lower case.
