@@ -25,7 +25,8 @@ class Case:
     runs: int = 3
     # These would take most of the whole run.
     run_once: tuple[str, ...] = ("cdi",)
-    skip_free: bool = False
+    # For `--skip-free`: the volume that this one equals once its free blocks are zero.
+    less_free: str | None = None
     # A key of `second_pass.WRITERS`.
     writer: str | None = None
     # The volume is imported as a compressed qcow2, from nginx.
@@ -61,7 +62,9 @@ CASES: dict[str, Case] = {
     "vm-block": VM_BLOCK,
     "vm-fs": VM_FS,
     "dense-block": Case("dense", "block", "block", FOR_DISKS, run_once=()),
-    "aged-block": Case("aged", "block", "block", NETWORKED, skip_free=True),
+    "aged-block": Case("aged", "block", "block", NETWORKED, less_free="vm"),
+    "aged-ntfs": Case("aged-ntfs", "block", "block", (*NETWORKED, "copy", "ntfsclone"), run_once=(), less_free="ntfs"),
+    "aged-lvm-xfs": Case("aged-lvm-xfs", "block", "block", NETWORKED, run_once=(), less_free="lvm-xfs"),
     "thin-fs-block": Case("thin", "fs", "block"),
     "tree": Case("tree", "fs", "fs", FOR_TREES, run_once=()),
     "small": Case("small", "fs", "fs", FOR_TREES, run_once=()),

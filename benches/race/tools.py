@@ -159,6 +159,10 @@ def cp(job: Job) -> Ends:
     return Ends(None, f"cp -a --reflink=never {job.source}/. {job.target}/", {})
 
 
+def ntfsclone(job: Job) -> Ends:
+    return Ends(None, f"ntfsclone --quiet --overwrite {job.target} {job.source}", {})
+
+
 def qemu_img(job: Job) -> Ends:
     source, target = job.images
     keep = "" if job.target.is_dir() else "-n"

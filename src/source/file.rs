@@ -1,6 +1,6 @@
 //! Opens what is to be read: a device, an image file, or a file within a tree.
 
-use std::{fs::File, io, path::Path, sync::Arc};
+use std::{fs::File, io, os::unix::fs::MetadataExt, path::Path, sync::Arc};
 
 use rustix::fs::{FileType, OFlags, Stat, fcntl_setfl, fstat};
 
@@ -135,6 +135,15 @@ impl SourceFile {
         free::survey(&*self.handle, self.size).map_err(|cause| {
             cause.downcast().unwrap_or_else(|cause| self.handle.error("read", cause))
         })
+    }
+
+    /// About how much `--skip-free` would save, if that is much and costs little to find out.
+    pub(crate) fn large_saving(&self) -> Option<u64> {
+        let mapped_bytes = match self.sector_bytes {
+            Some(_) => self.size,
+            None => self.handle.file.metadata().ok()?.blocks().saturating_mul(512).min(self.size),
+        };
+        free::large_saving(&*self.handle, self.size, mapped_bytes)
     }
 
     /// Fails if a file was written to since it was opened. A new mode or owner is no change.

@@ -9,7 +9,11 @@ use serde::Serialize;
 use super::{read::DigestOptions, scan::scan};
 use crate::{
     error::Result,
-    volume::{free::Region, job::Item, marker::IMAGE_NAME},
+    volume::{
+        free::{Region, overlaps},
+        job::Item,
+        marker::IMAGE_NAME,
+    },
 };
 
 const MAP_CELLS: u64 = 64;
@@ -58,7 +62,8 @@ pub fn inspect(path: impl AsRef<Path>, options: &DigestOptions) -> Result<Inspec
     let source = options.open(path.as_ref(), |_| Ok(()))?;
     let survey = source.image().map(|image| image.survey()).transpose()?;
     let free = survey.as_ref().map_or(&[][..], |survey| &survey.free);
-    let map = Mutex::new(Map::new(source.image().map_or(0, |image| image.size)));
+    let regions = survey.as_ref().map_or_else(Vec::new, |survey| survey.regions.clone());
+    let map = Mutex::new(Map::new(source.image().map_or(0, |image| image.size), regions));
     let of_disk =
         |item: &&Item| item.path().is_root() || item.path().as_bytes() == IMAGE_NAME.as_bytes();
     let fold = scan(&source, options.settings(options.checksum), |job| {
@@ -86,8 +91,8 @@ pub fn inspect(path: impl AsRef<Path>, options: &DigestOptions) -> Result<Inspec
             free_bytes: survey.free.iter().map(|range| range.end - range.start).sum(),
             deleted_bytes: map.cells.iter().map(|cell| cell.deleted).sum(),
             partition_table: survey.table,
-            partitions: survey.regions,
             map: map.draw(),
+            partitions: map.regions,
         }),
     })
 }
@@ -95,6 +100,7 @@ pub fn inspect(path: impl AsRef<Path>, options: &DigestOptions) -> Result<Inspec
 struct Map {
     cell_bytes: u64,
     cells: Vec<Cell>,
+    regions: Vec<Region>,
 }
 
 #[derive(Clone, Default)]
@@ -104,24 +110,25 @@ struct Cell {
 }
 
 impl Map {
-    fn new(size: u64) -> Self {
+    fn new(size: u64, regions: Vec<Region>) -> Self {
         let cell_bytes = size.div_ceil(MAP_CELLS).max(1);
         Self {
             cell_bytes,
             cells: (0..size.div_ceil(cell_bytes)).map(|_| Cell::default()).collect(),
+            regions,
         }
     }
 
     fn add(&mut self, data: Range<u64>, free: &[Range<u64>]) {
+        for deleted in overlaps(free, &data) {
+            self.regions.iter_mut().for_each(|region| region.count_deleted(&deleted));
+        }
         for (cell, start) in self.cells.iter_mut().zip((0..).map(|index| index * self.cell_bytes)) {
             let part = data.start.max(start)..data.end.min(start + self.cell_bytes);
             if part.is_empty() {
                 continue;
             }
-            let near = free[free.partition_point(|range| range.end <= part.start)..].iter();
-            let near = near.take_while(|range| range.start < part.end);
-            let deleted: u64 =
-                near.map(|range| range.end.min(part.end) - range.start.max(part.start)).sum();
+            let deleted: u64 = overlaps(free, &part).map(|range| range.end - range.start).sum();
             cell.deleted += deleted;
             cell.used += part.end - part.start - deleted;
         }
@@ -169,14 +176,15 @@ impl fmt::Display for DiskLayout {
             let name = region.partition.map_or("disk".into(), |number| format!("part {number}"));
             let size = BinaryBytes(region.size_bytes);
             let offset = BinaryBytes(region.offset_bytes);
-            write!(
-                out,
-                "{name:8} {size} at {offset}, {}, ",
-                region.filesystem.unwrap_or("unknown")
-            )?;
-            match &region.copied_whole_because {
-                Some(reason) => writeln!(out, "copied whole: {reason}")?,
-                None => writeln!(out, "{} free", BinaryBytes(region.free_bytes))?,
+            let group = region.name.as_ref().map_or(String::new(), |name| format!(" group {name}"));
+            let format = region.filesystem.unwrap_or("unknown");
+            writeln!(out, "{name:8} {size} at {offset}, {format}{group}, {}", saving(region))?;
+            for volume in &region.volumes {
+                let size = BinaryBytes(volume.size_bytes);
+                let name =
+                    volume.name.as_ref().map_or("unallocated".into(), |it| format!("volume {it}"));
+                let format = volume.filesystem.map_or(String::new(), |name| format!(", {name}"));
+                writeln!(out, "{:10} {name}: {size}{format}, {}", "", saving(volume))?;
             }
         }
         write!(
@@ -184,5 +192,16 @@ impl fmt::Display for DiskLayout {
             "map      [{}]\n         # mostly data  + some data  x deleted data  . zeros",
             self.map
         )
+    }
+}
+
+fn saving(region: &Region) -> String {
+    match &region.copied_whole_because {
+        Some(reason) => format!("copied whole: {reason}"),
+        None => format!(
+            "{} free, holding {} of data",
+            BinaryBytes(region.free_bytes),
+            BinaryBytes(region.deleted_bytes)
+        ),
     }
 }

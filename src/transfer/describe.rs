@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use indicatif::BinaryBytes;
+
 use crate::{
     error::Result,
     ingest::image_format,
@@ -9,6 +11,7 @@ use crate::{
     source::{Source, SourceFile},
     text::{quoted, unquoted},
     volume::{
+        free::Region,
         identity::{VolumeIdentity, resolve},
         marker::{self, IMAGE_NAME},
         mounts::MountTable,
@@ -33,6 +36,8 @@ pub(crate) fn open_source(
         Source::open(path, options.live, exclusions, &options.shared.storage(), |image| {
             if options.skip_free {
                 notes = leave_out_free_blocks(image)?;
+            } else if !options.live {
+                notes.extend(saving_note(image));
             }
             Ok(())
         })?;
@@ -113,11 +118,10 @@ fn leave_out_free_blocks(image: &mut SourceFile) -> Result<Vec<String>> {
     const MAX_NOTES: usize = 32;
     let survey = image.survey()?;
     image.free = survey.free.into();
-    let notes = survey.regions.iter().filter_map(|region| {
-        let reason = region.copied_whole_because.as_ref()?;
-        let name =
-            region.partition.map_or("the disk".into(), |number| format!("partition {number}"));
-        Some(format!("{name} was copied whole: {reason}"))
-    });
-    Ok(notes.take(MAX_NOTES).collect())
+    Ok(survey.regions.iter().flat_map(Region::notes).take(MAX_NOTES).collect())
+}
+
+fn saving_note(image: &SourceFile) -> Option<String> {
+    let bytes = BinaryBytes(image.large_saving()?);
+    Some(format!("about {bytes} of this disk is deleted data, which --skip-free would leave out"))
 }

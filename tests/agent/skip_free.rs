@@ -27,6 +27,7 @@ fn a_partitioned_disk_arrives_without_its_deleted_data() {
         });
         let found = here.json("inspect source");
         assert!(number(&found, "deleted_bytes") >= 99 * MIB && found["partitions"][1].is_object());
+        assert!(number(&found["partitions"][1], "deleted_bytes") >= 49 * MIB);
         let _target = here.device("target", 500 * MIB, &[(0, 500 * MIB)], "");
         let summary = here.json("copy source target --skip-free --verify");
         assert_eq!(number(&summary, "free_bytes"), number(&found, "free_bytes"));
@@ -46,6 +47,18 @@ fn a_partitioned_disk_arrives_without_its_deleted_data() {
                 .contains("equal in files, not in bytes")
         );
     }
+}
+
+#[test]
+#[ignore = "needs mkfs.ext4"]
+fn a_clone_without_the_option_points_to_a_large_saving_only() {
+    let here = Scratch::new();
+    here.image("source", 400 * MIB, &[(0, 400 * MIB)]);
+    here.sh("mkfs.ext4 -qF -E nodiscard source");
+    assert_notes(&here.json("copy source plain"), "--skip-free would leave out");
+    here.assert_same("source", "plain");
+    here.json("copy source lean --skip-free --preallocate");
+    assert_eq!(here.json("copy lean plain --overwrite")["notes"].to_string(), "[]");
 }
 
 #[test]

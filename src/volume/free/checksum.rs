@@ -17,6 +17,11 @@ pub(super) fn crc32(parts: &[&[u8]]) -> u64 {
     feed(Digest::new(CrcAlgorithm::Crc32IsoHdlc), parts).finalize()
 }
 
+/// The same polynomial with LVM's initial state, and no final inversion.
+pub(super) fn lvm_crc(bytes: &[u8]) -> u64 {
+    feed(Digest::new_with_init_state(CrcAlgorithm::Crc32IsoHdlc, 0xf597_a6cf), &[bytes]).get_state()
+}
+
 /// The CRC-16 of ext4 group descriptors that predate `metadata_csum`.
 pub(super) fn crc16(parts: &[&[u8]]) -> u64 {
     feed(Digest::new(CrcAlgorithm::Crc16Modbus), parts).finalize()

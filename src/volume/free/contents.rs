@@ -7,7 +7,8 @@
 use super::super::signature::{Kind, Sample, Signature};
 use super::doubt::{Checked, doubt};
 use super::ext;
-use super::ranges::FreeRanges;
+use super::layout::Layout;
+use super::ranges::{FreeRanges, overlap_bytes};
 use super::table::Partition;
 use super::window::Window;
 
@@ -48,7 +49,7 @@ impl<'a> Contents<'a> {
     /// The kind and the name of the one format that claims the region.
     pub fn owner(&self) -> Checked<(Kind, &'static str)> {
         let Some(owner) = self.signatures.first() else {
-            return doubt("no ext2, ext3, ext4 or XFS filesystem was found");
+            return doubt("no known filesystem was found");
         };
         self.refuse_rival(|rival| rival.is_conclusive)?;
         Ok((owner.format.kind, self.name(owner)))
@@ -59,6 +60,15 @@ impl<'a> Contents<'a> {
         let rivals = self.rivals().map(|rival| rival.offset).collect();
         let offset = free.find_free(rivals);
         self.refuse_rival(|rival| Some(rival.offset) == offset)
+    }
+
+    /// The same, for a part of the disk that would be skipped whole.
+    pub fn check_none_is_in(&self, region: &Window, skipped: &Layout) -> Checked<()> {
+        let skipped = skipped.sorted();
+        self.refuse_rival(|rival| {
+            let mut place = region.layout.locate(rival.offset..rival.offset + 1);
+            place.any(|place| overlap_bytes(&skipped, &place) > 0)
+        })
     }
 
     /// Doubts a partition table that may be left over from before a format took the whole disk.

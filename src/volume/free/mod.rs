@@ -3,11 +3,19 @@
 //! The disk is untrusted, and a range wrongly called free is lost data. So every decoder here
 //! either proves its map consistent or gives a reason, and a region with a reason is copied whole.
 
+mod bitmap;
+mod btrfs;
 mod checksum;
 mod contents;
 mod doubt;
+mod estimate;
 mod ext;
+mod layout;
+mod lvm;
+mod ntfs;
 mod ranges;
+mod region;
+mod swap;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -17,15 +25,17 @@ mod xfs;
 use std::io;
 use std::ops::Range;
 
-use serde::Serialize;
-
 use super::signature::{Kind, fields};
 use contents::{Contents, read_head};
 use doubt::{Checked, doubt, ensure, settle};
+pub(crate) use estimate::large_saving;
+use layout::Layout;
 use ranges::FreeRanges;
+pub(crate) use ranges::overlaps;
+pub use region::Region;
 use table::Partition;
 pub(crate) use table::{has_partition_table, table_sector_bytes};
-use window::{Disk, Window};
+use window::{Budget, Disk, Window};
 
 /// A disk that can be read at any offset and alignment.
 pub(crate) trait ReadAt {
@@ -44,63 +54,26 @@ pub(crate) struct Survey {
     pub free: Vec<Range<u64>>,
 }
 
-/// A partition, or a whole disk that has no usable partition table.
-#[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
-pub struct Region {
-    /// The partition's number, as Linux counts them.
-    pub partition: Option<u32>,
-    /// Where the region starts on the disk.
-    pub offset_bytes: u64,
-    /// The length of the region.
-    pub size_bytes: u64,
-    /// The format whose signature the region bears, such as `ext4` or `xfs`.
-    pub filesystem: Option<&'static str>,
-    /// How much of the region is skipped.
-    pub free_bytes: u64,
-    /// Why nothing in the region is skipped, if its allocation map went unused.
-    pub copied_whole_because: Option<String>,
-}
-
 /// Reads the allocation maps on `disk`. Fails only if a read does.
 pub(crate) fn survey(disk: &dyn ReadAt, size_bytes: u64) -> io::Result<Survey> {
-    let disk = Disk::new(disk, size_bytes);
-    let mut table = None;
-    let mut free = FreeRanges::default();
-    let mut regions = Vec::new();
-    match settle(divide(&disk, &mut table))? {
-        Ok(partitions) => {
-            for partition in &partitions {
-                regions.push(survey_region(&disk, partition, &mut free)?);
-            }
-        }
-        Err(reason) => regions.push(Region {
-            copied_whole_because: Some(reason),
-            ..Region::new(&Partition::whole(size_bytes))
-        }),
-    }
-    let free = free.finish();
-    for region in &mut regions {
-        let first = free.partition_point(|range| range.start < region.offset_bytes);
-        region.free_bytes = (free.iter().skip(first))
-            .take_while(|range| range.start - region.offset_bytes < region.size_bytes)
-            .map(|range| range.end - range.start)
-            .sum();
-    }
-    Ok(Survey { table, regions, free })
+    survey_within(Budget::ample(size_bytes), disk, size_bytes)
 }
 
-impl Region {
-    fn new(partition: &Partition) -> Self {
-        Self {
-            partition: partition.number,
-            offset_bytes: partition.bytes.start,
-            size_bytes: partition.bytes.end - partition.bytes.start,
-            filesystem: None,
-            free_bytes: 0,
-            copied_whole_because: None,
+fn survey_within(budget: Budget, disk: &dyn ReadAt, size_bytes: u64) -> io::Result<Survey> {
+    let disk = Disk::new(disk, size_bytes, budget);
+    let mut table = None;
+    let mut free = FreeRanges::default();
+    let mut regions = match settle(divide(&disk, &mut table))? {
+        Ok(partitions) => survey_partitions(&disk, &partitions, &mut free)?,
+        Err(reason) => {
+            let mut whole = Region::new(&Layout::new(std::iter::once(0..size_bytes)));
+            whole.copied_whole_because = Some(reason);
+            vec![whole]
         }
-    }
+    };
+    let free = free.finish();
+    regions.iter_mut().for_each(|region| region.count_free(&free));
+    Ok(Survey { table, regions, free })
 }
 
 /// Splits the disk into disjoint regions, noting the kind of table even if it is unusable.
@@ -116,36 +89,67 @@ fn divide(disk: &Disk, table: &mut Option<&'static str>) -> Checked<Vec<Partitio
     Ok(partitions)
 }
 
-fn survey_region(disk: &Disk, partition: &Partition, free: &mut FreeRanges) -> io::Result<Region> {
-    let mut region = Region::new(partition);
-    free.begin(region.offset_bytes);
-    let outcome = (disk.whole())
-        .and_then(|whole| whole.narrow(&partition.bytes))
-        .and_then(|window| read_map(&window, &mut region.filesystem, free));
-    match settle(outcome)? {
-        Ok(()) => free.accept(),
-        Err(reason) => {
-            free.reject();
-            region.copied_whole_because = Some(reason);
-        }
+/// Physical volumes come last, since a logical volume may lie in several.
+fn survey_partitions(
+    disk: &Disk,
+    partitions: &[Partition],
+    free: &mut FreeRanges,
+) -> io::Result<Vec<Region>> {
+    let mut regions = Vec::new();
+    let mut physical_volumes = lvm::PhysicalVolumes::default();
+    for partition in partitions {
+        let window = disk.window(Layout::new([partition.bytes.clone()]));
+        let mut region = survey_region(&window, free, |contents| {
+            physical_volumes.add(regions.len(), &window, contents.head())
+        })?;
+        region.partition = partition.number;
+        regions.push(region);
     }
+    physical_volumes.survey(disk, &mut regions, free)?;
+    Ok(regions)
+}
+
+/// `take_lvm` is called if the region is a physical volume.
+fn survey_region(
+    window: &Window,
+    free: &mut FreeRanges,
+    take_lvm: impl FnOnce(&Contents) -> Checked<()>,
+) -> io::Result<Region> {
+    let mut region = Region::new(&window.layout);
+    region.copied_whole_because = gather_free(window, free, |free| {
+        let mut sample = read_head(window)?;
+        ensure!(table::detect(sample.head()).is_none(), "it holds another partition table");
+        let contents = Contents::read(window, &mut sample)?;
+        let (kind, name) = contents.owner()?;
+        region.filesystem = Some(name);
+        match kind {
+            Kind::Ext => ext::read_free(window, contents.head(), free),
+            Kind::Xfs => xfs::read_free(window, contents.head(), free),
+            Kind::Btrfs => btrfs::read_free(window, contents.head(), free),
+            Kind::Ntfs => ntfs::read_free(window, contents.head(), free),
+            Kind::Swap => swap::read_free(window, contents.head(), free),
+            Kind::Lvm => take_lvm(&contents),
+            _ if name == "bitlocker" => doubt(
+                "BitLocker has encrypted it; decrypt it in Windows with `manage-bde -off DRIVE`",
+            ),
+            _ => doubt(format!("the allocation map of {name} is not supported")),
+        }?;
+        contents.check_none_is_free(free)
+    })?;
     Ok(region)
 }
 
-fn read_map(
+/// Keeps the ranges that `read_map` pushes only if it succeeds. Otherwise gives its reason.
+fn gather_free(
     window: &Window,
-    filesystem: &mut Option<&'static str>,
     free: &mut FreeRanges,
-) -> Checked<()> {
-    let mut sample = read_head(window)?;
-    ensure!(table::detect(sample.head()).is_none(), "the partition holds another partition table");
-    let contents = Contents::read(window, &mut sample)?;
-    let (kind, name) = contents.owner()?;
-    *filesystem = Some(name);
-    match kind {
-        Kind::Ext => ext::read_free(window, contents.head(), free)?,
-        Kind::Xfs => xfs::read_free(window, contents.head(), free)?,
-        _ => return doubt(format!("the allocation map of {name} is not supported")),
+    read_map: impl FnOnce(&mut FreeRanges) -> Checked<()>,
+) -> io::Result<Option<String>> {
+    free.begin(&window.layout);
+    let reason = settle(read_map(free))?.err();
+    match reason {
+        None => free.accept(),
+        Some(_) => free.reject(),
     }
-    contents.check_none_is_free(free)
+    Ok(reason)
 }

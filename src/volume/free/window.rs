@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::ReadAt;
 use super::doubt::{Checked, Stop, ensure};
 use super::fields::{Fields, index};
+use super::layout::Layout;
 
 /// The longest read, and so the largest buffer.
 pub(super) const MAX_READ_BYTES: u64 = 512 << 10;
@@ -25,19 +26,37 @@ pub(super) struct Disk<'a> {
     bytes_left: Cell<u64>,
 }
 
+/// How much a survey may read.
+#[derive(Clone, Copy)]
+pub(super) struct Budget {
+    pub reads: u64,
+    pub bytes: u64,
+}
+
+impl Budget {
+    pub fn ample(disk_bytes: u64) -> Self {
+        Self { reads: MAX_READS, bytes: disk_bytes.saturating_add(SPARE_BYTES) }
+    }
+}
+
 impl<'a> Disk<'a> {
-    pub fn new(source: &'a dyn ReadAt, size_bytes: u64) -> Self {
+    pub fn new(source: &'a dyn ReadAt, size_bytes: u64, budget: Budget) -> Self {
         Self {
             source,
             size_bytes,
-            reads_left: Cell::new(MAX_READS),
-            bytes_left: Cell::new(size_bytes.saturating_add(SPARE_BYTES)),
+            reads_left: Cell::new(budget.reads),
+            bytes_left: Cell::new(budget.bytes),
         }
     }
 
     pub fn whole(&self) -> Checked<Window<'_>> {
         ensure!(self.size_bytes <= MAX_DISK_BYTES, "the disk is larger than 1 EiB");
-        Ok(Window { disk: self, offset_bytes: 0, size_bytes: self.size_bytes })
+        Ok(self.window(Layout::new(std::iter::once(0..self.size_bytes))))
+    }
+
+    /// The layout must lie within the disk.
+    pub fn window(&self, layout: Layout) -> Window<'_> {
+        Window { disk: self, layout }
     }
 
     fn spend(&self, bytes: u64) -> Checked<()> {
@@ -54,39 +73,41 @@ impl<'a> Disk<'a> {
 /// A part of the disk, addressed from its own start.
 pub(super) struct Window<'a> {
     disk: &'a Disk<'a>,
-    offset_bytes: u64,
-    size_bytes: u64,
+    pub layout: Layout,
 }
 
 impl Window<'_> {
     pub fn size_bytes(&self) -> u64 {
-        self.size_bytes
+        self.layout.size_bytes()
     }
 
     pub fn narrow(&self, bytes: &Range<u64>) -> Checked<Self> {
         ensure!(
-            bytes.start <= bytes.end && bytes.end <= self.size_bytes,
+            bytes.start <= bytes.end && bytes.end <= self.size_bytes(),
             "a partition runs past the end of the disk"
         );
-        Ok(Self {
-            disk: self.disk,
-            offset_bytes: self.offset_bytes + bytes.start,
-            size_bytes: bytes.end - bytes.start,
-        })
+        Ok(Self { disk: self.disk, layout: Layout::new(self.layout.locate(bytes.clone())) })
+    }
+
+    /// These parts of it, end to end. They must lie within it.
+    pub fn join(&self, parts: &[Range<u64>]) -> Self {
+        let on_disk = parts.iter().flat_map(|part| self.layout.locate(part.clone()));
+        Self { disk: self.disk, layout: Layout::new(on_disk) }
     }
 
     pub fn read(&self, offset: u64, len: u64) -> Checked<Vec<u8>> {
         ensure!(len <= MAX_READ_BYTES, "a metadata structure is implausibly large");
         ensure!(
-            offset.saturating_add(len) <= self.size_bytes,
+            offset.saturating_add(len) <= self.size_bytes(),
             "metadata points past the end of the disk or partition"
         );
         let mut bytes = vec![0; index(len)];
-        if len > 0 {
-            self.disk.spend(len)?;
-            (self.disk.source)
-                .read_exact_at(&mut bytes, self.offset_bytes + offset)
-                .map_err(Stop::Read)?;
+        let mut rest = &mut bytes[..];
+        for on_disk in self.layout.locate(offset..offset + len) {
+            let part;
+            (part, rest) = rest.split_at_mut(index(on_disk.end - on_disk.start));
+            self.disk.spend(part.len() as u64)?;
+            self.disk.source.read_exact_at(part, on_disk.start).map_err(Stop::Read)?;
         }
         Ok(bytes)
     }

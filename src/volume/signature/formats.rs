@@ -63,7 +63,7 @@ const fn decoded(
 #[rustfmt::skip]
 pub(super) static FORMATS: &[Format] = &[
     decoded(Kind::Xfs, "xfs", "an XFS filesystem", &[start(&[0], &[b"XFSB"])]),
-    other("btrfs", "a btrfs filesystem", &[
+    decoded(Kind::Btrfs, "btrfs", "a btrfs filesystem", &[
         // On a zoned device the superblock is at the very start.
         start(&[64 * KIB, 0], &[b"_BHRfS_M"]).magic_at(64),
     ]),
@@ -79,7 +79,7 @@ pub(super) static FORMATS: &[Format] = &[
     ]),
     other("bitlocker", "a BitLocker volume", &[start(&[3], &[BITLOCKER_MAGIC])]),
     other("filevault", "a FileVault volume", &[start(&[88], &[b"CS\x01\0\0\0"])]),
-    other("lvm", "an LVM physical volume", &[
+    decoded(Kind::Lvm, "lvm", "an LVM physical volume", &[
         start(&[0], &[b"LABELONE"]).repeated(4, SECTOR),
         start(&[0], &[b"HM\x01\0", b"HM\x02\0"]),
     ]),
@@ -166,7 +166,7 @@ pub(super) static FORMATS: &[Format] = &[
     other("via-raid", "a VIA RAID member", &[end(SECTOR, &[1], &[b"\x55\xaa"]).only_if(checks::via)]),
 
     // The magic number ends the first page, whatever the page size.
-    other("swap", "a swap area", &[
+    decoded(Kind::Swap, "swap", "a swap area", &[
         start(&[4 * KIB - 10, 8 * KIB - 10, 16 * KIB - 10, 32 * KIB - 10], SWAP),
         // XFS stores small files here.
         start(&[64 * KIB - 10], SWAP).proof(Impossible),
@@ -182,7 +182,7 @@ pub(super) static FORMATS: &[Format] = &[
     other("udf", "a UDF filesystem", &[
         start(&[32 * KIB], &[b"BEA01", b"BOOT2", b"CDW02", b"NSR02", b"NSR03", b"TEA01"]).magic_at(1),
     ]),
-    other("ntfs", "an NTFS filesystem", &[start(&[3], &[b"NTFS    "])]),
+    decoded(Kind::Ntfs, "ntfs", "an NTFS filesystem", &[start(&[3], &[b"NTFS    "])]),
     other("exfat", "an exFAT filesystem", &[start(&[3], &[b"EXFAT   "])]),
     other("refs", "a ReFS filesystem", &[start(&[0], &[b"\0\0\0ReFS\0"])]),
     other("hpfs", "an HPFS filesystem", &[start(&[8 * KIB], &[b"\x49\xe8\x95\xf9"])]),

@@ -18,6 +18,10 @@ pub(in crate::volume) struct Format {
 pub(in crate::volume) enum Kind {
     Ext,
     Xfs,
+    Btrfs,
+    Ntfs,
+    Lvm,
+    Swap,
     GptOrMbr,
     Other,
 }

@@ -31,6 +31,11 @@ impl Device {
         device
     }
 
+    /// Its path in `/dev`, where alone LVM looks.
+    pub fn kernel_name(&self) -> &str {
+        &self.kernel_name
+    }
+
     pub fn path(&self) -> &Path {
         &self.node
     }

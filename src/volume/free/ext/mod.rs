@@ -3,7 +3,6 @@
 //! A first pass over the group descriptors finds the metadata, because with `flex_bg` any group
 //! can hold any other's. A second checks each bitmap against that metadata and the free counts.
 
-mod bitmap;
 mod descriptor;
 mod journal;
 mod metadata;
@@ -11,6 +10,7 @@ mod superblock;
 
 use std::ops::Range;
 
+use super::bitmap;
 use super::checksum::crc32c;
 use super::doubt::{Checked, ensure};
 use super::fields::{Fields, index};

@@ -1,10 +1,14 @@
 //! Tests on disks built in memory, and in `real` on disks that Linux and its tools wrote.
 
+mod btrfs;
 mod contents;
 mod ext;
 mod ext_image;
+mod lvm;
+mod ntfs;
 mod ranges;
 mod real;
+mod swap;
 mod table;
 mod xfs;
 mod xfs_image;
@@ -127,7 +131,7 @@ fn flip_bit(disk: &mut [u8], structures: &[Range<u64>], rng: &mut Rng) -> u64 {
     at
 }
 
-/// Overwrites a few fields of `structures` with values that keep_alive to break arithmetic.
+/// Overwrites a few fields of `structures` with values that tend to break arithmetic.
 fn mangle(disk: &mut [u8], structures: &[Range<u64>], rng: &mut Rng) {
     for _ in 0..rng.u32(1..4) {
         let structure = rng.choice(structures).unwrap().clone();

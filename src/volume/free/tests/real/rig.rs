@@ -29,6 +29,17 @@ impl Image {
         Self(file)
     }
 
+    /// Whatever a format leaves unwritten is then not zero, as on a used disk.
+    pub fn of_noise(size_bytes: u64) -> Self {
+        let image = Self::new(size_bytes);
+        let noise = pvclone_rig::noise(size_bytes, index(MIB + 4096));
+        for offset in (0..size_bytes).step_by(noise.len()) {
+            let length = noise.len().min(index(size_bytes - offset));
+            image.file().write_all_at(&noise[..length], offset).unwrap();
+        }
+        image
+    }
+
     pub fn file(&self) -> &File {
         self.0.as_file()
     }

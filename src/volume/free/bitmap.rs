@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::super::fields::{Fields, index};
+use super::fields::{Fields, index};
 
 /// The runs of clear bits among `bits`. Bits past the end of `bitmap` count as set.
 pub(super) fn clear_runs(bitmap: &[u8], bits: Range<u64>) -> impl Iterator<Item = Range<u64>> {
