@@ -59,7 +59,7 @@ pub struct SendOptions {
     pub retry_for: Option<Duration>,
     /// Read every byte, whatever the filesystem says about holes.
     pub ignore_holes: bool,
-    /// Leave out the free blocks of ext4 and XFS filesystems inside a disk.
+    /// Leave out what the filesystems, LVM and swap areas inside a disk do not use.
     pub skip_free: bool,
     /// Allow a source that is mounted or changing. The copy is then not consistent.
     pub live: bool,

@@ -356,7 +356,7 @@ pub(crate) struct Shared {
 #[derive(Args)]
 #[command(next_help_heading = "Sending")]
 pub(crate) struct Sending {
-    /// Leave out the free blocks of ext4 and XFS; the copy is then equal in files, not in bytes
+    /// Leave out the free space of ext4, XFS, NTFS, Btrfs, LVM and swap; the copy is then equal in files, not in bytes
     #[arg(long)]
     pub(crate) skip_free: bool,
     /// Allow a mounted or changing source, for an early pass; the copy is then not consistent

@@ -108,7 +108,7 @@ spec:
                 type: boolean
               skipFree:
                 default: false
-                description: Leave out the free blocks of ext4 and XFS inside a disk.
+                description: Leave out what the filesystems, LVM and swap areas inside a disk do not use.
                 type: boolean
               source:
                 description: What to copy. It is only ever read. Immutable.
@@ -1468,7 +1468,7 @@ spec:
                 type: boolean
               skipFree:
                 default: false
-                description: Leave out the free blocks of ext4 and XFS inside a disk.
+                description: Leave out what the filesystems, LVM and swap areas inside a disk do not use.
                 type: boolean
               source:
                 description: What to copy. It is only ever read.

@@ -47,7 +47,7 @@ pub(crate) struct FillOptions {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct CopyOptions {
-    /// Leave out the free blocks of ext4 and XFS inside a disk.
+    /// Leave out what the filesystems, LVM and swap areas inside a disk do not use.
     #[serde(default)]
     pub(crate) skip_free: bool,
     /// From Filesystem to Block, leave behind all but disk.img.
