@@ -71,7 +71,12 @@ fn survey_within(budget: Budget, disk: &dyn ReadAt, size_bytes: u64) -> io::Resu
             vec![whole]
         }
     };
-    let free = free.finish();
+    let mut free = free.finish();
+    // A hibernated system still has pages in its other swap areas, and its filesystems mounted.
+    if regions.iter().any(Region::is_hibernated) {
+        free.clear();
+        regions.iter_mut().for_each(|region| region.copy_whole(swap::HIBERNATED));
+    }
     regions.iter_mut().for_each(|region| region.count_free(&free));
     Ok(Survey { table, regions, free })
 }
@@ -127,6 +132,10 @@ fn survey_region(
             Kind::Xfs => xfs::read_free(window, contents.head(), free),
             Kind::Btrfs => btrfs::read_free(window, contents.head(), free),
             Kind::Ntfs => ntfs::read_free(window, contents.head(), free),
+            Kind::Swap if swap::holds_hibernation_image(contents.head()) => {
+                region.holds_hibernation_image = true;
+                doubt(swap::HIBERNATED)
+            }
             Kind::Swap => swap::read_free(window, contents.head(), free),
             Kind::Lvm => take_lvm(&contents),
             _ if name == "bitlocker" => doubt(

@@ -30,6 +30,8 @@ pub struct Region {
     /// Of a physical volume: the logical volumes that start in it, and then, without a name, its
     /// unallocated extents.
     pub volumes: Vec<Region>,
+    #[serde(skip)]
+    pub(super) holds_hibernation_image: bool,
     /// In the order of the disk.
     #[serde(skip)]
     on_disk: Vec<Range<u64>>,
@@ -47,8 +49,18 @@ impl Region {
             deleted_bytes: 0,
             copied_whole_because: None,
             volumes: Vec::new(),
+            holds_hibernation_image: false,
             on_disk: layout.sorted(),
         }
+    }
+
+    pub(super) fn is_hibernated(&self) -> bool {
+        self.holds_hibernation_image || self.volumes.iter().any(Self::is_hibernated)
+    }
+
+    pub(super) fn copy_whole(&mut self, reason: &str) {
+        self.copied_whole_because = Some(reason.to_owned());
+        self.volumes.clear();
     }
 
     /// `free` is sorted.

@@ -11,15 +11,18 @@ const MAGIC: &[u8] = b"SWAPSPACE2";
 const TUXONICE_MARK: &[u8] = b"\xed\xc3\x02\xe9\x98\x56\xe5\x0c";
 const HIBERNATION_MAGICS: [&[u8]; 4] = [b"S1SUSPEND", b"S2SUSPEND", b"ULSUSPEND", b"LINHIB0001"];
 
+pub(super) const HIBERNATED: &str =
+    "a swap area on the disk holds a hibernation image; resume the system and shut it down";
+
+pub(super) fn holds_hibernation_image(head: &[u8]) -> bool {
+    let has_image = |page| HIBERNATION_MAGICS.iter().any(|magic| page_ends_in(head, page, magic));
+    head.starts_with(TUXONICE_MARK) || PAGE_SIZES.into_iter().any(has_image)
+}
+
 /// Pushes all but the header.
 pub(super) fn read_free(window: &Window, head: &[u8], free: &mut FreeRanges) -> Checked<()> {
-    let ends_in = |page: &usize, magic: &[u8]| head.holds(page - MAGIC.len(), magic);
-    let has_image = |page| HIBERNATION_MAGICS.iter().any(|magic| ends_in(page, magic));
-    ensure!(
-        !head.starts_with(TUXONICE_MARK) && !PAGE_SIZES.iter().any(has_image),
-        "the swap area holds a hibernation image; resume the system and shut it down"
-    );
-    let Some(page_bytes) = PAGE_SIZES.into_iter().find(|page| ends_in(page, MAGIC)) else {
+    let page_bytes = PAGE_SIZES.into_iter().find(|&page| page_ends_in(head, page, MAGIC));
+    let Some(page_bytes) = page_bytes else {
         return doubt("the swap area is of an old kind");
     };
     // The header is in its machine's byte order.
@@ -32,4 +35,8 @@ pub(super) fn read_free(window: &Window, head: &[u8], free: &mut FreeRanges) -> 
     ensure!(pages.end <= window.size_bytes(), "the swap area is larger than its volume");
     free.push(pages);
     Ok(())
+}
+
+fn page_ends_in(head: &[u8], page_bytes: usize, magic: &[u8]) -> bool {
+    head.holds(page_bytes - MAGIC.len(), magic)
 }

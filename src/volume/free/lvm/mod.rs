@@ -9,7 +9,7 @@ use std::io;
 use std::ops::Range;
 
 use super::contents::{Contents, read_head};
-use super::doubt::{Checked, doubt, ensure, settle};
+use super::doubt::{Checked, Stop, doubt, ensure, settle};
 use super::layout::Layout;
 use super::ranges::FreeRanges;
 use super::window::{Disk, Window};
@@ -34,8 +34,9 @@ struct Physical {
     region: usize,
     layout: Layout,
     label: Label,
-    /// The hash of its metadata, unless it leaves that to the other PVs.
-    copy: Option<blake3::Hash>,
+    /// The hash of its metadata, unless it leaves that to the other PVs. Metadata that is in doubt
+    /// may be the newest, so its reason holds for the whole group.
+    copy: Result<Option<blake3::Hash>, String>,
 }
 
 /// A PV of a group that is on this disk.
@@ -51,6 +52,12 @@ impl PhysicalVolumes {
             "the disk has over {MAX_PHYSICAL_VOLUMES} physical volumes"
         );
         let label = Label::parse(head)?;
+        let copy = settle(self.add_metadata(&label, window)).map_err(Stop::Read)?;
+        self.found.push(Physical { region, layout: window.layout.clone(), label, copy });
+        Ok(())
+    }
+
+    fn add_metadata(&mut self, label: &Label, window: &Window) -> Checked<Option<blake3::Hash>> {
         let text = label.read_metadata(window)?;
         let copy = text.as_deref().map(blake3::hash);
         if let Some((text, hash)) = text.zip(copy)
@@ -59,8 +66,7 @@ impl PhysicalVolumes {
             ensure!(self.groups.len() < MAX_GROUPS, "the disk has over {MAX_GROUPS} volume groups");
             self.groups.push((hash, Group::parse(&text)?));
         }
-        self.found.push(Physical { region, layout: window.layout.clone(), label, copy });
-        Ok(())
+        Ok(copy)
     }
 
     /// Completes the regions that are PVs.
@@ -71,8 +77,9 @@ impl PhysicalVolumes {
         free: &mut FreeRanges,
     ) -> io::Result<()> {
         for physical in &self.found {
+            let unlisted = "no volume group on this disk lists the physical volume".to_owned();
             regions[physical.region].copied_whole_because =
-                Some("no volume group on this disk lists the physical volume".into());
+                physical.copy.clone().err().or(Some(unlisted));
         }
         for (hash, group) in &self.groups {
             let present = settle(self.present(disk, hash, group))?;
@@ -107,8 +114,13 @@ impl PhysicalVolumes {
                 continue;
             };
             ensure!(found.next().is_none(), "two physical volumes have the same UUID");
+            let copy = physical.copy.clone().map_err(Stop::Doubt)?;
             ensure!(
-                is_consistent && !member.was_missing && physical.copy.is_none_or(|it| it == *hash),
+                !member.was_missing,
+                "a physical volume is marked as missing; run `vgextend --restoremissing`"
+            );
+            ensure!(
+                is_consistent && copy.is_none_or(|it| it == *hash),
                 "the copies of the volume group's metadata disagree; {CHECK}"
             );
             let window = disk.window(physical.layout.clone());

@@ -1,5 +1,7 @@
 //! The boot sector of NTFS.
 
+use std::ops::Range;
+
 use super::super::doubt::{Checked, ensure};
 use super::super::fields::Fields;
 use super::super::window::Window;
@@ -8,6 +10,9 @@ use super::CHECK;
 const MAX_CLUSTER_BYTES: u64 = 2 << 20;
 /// The part of the boot sector that describes the volume.
 const PARAMETERS_BYTES: u64 = 80;
+/// The disk's geometry and the partition's start, which virt-v2v and virt-resize correct in the
+/// first boot sector alone.
+const PLACE_ON_DISK: Range<usize> = 24..32;
 
 #[derive(Clone, Copy)]
 pub(super) struct Geometry {
@@ -38,9 +43,13 @@ impl Geometry {
         ensure!(volume_bytes < window.size_bytes(), "the filesystem is larger than its volume");
         // The copy ends with the sector after the volume, and has at least 512 bytes.
         let copy_offset = (volume_bytes + sector_bytes).saturating_sub(sector_bytes.max(512));
+        // ntfsresize rounds the volume down to clusters, and puts the copy in the last sector.
+        let last_sector = window.size_bytes().saturating_sub(sector_bytes.max(512));
+        let is_rounded = last_sector.saturating_sub(copy_offset) < cluster_bytes;
         // This also finds a volume of a dynamic disk that goes on elsewhere.
         ensure!(
-            head.starts_with(&window.read(copy_offset, PARAMETERS_BYTES)?),
+            has_copy(window, copy_offset, head)?
+                || (is_rounded && has_copy(window, last_sector, head)?),
             "the boot sector differs from its copy at the end of the volume; {CHECK}"
         );
         let clusters = copy_offset / cluster_bytes;
@@ -53,6 +62,12 @@ impl Geometry {
             mirror_offset: head.le64(56).saturating_mul(cluster_bytes),
         })
     }
+}
+
+fn has_copy(window: &Window, offset: u64, head: &[u8]) -> Checked<bool> {
+    let copy = window.read(offset, PARAMETERS_BYTES)?;
+    let mut pairs = copy.iter().zip(head).enumerate();
+    Ok(pairs.all(|(at, (copied, own))| copied == own || PLACE_ON_DISK.contains(&at)))
 }
 
 /// A byte counts units, or if it is negative gives a power of two.

@@ -39,7 +39,7 @@ const CHECK: &str = "run `chkdsk /f` in Windows";
 /// Pushes the free bytes in order. They may be used only if the result is `Ok`.
 pub(super) fn read_free(window: &Window, head: &[u8], free: &mut FreeRanges) -> Checked<()> {
     let geometry = Geometry::read(window, head)?;
-    if head.holds(SHADOW_COPY_HEADER_AT, SHADOW_COPY_GUID) {
+    if may_have_shadow_copies(head.tail(SHADOW_COPY_HEADER_AT)) {
         return has_shadow_copies();
     }
     let mft = Mft::open(window, geometry)?;
@@ -133,7 +133,9 @@ fn check_name(attribute: &Attribute, record: &Record, mft: &Mft) -> Checked<()> 
 /// A hibernated Windows, and one that uses fast startup, holds its own idea of the volume.
 fn check_awake(file: &Record, mft: &Mft) -> Checked<()> {
     const HEADER_BYTES: u64 = 4096;
-    let data = file.unnamed(record::DATA)?;
+    let Ok(data) = file.unnamed(record::DATA) else {
+        return doubt("hiberfil.sys is in too many pieces; remove it with `powercfg /h off`");
+    };
     let header = match data.is_resident() {
         true => data.value().to_vec(),
         false => {
@@ -149,9 +151,16 @@ fn check_awake(file: &Record, mft: &Mft) -> Checked<()> {
     Ok(())
 }
 
+/// The header stays when the last shadow copy is deleted, and then says that there is no catalog.
+fn may_have_shadow_copies(header: &[u8]) -> bool {
+    let is_understood = header.le32(20) == 1 && header.le64(24) == SHADOW_COPY_HEADER_AT as u64;
+    let catalog_offset = header.le64(48);
+    header.starts_with(SHADOW_COPY_GUID) && (!is_understood || catalog_offset != 0)
+}
+
 fn has_shadow_copies() -> Checked<()> {
     doubt(
-        "the volume has, or has had, shadow copies, which depend on clusters that are called free; \
+        "the volume may have shadow copies, which depend on clusters that are called free; \
          delete them in Windows with `vssadmin delete shadows /all`",
     )
 }

@@ -148,7 +148,7 @@ fn metadata_that_is_in_doubt_frees_nothing() {
         (group(&volume("a", &[(4, "type = \"mirror\" mirrors = [\"pv0\", 0]".into())])), "layout"),
         (group(&plain.replace("VISIBLE", "PVMOVE")), "being moved"),
         (group(&plain).replace("pe_start = 128", "pe_start = 8"), "where the extents are"),
-        (group(&plain).replace("pe_start", "flags = [\"MISSING\"] pe_start"), "disagree"),
+        (group(&plain).replace("pe_start", "flags = [\"MISSING\"] pe_start"), "restoremissing"),
         (String::new(), "no volume group"),
     ] {
         assert_declined(&survey_of(&physical_volume(0, text.as_bytes())), reason);
@@ -161,6 +161,9 @@ fn metadata_that_is_in_doubt_frees_nothing() {
     seal(&mut changing);
     assert_declined(&survey_of(&changing), "under way");
     let other = physical_volume(1, group("").as_bytes());
+    let mut damaged = physical_volume(1, group(&plain).as_bytes());
+    damaged.put(AREAS[0] + 100, b"x");
+    assert_declined(&survey_of(&gpt_disk(&[valid.clone(), damaged], 512).0), "damaged");
     assert_declined(&survey_of(&gpt_disk(&[valid.clone(), other], 512).0), "disagree");
     assert_declined(&survey_of(&gpt_disk(&[valid.clone(), valid], 512).0), "same UUID");
 }

@@ -150,6 +150,20 @@ fn the_free_clusters_are_found() {
 }
 
 #[test]
+fn a_volume_that_was_resized_moved_or_rid_of_its_shadow_copies_is_understood() {
+    let mut image = NtfsImage::new(&mut Rng::with_seed(1));
+    let end = index(CLUSTERS * CLUSTER);
+    image.bytes.splice(end..end, [0; 1024]);
+    image.bytes.put_le(28, 4, 2048);
+    image.bytes.put(0x1e00, &hex::decode("6b87083876c1484eb7ae04046e6cc752").unwrap());
+    image.bytes.put_le(0x1e10, 8, 1 << 32 | 1);
+    image.bytes.put_le(0x1e18, 8, 0x1e00);
+    assert_free(&survey_of(&image.bytes), &image.free);
+    image.bytes.put_le(0x1e30, 8, 1 << 20);
+    assert_declined(&survey_of(&image.bytes), "shadow copies");
+}
+
+#[test]
 fn each_doubt_has_its_reason() {
     type Spoil = fn(&mut NtfsImage);
     let cases: [(&str, Spoil); 11] = [

@@ -31,6 +31,14 @@ fn all_but_the_header_is_free_unless_it_holds_a_hibernation_image() {
 }
 
 #[test]
+fn a_hibernation_image_keeps_the_other_swap_areas_whole() {
+    let mut areas = [swap_area(4096, 10), swap_area(4096, 10)];
+    assert_eq!(survey_of(&table::gpt_disk(&areas, 512).0).free.len(), 2);
+    areas[1].put(4086, b"S1SUSPEND\0");
+    assert_declined(&survey_of(&table::gpt_disk(&areas, 512).0), "hibernation");
+}
+
+#[test]
 fn no_header_frees_itself() {
     for_seeds(300, |rng| {
         let mut bytes = swap_area(4096, 10);
