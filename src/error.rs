@@ -2,8 +2,8 @@
 
 use std::{fmt, io};
 
+pub use pvclone_api::ErrorKind;
 use rustix::io::Errno;
-use serde::{Deserialize, Serialize};
 
 /// The result of anything that can fail a clone.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -22,46 +22,6 @@ enum Origin {
     SystemCall(Errno),
     /// The other end of a clone, which has this role.
     Peer(&'static str),
-}
-
-/// The class of an [`Error`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum ErrorKind {
-    /// An option or a variable is wrong.
-    Usage,
-    /// A certificate, a key or a ticket is wrong, expired or damaged.
-    Identity,
-    /// A read, a write or a sync failed.
-    Storage,
-    /// This user may not read or write a file or a device.
-    Denied,
-    /// The target cannot keep an owner, a mode or the like, and the policy is strict.
-    Metadata,
-    /// An image must be converted, and scratch space was ruled out.
-    NeedsScratch,
-    /// The target is too small, or has filled up.
-    NoSpace,
-    /// An uploaded or imported stream is malformed, or ends too soon.
-    Damaged,
-    /// The server is not pvclone.
-    Foreign,
-    /// The source changed while it was being read.
-    SourceChanged,
-    /// Two digests that should be equal differ.
-    Mismatch,
-    /// The peer sent something that the protocol forbids.
-    Protocol,
-    /// The peer cannot be reached, or went silent.
-    Connection,
-    /// Another clone is using the target.
-    Busy,
-    /// One end was told to stop.
-    Interrupted,
-    /// The source or the target cannot be used as asked. Also stands for kinds from a newer peer.
-    #[serde(other)]
-    Refused,
 }
 
 /// Makes an [`Error`] of the given kind from a format string.
@@ -92,8 +52,7 @@ impl Error {
 
     /// Whether the same command may succeed later with nothing changed.
     pub fn is_transient(&self) -> bool {
-        use ErrorKind::{Busy, Connection, Interrupted};
-        matches!(self.kind, Connection | Busy | Interrupted)
+        self.kind.is_transient()
     }
 
     /// Another name for [`Self::is_transient`].

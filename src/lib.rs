@@ -26,7 +26,6 @@ mod metrics;
 mod monitor;
 mod net;
 mod options;
-mod quantity;
 mod scratch_map;
 mod server;
 mod source;
@@ -61,17 +60,13 @@ pub use crate::{
 #[doc(hidden)]
 pub mod internals {
     pub use crate::{
-        api::{dry_run_copy, dry_run_import},
+        api::{check_owner, describe_failure, dry_run_copy, dry_run_import},
         cdi::{snappy::unframe, termination::leave_failure},
         digest::leaves,
         dry_run::DryRun,
-        metrics::serve_pages,
-        net::{certificate::Authority, listener::everywhere},
-        quantity::{parse_claim_size, parse_quantity},
-        text::printable,
         transfer::send::dry_run_send,
         volume::{
-            drives::{Drive, describe_drive, list_drives, wipe_drive},
+            drives::{describe_drive, list_drives, wipe_drive},
             pages::{BLOCK_BYTES, PAGE_BYTES, Pages},
             piece::Piece,
         },

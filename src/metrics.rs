@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use hyper::{Request, StatusCode, body::Incoming};
+use hyper::{Request, StatusCode, body::Incoming, header::ACCEPT};
 use prometheus::{Gauge, IntCounter, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
 
 use crate::{
@@ -11,7 +11,10 @@ use crate::{
     net::listener::{self, Background, Listener, TlsSource},
 };
 
-/// Serves one end's metrics over HTTP, on every path, until it is dropped.
+const JSON: &str = "application/json";
+
+/// Serves one end's metrics over HTTP, on every path, until it is dropped. A request that accepts
+/// only `application/json` gets the [`Progress`].
 #[derive(Debug)]
 pub struct MetricsServer(Background);
 
@@ -34,35 +37,25 @@ impl MetricsServer {
         more: impl Fn(&Registry, &Progress) -> prometheus::Result<()> + Send + Sync + 'static,
     ) -> Result<Self> {
         let monitor = monitor.clone();
-        let page = move || {
+        let page = move |progress: Progress| {
             let registry = Registry::new();
-            let progress = monitor.progress();
             register(&registry, &progress)?;
             more(&registry, &progress)?;
             TextEncoder::new().encode_to_string(&registry.gather())
         };
-        let routes = Arc::new(move |_, _| {
-            listener::ready(match page() {
+        let routes = Arc::new(move |request: Request<Incoming>, _| {
+            let progress = monitor.progress();
+            if request.headers().get(ACCEPT).is_some_and(|wanted| wanted == JSON) {
+                let json = serde_json::json!(progress).to_string();
+                return listener::ready(listener::typed(StatusCode::OK, JSON, json));
+            }
+            listener::ready(match page(progress) {
                 Ok(page) => listener::typed(StatusCode::OK, prometheus::TEXT_FORMAT, page),
                 Err(cause) => listener::text(StatusCode::INTERNAL_SERVER_ERROR, cause.to_string()),
             })
         });
         Listener::bind(address)?.spawn(tls, routes).map(Self)
     }
-}
-
-/// Serves what `page` gives for each path, and 404 for None.
-pub fn serve_pages(
-    address: SocketAddr,
-    page: impl Fn(&str) -> Option<String> + Send + Sync + 'static,
-) -> Result<MetricsServer> {
-    let routes = Arc::new(move |request: Request<Incoming>, _| {
-        listener::ready(match page(request.uri().path()) {
-            Some(page) => listener::typed(StatusCode::OK, prometheus::TEXT_FORMAT, page),
-            None => listener::text(StatusCode::NOT_FOUND, "no such page"),
-        })
-    });
-    Listener::bind(address)?.spawn(None, routes).map(MetricsServer)
 }
 
 fn register(registry: &Registry, progress: &Progress) -> prometheus::Result<()> {

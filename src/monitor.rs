@@ -9,8 +9,9 @@ use std::{
 };
 
 use parking_lot::Mutex;
+pub use pvclone_api::{Phase, Progress};
 
-use crate::error::{Result, bail};
+use crate::error::{ErrorKind, Result, bail};
 
 /// Watches and cancels one end of a clone from another thread. Its clones share their state.
 #[derive(Debug, Clone, Default)]
@@ -22,6 +23,7 @@ struct State {
     counters: [AtomicU64; 8],
     cancelled: Arc<AtomicBool>,
     cut_over_requested: OnceLock<Instant>,
+    has_changed_target: AtomicBool,
 }
 
 #[derive(Clone, Copy)]
@@ -36,98 +38,21 @@ pub(crate) enum Counter {
     CutOverMicros,
 }
 
-/// What an end is doing.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Phase {
-    /// Waiting for the other end, at first or after a failure.
-    #[default]
-    Waiting,
-    /// Checking the source and the target.
-    Preparing,
-    /// Moving data.
-    Copying,
-    /// Making the data durable.
-    Flushing,
-    /// Reading source and target again.
-    Verifying,
-    /// The copy is complete and durable.
-    Done,
-}
-
-impl Phase {
-    pub(crate) const ALL: [Self; 6] = [
-        Self::Waiting,
-        Self::Preparing,
-        Self::Copying,
-        Self::Flushing,
-        Self::Verifying,
-        Self::Done,
-    ];
-
-    /// Its name in logs and metrics.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Waiting => "waiting",
-            Self::Preparing => "preparing",
-            Self::Copying => "copying",
-            Self::Flushing => "flushing",
-            Self::Verifying => "verifying",
-            Self::Done => "done",
-        }
-    }
-}
-
-/// One reading of a [`Monitor`].
-#[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub struct Progress {
-    /// What the end is doing.
-    pub phase: Phase,
-    /// The bytes that the source has allocated; 0 until that is known.
-    pub total_bytes: u64,
-    /// How many of those the target has taken.
-    pub done_bytes: u64,
-    /// How many of those were not zero.
-    pub data_bytes: u64,
-    /// Bytes sent and received, with TLS.
-    pub wire_bytes: u64,
-    /// Connections made again after a transient failure.
-    pub retries: u64,
-    /// Attempts that failed.
-    pub failures: u64,
-    /// In a cut-over, the number of the current round. The bytes above count within it.
-    pub round: u64,
-    /// At the source's end, how long the last round would take now: as long as the one before.
-    pub cut_over_estimate: Option<Duration>,
-}
-
-impl Progress {
-    /// From 0 to 99, and 100 once the copy is durable.
-    pub fn percent(&self) -> f64 {
-        match (self.phase, self.total_bytes) {
-            (Phase::Done, _) => 100.0,
-            (_, 0) => 0.0,
-            (_, total) => (self.done_bytes as f64 / total as f64 * 100.0).min(99.0),
-        }
-    }
-}
-
 impl Monitor {
     /// The state of the clone now.
     pub fn progress(&self) -> Progress {
-        Progress {
-            phase: *self.0.phase.lock(),
-            total_bytes: self.get(Counter::Total),
-            done_bytes: self.get(Counter::Done),
-            data_bytes: self.get(Counter::Data),
-            wire_bytes: self.get(Counter::Wire),
-            retries: self.get(Counter::Retries),
-            failures: self.get(Counter::Failures),
-            round: self.get(Counter::Round),
-            cut_over_estimate: Some(Duration::from_micros(self.get(Counter::CutOverMicros)))
-                .filter(|estimate| !estimate.is_zero()),
-        }
+        let mut progress = Progress::default();
+        progress.phase = *self.0.phase.lock();
+        progress.total_bytes = self.get(Counter::Total);
+        progress.done_bytes = self.get(Counter::Done);
+        progress.data_bytes = self.get(Counter::Data);
+        progress.wire_bytes = self.get(Counter::Wire);
+        progress.retries = self.get(Counter::Retries);
+        progress.failures = self.get(Counter::Failures);
+        progress.round = self.get(Counter::Round);
+        let estimate = Duration::from_micros(self.get(Counter::CutOverMicros));
+        progress.cut_over_estimate = (!estimate.is_zero()).then_some(estimate);
+        progress
     }
 
     /// Asks the end to give up its work. It leaves a target that resumes.
@@ -148,6 +73,20 @@ impl Monitor {
 
     pub(crate) fn cut_over_requested(&self) -> Option<Instant> {
         self.0.cut_over_requested.get().copied()
+    }
+
+    /// Runs `mark`, which marks a target as unfinished, and so is the first change to it.
+    pub(crate) fn marking_target<T>(&self, mark: impl FnOnce() -> Result<T>) -> Result<T> {
+        let had_changed = self.0.has_changed_target.swap(true, Relaxed);
+        let marked = mark();
+        if marked.as_ref().is_err_and(|error| error.kind() == ErrorKind::Denied) {
+            self.0.has_changed_target.store(had_changed, Relaxed);
+        }
+        marked
+    }
+
+    pub(crate) fn has_changed_target(&self) -> bool {
+        self.0.has_changed_target.load(Relaxed)
     }
 
     pub(crate) fn cancel_flag(&self) -> Arc<AtomicBool> {

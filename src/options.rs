@@ -97,6 +97,8 @@ pub struct ReceiveOptions {
     pub scratch: Option<PathBuf>,
     /// Fail as soon as an image proves to need scratch space.
     pub no_scratch: bool,
+    /// Fail if the target's root directory would stay open to anyone whom the source's shuts out.
+    pub strict_root: bool,
     /// Whether [`copy`](crate::copy) shares extents. No other way in can.
     pub reflink: Reflink,
     /// What is done with entries that the source does not have, unless `delete` is set.
@@ -151,6 +153,7 @@ impl ReceiveOptions {
             verify: shared.verify,
             checksum: shared.checksum,
             metadata: shared.metadata,
+            strict_root: self.strict_root,
             tree_path: self.tree_path.clone(),
             sharing: Sharing::Never,
             stream: self.stream_policy,

@@ -2,8 +2,9 @@
 
 use std::{os::unix::ffi::OsStrExt, path::Path};
 
+pub(crate) use pvclone_api::printable;
+
 const MAX_NAME_BYTES: usize = 600;
-const MAX_SENTENCE_CHARS: usize = 3000;
 
 /// A path in quotes. Bytes that are not printable UTF-8 are escaped, and a long middle is cut.
 pub(crate) fn quoted(path: impl AsRef<Path>) -> String {
@@ -19,18 +20,6 @@ pub(crate) fn unquoted(path: impl AsRef<Path>) -> String {
     let head = &bytes[..MAX_NAME_BYTES / 2];
     let tail = &bytes[bytes.len() - MAX_NAME_BYTES / 2..];
     format!("{}...{}", escaped(head), escaped(tail))
-}
-
-/// Text from a peer, on one line.
-pub fn printable(text: &str) -> String {
-    let mut line = String::new();
-    for character in text.chars().take(MAX_SENTENCE_CHARS) {
-        match character {
-            '"' | '\'' | '\\' => line.push(character),
-            _ => line.extend(character.escape_debug()),
-        }
-    }
-    line
 }
 
 fn escaped(bytes: &[u8]) -> String {

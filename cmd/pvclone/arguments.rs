@@ -75,6 +75,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         sending: Sending,
         #[command(flatten)]
+        precondition: Precondition,
+        #[command(flatten)]
         cutting_over: CuttingOver,
         #[command(flatten)]
         receiving: Receiving,
@@ -116,6 +118,8 @@ pub(crate) enum Command {
         shared: Shared,
         #[command(flatten)]
         sending: Sending,
+        #[command(flatten)]
+        precondition: Precondition,
         #[command(flatten)]
         cutting_over: CuttingOver,
     },
@@ -233,6 +237,13 @@ pub(crate) struct Preview {
     /// List what would be written and deleted, and change nothing
     #[arg(long)]
     pub(crate) dry_run: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Precondition {
+    /// Fail at the start unless this user can read every entry and, with strict metadata, owns it
+    #[arg(long)]
+    pub(crate) check_owner: bool,
 }
 
 #[derive(Args)]
@@ -394,6 +405,9 @@ pub(crate) struct Receiving {
     /// Promise that the device reads as zero throughout, so that zeros need not be written
     #[arg(long)]
     pub(crate) target_is_zero: bool,
+    /// Fail if the target's root directory would stay more open than the source's
+    #[arg(long)]
+    pub(crate) strict_root: bool,
     /// Where an image waits to be converted, and a cut-over keeps its records [default: beside a target file; $TMPDIR]
     #[arg(long, value_name = "DIRECTORY")]
     pub(crate) scratch: Option<PathBuf>,
@@ -450,7 +464,7 @@ fn with_variable(option: Arg) -> Arg {
 /// `:PORT` and a bare port mean every address.
 fn parse_socket(text: &str) -> Result<SocketAddr, String> {
     let address = match text.rsplit_once(':').unwrap_or(("", text)) {
-        ("", port) => port.parse().ok().map(pvclone::internals::everywhere),
+        ("", port) => port.parse().ok().map(pvclone_api::everywhere),
         ("localhost", port) => format!("127.0.0.1:{port}").parse().ok(),
         _ => text.parse().ok(),
     };

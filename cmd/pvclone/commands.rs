@@ -6,8 +6,11 @@ use pvclone::{
     Address, Destination, DigestOptions, Error, ErrorKind, Identity, ImportOptions, MetricsServer,
     Monitor, ReceiveOptions, Result, SendOptions, Server, SharedOptions, Summary, Ticket,
     cdi::ClonerFlags,
-    internals::{DryRun, dry_run_copy, dry_run_import, dry_run_send},
+    internals::{
+        DryRun, check_owner, describe_failure, dry_run_copy, dry_run_import, dry_run_send,
+    },
 };
+use pvclone_api::Failure;
 use serde_json::json;
 
 use crate::{
@@ -27,6 +30,12 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
         output.print(&summary, &summary)
     };
     let print_dry_run = |result: DryRun| output.print(&result, &result);
+    if let Command::Copy { source, shared, precondition, .. }
+    | Command::Send { source, shared, precondition, .. } = &arguments.command
+        && precondition.check_owner
+    {
+        check_owner(source, &shared.options(monitor))?;
+    }
     match &arguments.command {
         Command::Copy {
             source,
@@ -37,6 +46,7 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
             sending,
             cutting_over,
             receiving,
+            ..
         } => {
             let mut sending = sending.options(shared, monitor);
             sending.cut_over = cutting_over.start(monitor)?;
@@ -68,7 +78,7 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
                 .wait()
             })
         }
-        Command::Send { source, to, preview, trust, shared, sending, cutting_over } => {
+        Command::Send { source, to, preview, trust, shared, sending, cutting_over, .. } => {
             let destination = trust.destination(to.clone())?;
             let mut options = sending.options(shared, monitor);
             options.cut_over = cutting_over.start(monitor)?;
@@ -101,6 +111,9 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
         }
         Command::Digest { path, check: Some(expected), reading, .. } => {
             pvclone::check(path, expected, &reading.options(monitor))?;
+            tracing::info!(
+                "a digest does not cover owners, modes, times, xattrs, or a device's bytes beyond its length"
+            );
             output.print(&json!({"digest": expected}), format_args!("{expected} matches"))
         }
         Command::Digest { path, check: None, checksum, reading } => {
@@ -147,6 +160,24 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
             print_line(String::from_utf8_lossy(&script))
         }
     }
+}
+
+/// With what the command's volumes show about it.
+pub(crate) fn describe(command: &Command, error: &Error, monitor: &Monitor) -> Failure {
+    let (source, target, shared) = match command {
+        Command::Copy { source, target, shared, .. } => (Some(&**source), Some(&**target), shared),
+        Command::Send { source, shared, .. } => (Some(&**source), None, shared),
+        Command::Serve { target, shared, .. } | Command::Import { target, shared, .. } => {
+            (None, Some(&**target), shared)
+        }
+        _ => return describe_briefly(error),
+    };
+    describe_failure(error, source, target, &shared.options(monitor))
+}
+
+/// Touches no storage, which may be stuck.
+pub(crate) fn describe_briefly(error: &Error) -> Failure {
+    describe_failure(error, None, None, &SharedOptions::default())
 }
 
 fn usage(message: &str) -> Error {
@@ -213,6 +244,7 @@ impl Receiving {
         options.zero_tail = self.zero_tail;
         options.target_is_zero = self.target_is_zero;
         options.scratch = self.scratch.clone();
+        options.strict_root = self.strict_root;
         options.no_scratch = self.no_scratch;
         options
     }

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use indicatif::BinaryBytes;
 use pvclone::{
     Result,
-    internals::{Drive, describe_drive, list_drives},
+    internals::{describe_drive, list_drives},
 };
+use pvclone_api::Drive;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 

@@ -28,7 +28,8 @@ fn main() -> ExitCode {
     let monitor = Monitor::default();
     let shared = Arc::clone(&arguments);
     let report_stuck = Arc::new(move |error: &Error| {
-        report_failure(&shared, error);
+        tracing::error!("{error}");
+        shared.output.print_failure(|| commands::describe_briefly(error));
         if matches!(shared.command, Command::CdiCloner { .. } | Command::CdiUploadserver { .. }) {
             pvclone::internals::leave_failure(error);
         }
@@ -38,15 +39,13 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            report_failure(&arguments, &error);
+            tracing::error!("{error}");
+            arguments
+                .output
+                .print_failure(|| commands::describe(&arguments.command, &error, &monitor));
             exit_code(&error).into()
         }
     }
-}
-
-fn report_failure(arguments: &Arguments, error: &Error) {
-    tracing::error!("{error}");
-    arguments.output.print_failure(error);
 }
 
 fn exit_code(error: &Error) -> u8 {

@@ -8,6 +8,7 @@ use std::{
 };
 
 use pvclone::{Error, ErrorKind, Result};
+use pvclone_api::Failure;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -30,8 +31,11 @@ impl Output {
     }
 
     /// The failure itself is in the log, and matters more than one to report it.
-    pub(crate) fn print_failure(&self, error: &Error) {
-        let failure = json!({"error": error.to_string(), "kind": error.kind()});
+    pub(crate) fn print_failure(&self, describe: impl FnOnce() -> Failure) {
+        if !self.json && self.result_file.is_none() {
+            return;
+        }
+        let failure = json!(describe());
         if IS_PRINTED.swap(true, Relaxed) {
             return;
         }

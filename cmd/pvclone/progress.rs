@@ -41,7 +41,7 @@ struct Display {
 
 impl Display {
     fn new(screen: &MultiProgress) -> Self {
-        let style = ProgressStyle::with_template("{prefix:9} [{bar:24}] {percent:>3}% {wide_msg}");
+        let style = ProgressStyle::with_template("{prefix:9} [{bar:10}] {percent:>3}% {wide_msg}");
         let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ");
         let bar =
             (!screen.is_hidden()).then(|| screen.add(ProgressBar::new(100).with_style(style)));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pvclone::internals::parse_quantity;
+use pvclone_api::parse_quantity;
 
 const RATE_HELP: &str = "give a rate such as 500M, 1.5Gi or 100Mbit; K, M and G are decimal, \
                          Ki, Mi and Gi binary, and it is in bytes unless it ends in bit";

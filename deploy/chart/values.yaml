@@ -8,10 +8,16 @@ imagePullPolicy: ""
 # Clones that copy at once, and those with a pod on one node.
 maxClones: 16
 maxClonesPerNode: 4
-# Added, with a fixed 64 MiB, to a new Filesystem claim that is to hold a disk.
+# Added, with a fixed 64 MiB, to a new Filesystem PVC that is to hold a disk.
 filesystemOverheadPercent: 6
 # A clone's certificates are renewed halfway through this.
 certificateLifetime: 24h
+# Let a clone that names no user run as root, if nothing less works and its namespace admits that.
+automaticRoot: true
+# Hold the operator's own account to pvclone's images and objects, with an admission policy.
+operatorPolicy: true
+# Further images that the policy admits, for webhooks that inject containers or rewrite images.
+allowedImages: []
 # Add NetworkPolicies for every clone.
 networkPolicy: false
 # For every agent's pod, with the fields of a VolumeClone's targetPod.

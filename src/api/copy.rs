@@ -7,6 +7,7 @@ use crate::{
     error::Result,
     options::{ReceiveOptions, SendOptions},
     summary::Summary,
+    target::foresee_root,
     transfer::local::LocalClone,
 };
 
@@ -19,6 +20,9 @@ pub fn copy(
     sending: &SendOptions,
     receiving: &ReceiveOptions,
 ) -> Result<Summary> {
+    if receiving.strict_root {
+        foresee_root(source.as_ref(), target.as_ref())?;
+    }
     LocalClone::new(source.as_ref(), target.as_ref(), sending, receiving)?.run()
 }
 

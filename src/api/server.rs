@@ -50,8 +50,9 @@ impl Server {
                 quoted(ticket_path)
             );
         }
-        let earlier =
-            Ticket::to_replace(ticket_path)?.filter(|ticket| ticket.is_current_for(&target));
+        let found = Ticket::to_replace(ticket_path)?;
+        let is_present = found.is_some();
+        let earlier = found.filter(|ticket| ticket.is_current_for(&target));
         let earlier_port = earlier.as_ref().map(Ticket::listening_port);
         let listener = match (listen, earlier_port) {
             (Some(any), Some(port)) if any.port() == 0 => {
@@ -76,6 +77,13 @@ impl Server {
             Err(_) if earlier_port.is_some() => {
                 tracing::info!("using the ticket {} as it is", quoted(ticket_path))
             }
+            Err(_) if is_present => bail!(
+                Identity,
+                "the ticket {} has expired or is for another target, and cannot be replaced; make \
+                 one with `pvclone ticket new {} --advertise HOST`",
+                quoted(ticket_path),
+                quoted(&target)
+            ),
             Err(error) => return Err(error),
         }
         Ok(server)

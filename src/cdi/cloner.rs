@@ -9,6 +9,8 @@ use std::{
 
 use prometheus::{CounterVec, Opts};
 
+use pvclone_api::everywhere;
+
 use super::{termination, variables, wire};
 use crate::{
     error::{ErrorKind, Result, failure},
@@ -18,7 +20,6 @@ use crate::{
         address::{Address, DEFAULT_PORT},
         dial::Destination,
         identity::{Identity, Renewed},
-        listener::everywhere,
         ticket::Ticket,
         tls,
     },
@@ -123,7 +124,9 @@ fn send_either_way(
                 retries += 1;
             }
             outcome => {
-                return outcome.map(|summary| Summary { retries: retries.into(), ..summary });
+                let mut summary = outcome?;
+                summary.retries = retries.into();
+                return Ok(summary);
             }
         }
     }

@@ -8,16 +8,13 @@ use std::{
 
 use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
+use pvclone_api::{everywhere, parse_claim_size};
+
 use super::{ciphers::tls12_suites, termination, uploads, variables};
 use crate::{
     error::{Result, failure},
-    net::{
-        address::DEFAULT_PORT,
-        identity::Identity,
-        listener::{Listener, everywhere},
-    },
+    net::{address::DEFAULT_PORT, identity::Identity, listener::Listener},
     options::ReceiveOptions,
-    quantity::parse_claim_size,
     server::{Access, Service},
     summary::Summary,
     target::{Extras, ReadBack, Replace, RequestedSize, StreamPolicy, check_target},

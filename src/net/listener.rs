@@ -3,7 +3,7 @@
 use std::{
     collections::VecDeque,
     convert::Infallible,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    net::SocketAddr,
     pin::Pin,
     sync::{
         Arc, OnceLock,
@@ -106,16 +106,6 @@ impl Drop for Background {
             drop(stop);
             thread.join().ok();
         }
-    }
-}
-
-/// Every address of the machine or pod, in both families where it has them.
-pub fn everywhere(port: u16) -> SocketAddr {
-    let any = Ipv6Addr::UNSPECIFIED;
-    if UdpSocket::bind((any, 0)).is_ok() {
-        (any, port).into()
-    } else {
-        (Ipv4Addr::UNSPECIFIED, port).into()
     }
 }
 

@@ -8,13 +8,13 @@ use std::{
     time::Duration,
 };
 
+use pvclone_api::Authority;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use tempfile::NamedTempFile;
 
 use super::{
     address::{Address, DEFAULT_PORT},
-    certificate::Authority,
     identity::{Identity, Renewed, read_small},
     tls,
 };

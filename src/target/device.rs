@@ -111,7 +111,7 @@ impl DevicePlan {
 
         let mut marker = buffer::aligned(length)?;
         marker[..DEVICE_MARKER.len()].copy_from_slice(DEVICE_MARKER);
-        sink.write(&marker, length, 0)?;
+        location.storage.monitor.marking_target(|| sink.write(&marker, length, 0))?;
         sink.handle.sync()?;
         let was_not_zero = policy.target_is_zero && !is_zero;
         Ok(DeviceTarget { sink: Arc::new(sink), sector_bytes, device_bytes, was_not_zero })

@@ -92,10 +92,10 @@ impl FilePlan {
     /// Opens the file and marks it as unfinished, durably. Its content is not touched.
     pub(super) fn open(self, mode: u32, storage: &Arc<Storage>) -> Result<(FileTarget, Handle)> {
         let Self { path, base, may_replace } = self;
-        let (file, working_path) = match &base {
+        let (file, working_path) = storage.monitor.marking_target(|| match &base {
             Some(base) => adopt(base, &path, storage),
             None => create(&path, mode, storage),
-        }?;
+        })?;
         let handle = Handle::new(file, path.clone(), storage)?;
         // The marker must be durable before the content changes, and so must what counts as copied.
         handle.sync()?;

@@ -11,7 +11,7 @@ use crate::{
     error::{ErrorKind, Result, bail},
     monitor::Phase,
     source::{ReadSettings, Source, scan},
-    summary::Summary,
+    summary::{Summary, measured},
     text::quoted,
     volume::tree::Exclusions,
 };
@@ -63,7 +63,9 @@ impl Target {
             summary.not_kept = tree.not_kept();
             notes.extend(tree.notes());
         }
-        Ok(Summary { notes, seconds: self.began.elapsed().as_secs_f64(), ..summary })
+        summary.notes = notes;
+        summary.seconds = self.began.elapsed().as_secs_f64();
+        Ok(summary)
     }
 
     /// Gives the digest of the target, and notes about it.
@@ -167,17 +169,16 @@ impl Target {
             WrittenBy::Jobs => committed.fold.data_bytes,
             WrittenBy::Program { data_bytes, .. } => data_bytes,
         };
-        Summary {
-            digest,
-            size_bytes: digest.map_or(0, |digest| digest.length),
-            data_bytes,
-            reused_bytes: committed.reused_bytes,
-            reflinked_bytes: committed.reflinked_bytes,
-            entries: committed.fold.entries,
-            target_io: self.location.storage.mode_used().to_owned(),
-            verified: self.location.policy.verify,
-            preallocated: self.location.policy.preallocate,
-            ..Summary::measured(&self.location.storage.monitor, self.began)
-        }
+        let mut summary = measured(&self.location.storage.monitor, self.began);
+        summary.digest = digest;
+        summary.size_bytes = digest.map_or(0, |digest| digest.length);
+        summary.data_bytes = data_bytes;
+        summary.reused_bytes = committed.reused_bytes;
+        summary.reflinked_bytes = committed.reflinked_bytes;
+        summary.entries = committed.fold.entries;
+        summary.target_io = self.location.storage.mode_used().to_owned();
+        summary.verified = self.location.policy.verify;
+        summary.preallocated = self.location.policy.preallocate;
+        summary
     }
 }

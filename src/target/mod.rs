@@ -39,6 +39,6 @@ pub(crate) use self::{
     policy::{Extras, Policy, ReadBack, Replace, RequestedSize, Rounds, Sharing, StreamPolicy},
     shape::{DirectoryShape, ImageShape, SourceQuestions, SourceShape, Usage},
     share::{Origin, OriginFile},
-    tree::{Admission, ArchiveTarget},
+    tree::{Admission, ArchiveTarget, directory_permissions, foresee_root},
     writer::{OpenJob, Writer},
 };

@@ -296,7 +296,7 @@ fn refuse_emptying(location: &Location) -> Result<()> {
         let name = quoted(&location.path);
         bail!(
             Refused,
-            "the source is empty, so --delete would empty {name}; check that the source is mounted"
+            "the source is empty, so the clone would empty {name}; check that the source is mounted"
         );
     }
     Ok(())

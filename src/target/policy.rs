@@ -25,6 +25,8 @@ pub(crate) struct Policy {
     pub(crate) verify: bool,
     pub(crate) checksum: Checksum,
     pub(crate) metadata: MetadataPolicy,
+    /// The root directory may not stay more open than the source's.
+    pub(crate) strict_root: bool,
     /// Where a tree goes if the target's own path is a file, or is missing.
     pub(crate) tree_path: Option<PathBuf>,
     pub(crate) sharing: Sharing,

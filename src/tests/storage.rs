@@ -107,7 +107,8 @@ fn without_a_map_of_holes_one_pass_finds_the_zeros() {
                 other => panic!("the source was asked to {other:?}"),
             });
             let summary = case.copy(route).unwrap();
-            assert_eq!((read.load(SeqCst), summary.data_bytes), (64 * MIB, 8 * KIB));
+            // One more page is read, to see whether the disk is a qcow2 or has a partition table.
+            assert_eq!((read.load(SeqCst), summary.data_bytes), (64 * MIB + 4 * KIB, 8 * KIB));
             assert!(summary.wire_bytes < MIB && allocated(&case.target) < MIB);
             case.assert_copied();
         }

@@ -83,17 +83,14 @@ fn image_shape(
 }
 
 /// The target's result, with what only the source's end knows.
-pub(super) fn joint_summary(written: Summary, seal: Seal) -> Summary {
-    let mut notes = [seal.notes, written.notes.clone()].concat();
-    if written.verified && !seal.consistent {
-        notes.push("only the target was read again, since the source was live".to_owned());
+pub(super) fn joint_summary(mut summary: Summary, seal: Seal) -> Summary {
+    summary.notes.splice(..0, seal.notes);
+    if summary.verified && !seal.consistent {
+        summary.notes.push("only the target was read again, since the source was live".to_owned());
     }
-    Summary {
-        free_bytes: seal.free_bytes,
-        source_io: seal.source_io,
-        verified: written.verified && seal.consistent,
-        consistent: seal.consistent,
-        notes,
-        ..written
-    }
+    summary.free_bytes = seal.free_bytes;
+    summary.source_io = seal.source_io;
+    summary.verified &= seal.consistent;
+    summary.consistent = seal.consistent;
+    summary
 }

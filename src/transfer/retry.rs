@@ -1,6 +1,6 @@
 //! Decides whether a failed attempt gets another, and after how long.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::{
     error::{Error, Result},
@@ -16,6 +16,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_FIRST_PAUSE: Duration = Duration::from_secs(1);
 /// A longer attempt was busy with something that no job shows, such as an outline.
 const MOST_LOST_PER_ATTEMPT: Duration = Duration::from_secs(60);
+const WARN_EVERY: Duration = Duration::from_secs(60);
 
 pub(super) struct Retry {
     timeout: Option<Duration>,
@@ -24,6 +25,7 @@ pub(super) struct Retry {
     pause: Duration,
     last_reached: Option<u64>,
     furthest: Option<u64>,
+    last_warning: Option<(String, Instant)>,
 }
 
 impl Retry {
@@ -34,6 +36,7 @@ impl Retry {
             pause: FIRST_PAUSE,
             last_reached: None,
             furthest: None,
+            last_warning: None,
         }
     }
 
@@ -52,7 +55,19 @@ impl Retry {
         let Some(pause) = self.after(&error, reached, took) else {
             return Err(error);
         };
-        tracing::warn!("trying again in {pause:?}: {error}");
+        // A server that stays away would otherwise fill the log with one line.
+        let said = error.to_string();
+        match self
+            .last_warning
+            .as_ref()
+            .filter(|(text, at)| *text == said && at.elapsed() < WARN_EVERY)
+        {
+            Some(_) => tracing::debug!("trying again in {pause:?}: {error}"),
+            None => {
+                tracing::warn!("trying again in {pause:?}: {error}");
+                self.last_warning = Some((said, Instant::now()));
+            }
+        }
         monitor.pause(pause)?;
         monitor.add(Counter::Retries, 1);
         Ok(())

@@ -84,9 +84,10 @@ impl Rounds {
     }
 
     /// Adds the rounds to the result of the last.
-    pub(super) fn complete(&self, summary: Summary) -> Summary {
-        let cut_over_seconds = self.writer_stopped.map(|stopped| stopped.elapsed().as_secs_f64());
-        Summary { rounds: self.number, cut_over_seconds, ..summary }
+    pub(super) fn complete(&self, mut summary: Summary) -> Summary {
+        summary.rounds = self.number;
+        summary.cut_over_seconds = self.writer_stopped.map(|time| time.elapsed().as_secs_f64());
+        summary
     }
 
     fn has_converged(&self, took: Duration, was_incremental: bool) -> bool {

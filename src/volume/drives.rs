@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde::{Deserialize, Serialize};
+use pvclone_api::Drive;
 
 use super::{
     device::{Device, is_zero, looks_blank},
@@ -28,23 +28,6 @@ use crate::{
 const IDENTITY_FILES: [&str; 5] = ["wwid", "device/wwid", "dm/uuid", "serial", "device/serial"];
 /// Names that outlast a reboot, the most dependable first.
 const LINK_DIRECTORIES: [&str; 2] = ["/dev/disk/by-id", "/dev/disk/by-path"];
-
-/// One disk.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Drive {
-    /// A name that outlasts a reboot, if it has one.
-    pub path: String,
-    /// Its size.
-    pub size_bytes: u64,
-    /// Its logical sector size.
-    pub sector_bytes: usize,
-    /// Its WWID or serial number; for a loop device, its file.
-    pub identity: Option<String>,
-    /// Why it is not free.
-    pub in_use: Option<String>,
-    /// What is on it, by its signatures or by samples.
-    pub holds: Option<String>,
-}
 
 /// Every whole disk that has a medium.
 pub fn list_drives() -> Result<Vec<Drive>> {

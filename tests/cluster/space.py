@@ -141,7 +141,7 @@ class Space(Objects):
         )
 
     def hurry(self, name: str = "clone") -> None:
-        """From the next pass on."""
+        """From the next attempt on."""
         self.patch("VolumeClone", name, spec={"bandwidthLimit": None})
 
     def agent(self, role: str) -> Object:

@@ -1,6 +1,8 @@
 """What a VolumeClone copies, and what it refuses."""
 
 import json
+import re
+import subprocess
 
 import pytest
 from kube import CLAIM, Refused, until
@@ -112,39 +114,90 @@ def test_a_target_that_is_too_small_fails_with_both_sizes_and_goes_with_its_clon
     here.tidy("source")
 
 
-def test_a_private_database_is_cloned_as_its_owner_though_the_target_pod_restarts(here):
+def test_a_private_database_is_cloned_as_its_owner_though_the_pod_restarts(here):
     here.claim("source", "Filesystem")
     tree = here.run("source", f"{DATABASE}; {SUM_TREE}", user=999)
     assert "./pg 700 999 999" in tree and "./pg/1 600 999 999" in tree
-    here.clone("stranger", target="other")
-    assert all(remedy in here.status("PermissionDenied", "stranger")["message"] for remedy in ("runAsUser", "runAsRoot"))
+    here.clone("stranger", target="other", sourcePod={"runAsUser": 5}, targetPod={"runAsUser": 5})
+    assert "runAsUser: 999" in here.status("PermissionDenied", "stranger")["message"]
     here.remove("VolumeClone", "stranger")
 
-    here.clone(bandwidthLimit=SLOW, sourcePod={"runAsUser": 999}, targetPod={"runAsUser": 999})
+    here.clone(bandwidthLimit=SLOW)
     here.under_way()
-    source, target = here.agent("source")["spec"], here.agent("target")
-    assert source["volumes"][0]["persistentVolumeClaim"]["readOnly"] and "fsGroup" not in source["securityContext"]
-    assert target["spec"]["securityContext"]["fsGroup"] == 999
-    for pod in (source, target["spec"]):
-        assert not pod["automountServiceAccountToken"] and pod["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
+    [pod] = here.all("Pod")
+    spec = pod["spec"]
+    assert spec["volumes"][1]["persistentVolumeClaim"] == {"claimName": "source", "readOnly": True}
+    assert (spec["securityContext"]["runAsUser"], spec["securityContext"]["fsGroup"]) == (999, 999)
+    assert not spec["automountServiceAccountToken"] and spec["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
     here.hurry()
-    here.delete("Pod", target["metadata"]["name"], "gracePeriodSeconds=0")
+    here.delete("Pod", pod["metadata"]["name"], "gracePeriodSeconds=0")
     assert here.status("Succeeded")["retries"] == 1
     assert here.read("target", SUM_TREE, user=999) == here.read("source", SUM_TREE, user=999) == tree
 
 
-def test_mixed_owners_need_root_or_best_effort(spaces):
+@pytest.mark.parametrize("is_across", [False, True])
+def test_mixed_owners_and_a_private_root_are_kept_by_default(spaces, is_across):
     here = spaces("baseline")
+    origin = spaces("baseline") if is_across else here
+    whole = f"stat -c '%a %u %g' /v; {SUM_TREE}"
+    for name, script in [
+        ("mixed", "echo a >a; echo b >b; chown 5:6 a; chmod 4755 a; chmod 600 b; mkfifo p"),
+        ("private", "echo a >a; chown 999:999 a .; chmod 700 ."),
+    ]:
+        origin.claim(name, "Filesystem", {"annotations": {GRANT: "*"}})
+        tree = origin.run(name, f"cd /v; {script}; {whole}", user=0)
+        done = here.kubectl("pvclone", f"{origin.namespace}/{name}", f"{name}-copy")
+        assert done.returncode == 0 and "Waiting" not in done.stderr, done.stderr
+        assert here.read(f"{name}-copy", whole, user=0) == tree
+    assert not here.all("Event", "fieldSelector=type=Warning,reportingComponent=pvclone")
+
+
+def test_where_root_is_not_admitted_the_printed_commands_work(here):
     here.claim("source", "Filesystem")
-    tree = here.run("source", f"cd /v; echo a >a; echo b >b; chown 5:6 a; chmod 4755 a; mkfifo p; {SUM_TREE}", user=0)
-    root = {"runAsRoot": True}
-    here.clone("strict", target="strict")
-    here.clone("lenient", target="lenient", bestEffortMetadata=True)
-    here.clone("root", target="root", sourcePod=root, targetPod=root)
-    assert all(word in here.status("MetadataLost", "strict")["message"] for word in ("owner", "runAsUser", "runAsRoot"))
-    assert here.status("Succeeded", "lenient")["notKept"]["owner"] >= 3
-    here.status("Succeeded", "root")
-    assert here.read("root", SUM_TREE, user=0) == tree
+    here.run("source", "echo a >/v/a", user=5)
+    here.run("source", "echo b >/v/b", user=6)
+    tree = here.read("source", SUM_TREE)
+    refused = here.kubectl("pvclone", "source", "target")
+    assert refused.returncode == 1 and "--best-effort-metadata" in refused.stderr, refused.stderr
+    assert here.kubectl("pvclone", "source", "lenient", "--best-effort-metadata").returncode == 0
+
+    [label] = re.findall("`(kubectl label .*?)`", refused.stderr)
+    [again] = re.findall("kubectl pvclone .*--run-as-root", refused.stderr)
+    unfinished = here.get(CLAIM, "target")["metadata"]["uid"]
+    subprocess.run(f"{label} && {again}", shell=True, check=True)
+    assert here.read("target", SUM_TREE) == tree and here.get(CLAIM, "target")["metadata"]["uid"] == unfinished
+    assert "Failed" not in here.kubectl("get", "volumeclones").stdout
+
+
+@pytest.mark.parametrize("is_across", [False, True])
+def test_a_refused_overwrite_leaves_the_target_exactly_as_it_was(spaces, is_across):
+    here = spaces("baseline")
+    origin = spaces("baseline") if is_across else here
+    origin.claim("empty", "Filesystem", {"annotations": {GRANT: "*"}})
+    origin.run("empty", "true", user=0)
+    here.claim("precious", "Filesystem")
+    whole = f"stat -c '%a %u %g' /v; {SUM_TREE}"
+    tree = here.run("precious", f"mkdir -m 700 /v/pg; echo 1 >/v/pg/a; chown -R 999:999 /v/pg; {whole}", user=0)
+    before = here.get(CLAIM, "precious")["metadata"]
+    refused = here.kubectl("pvclone", f"{origin.namespace}/empty", "precious", "--overwrite")
+    assert refused.returncode == 1 and "the source is empty" in refused.stderr, refused.stderr
+    until("the pods have gone", lambda: not here.made())
+    after = here.get(CLAIM, "precious")["metadata"]
+    assert [after.get(part) for part in ("labels", "annotations")] == [before.get(part) for part in ("labels", "annotations")]
+    assert here.read("precious", whole, user=0) == tree
+    assert "the size 48Mi" in here.kubectl("pvclone", f"{origin.namespace}/empty", "precious", "--overwrite", "--size=1Gi").stderr
+
+
+def test_the_plugin_fills_several_targets_under_a_quota_on_cpu_limits(here):
+    checksum = here.disk("source")
+    here.create("ResourceQuota", "cpu", spec={"hard": {"limits.cpu": "4"}})
+    until("the quota counts", lambda: here.get("ResourceQuota", "cpu").get("status", {}).get("used"))
+    done = here.kubectl("pvclone", "pvc/source", "a", f"{here.namespace}/b", "--checksum=sha256", "--annotation=team=db")
+    assert sorted(line[:13] for line in done.stdout.splitlines()) == ["a pv1:sha256:", "b pv1:sha256:"], done.stderr
+    assert annotations(here.get(CLAIM, "b"))["team"] == "db"
+    here.delete("ResourceQuota", "cpu")
+    assert here.read("b") == checksum
+    assert [clone["spec"]["ttlSecondsAfterFinished"] for clone in here.all("VolumeClone")] in ([60, 60], [60], [])
 
 
 def test_the_schema_refuses_what_could_lose_data_or_stall_the_operator(here):

@@ -62,7 +62,7 @@ def test_a_failing_job_keeps_the_claim_until_a_retry_succeeds(here):
     assert not here.all("Job")
 
 
-def test_a_pod_that_comes_during_the_step_voids_it(here):
+def test_a_pod_that_comes_during_the_step_invalidates_it(here):
     finalizer(here, job=job(here, "test -e /data/second || sleep 999"))
     held(here, "work")
     here.run("work", "touch /v/first")
@@ -76,7 +76,7 @@ def test_a_pod_that_comes_during_the_step_voids_it(here):
     here.tidy()
 
 
-def test_a_use_that_a_policy_keeps_from_being_recorded_still_voids_the_step(here):
+def test_a_use_that_a_policy_keeps_from_being_recorded_still_invalidates_the_step(here):
     finalizer(here, job=job(here, "test -e /data/second || sleep 999"))
     held(here, "work")
     here.run("work", "touch /v/first")
@@ -92,10 +92,12 @@ def test_a_use_that_a_policy_keeps_from_being_recorded_still_voids_the_step(here
     until("claims are frozen", lambda: "frozen" in here.kubectl("annotate", "pvc/work", "a=b", "--dry-run=server").stderr)
     here.run("work", "touch /v/second")
     assert "frozen" in stands(here, "work", "StepFailed")
+    after_use = int(here.create("ConfigMap", "now")["metadata"]["resourceVersion"])
+    here.remove("Pod", here.create("Pod", "later", spec=here.shell("true"))["metadata"]["name"])
     lease = Objects(here.server, "pvclone")
-    until(
-        "a new leader would know", lambda: annotations(lease.get("Lease", "pvclone-operator"))["pvclone.io/pods-seen"] == "0"
-    )
+    renewed = lease.get("Lease", "pvclone-operator")
+    renewed = until("the lease is renewed", lambda: (now := lease.get("Lease", "pvclone-operator")) != renewed and now)
+    assert int(annotations(renewed)["pvclone.io/pods-seen"]) < after_use, "a new leader would miss that use"
     here.kubectl("delete", "-f-", text=f"---\n{policy}").check_returncode()
     here.tidy()
 
@@ -103,7 +105,10 @@ def test_a_use_that_a_policy_keeps_from_being_recorded_still_voids_the_step(here
 def test_an_archive_that_would_lose_owners_is_no_success(here):
     finalizer(here, archive={"storageClassName": CLASS})
     held(here, "work")
-    here.run("work", "touch /v/result", user=999)
+    first = here.start("work", "touch /v/result; sleep 999", user=999)
+    here.state(first, "running")
+    here.run("work", "touch /v/other", user=998)
+    here.remove("Pod", first)
     assert "owner" in stands(here, "work", "StepFailed")
     here.remove(KIND, "last")
     metadata = here.get(CLAIM, "work")["metadata"]

@@ -1,6 +1,7 @@
 """The operator itself: its leader, its settings, and the cluster around it."""
 
 import contextlib
+import json
 import subprocess
 import urllib.request
 from pathlib import Path
@@ -70,17 +71,15 @@ def test_what_happens_while_no_operator_runs_is_made_good(spaces, home):
     for space in (written, replaced):
         space.state(space.agent("target")["metadata"]["name"], "terminated")
         space.hurry()
-    # As after a crash in the middle of a launch: a new target pod comes, though the source pod has finished.
     replaced.remove("Pod", replaced.agent("target")["metadata"]["name"])
-    replaced.patch("VolumeClone", "clone/status", status={"record": {"pass": {"launched": None}}})
     home.patch("Deployment", "pvclone", spec={"replicas": 1})
     assert [space.status("Succeeded")["retries"] for space in (written, replaced)] == [0, 1]
     assert [space.read("target") for space in (written, replaced)] == [changed, unchanged]
 
 
 @pytest.mark.alone
-def test_fifty_clones_queue_while_certificates_are_renewed_and_an_image_is_missing(here, home):
-    here.disk("source")
+def test_fifty_clones_queue_while_certificates_are_renewed_and_an_image_is_missing(here, home, nodes):
+    here.disk("source", node=nodes[0])
     with running_with(
         home,
         "--max-clones=2",
@@ -98,7 +97,7 @@ def test_fifty_clones_queue_while_certificates_are_renewed_and_an_image_is_missi
         here.remove("VolumeClone", "import")
 
         for name in ("slow-a", "slow-b"):
-            here.clone(name, target=name, bandwidthLimit=SLOW)
+            here.clone(name, target=name, bandwidthLimit=SLOW, targetPod=on(nodes[1]))
             here.status("Copying", name)
         for number in range(48):
             here.clone(f"c{number}", target=f"t{number}")
@@ -137,13 +136,13 @@ def test_a_clone_waits_for_a_node_that_is_full(spaces, home, nodes):
 
 @pytest.mark.alone
 @pytest.mark.rig
-def test_a_device_that_the_runtime_does_not_grant_fails_at_once_and_root_opens_it(spaces, nodes):
-    here, root = spaces("baseline"), {"runAsRoot": True}
+def test_a_device_that_the_runtime_does_not_grant_fails_at_once_unless_root_may_open_it(spaces, nodes):
+    here = spaces("baseline")
     checksum = here.disk("source", node=nodes[0])
     subprocess.run([HERE / "cluster", "device-owners", nodes[1], "off"], check=True)
     try:
-        here.clone("denied", target="other", targetPod=on(nodes[1]))
-        here.clone(targetPod=on(nodes[1]) | root, keepPods=True)
+        here.clone("denied", target="other", targetPod=on(nodes[1]) | {"runAsUser": 107})
+        here.clone(targetPod=on(nodes[1]), keepPods=True)
         message = here.status("PermissionDenied", "denied")["message"]
         assert all(word in message for word in ("device_ownership_from_security_context", "uid 107", "runAsRoot"))
         here.status("Succeeded")
@@ -167,6 +166,32 @@ def test_cdis_api_is_refused_where_cdi_is_installed(here, home):
     here.filled("ours", "Waiting")
     assert "pvclone.io/phase" not in annotations(here.get(CLAIM, "target")) and not here.all("VolumeClone")
     here.remove("Deployment", "cdi-deployment")
+
+
+def test_the_operators_account_is_held_to_its_own_images_and_objects(here):
+    def as_operator(*arguments):
+        return here.kubectl(*arguments, "--as=system:serviceaccount:pvclone:pvclone", "--dry-run=server").stderr
+
+    here.create("Secret", "other")
+    assert "names start with" in as_operator("delete", "secret/other")
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pvclone-a"}, "spec": here.shell("true")}
+    assert "its own images" in as_operator("run", "pvclone-a", "--image=a", f"--overrides={json.dumps(pod)}")
+
+
+@pytest.mark.alone
+@pytest.mark.rig
+def test_a_pvc_is_populated_for_readers_on_a_tainted_node(here, nodes):
+    checksum = here.disk("golden", node=nodes[0])
+    here.create("VolumeCloneSource", "golden", spec={"source": {"name": "golden"}})
+    here.cluster.patch("Node", nodes[1], spec={"taints": [{"key": "gpu", "effect": "NoSchedule"}]})
+    try:
+        origin = {"apiGroup": "pvclone.io", "kind": "VolumeCloneSource", "name": "golden"}
+        here.claim("target", accessModes=["ReadOnlyMany"], dataSourceRef=origin)
+        assert here.read("target", tolerations=[{"key": "gpu", "operator": "Exists"}], **on(nodes[1])) == checksum
+    finally:
+        here.cluster.patch("Node", nodes[1], spec={"taints": None})
+    volume = here.cluster.get("PersistentVolume", here.get(CLAIM, "target")["spec"]["volumeName"])
+    assert volume["spec"]["accessModes"] == ["ReadOnlyMany"]
 
 
 @pytest.mark.before_snapshots

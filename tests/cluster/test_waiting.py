@@ -5,7 +5,7 @@ from kube import CLAIM, until
 from space import SHARED_CLASS, SLOW, STATE, SUM_DISK, WRITE_DISK, annotations, on
 
 
-def test_a_writer_holds_the_clone_up_and_one_that_comes_midway_voids_the_pass(here):
+def test_a_writer_holds_the_clone_up_and_one_that_comes_midway_invalidates_the_attempt(here):
     here.disk("source")
     writer = here.start("source")
     here.clone(bandwidthLimit=SLOW)
@@ -22,9 +22,9 @@ def test_a_writer_holds_the_clone_up_and_one_that_comes_midway_voids_the_pass(he
     assert here.read("target") == checksum
 
 
-def test_a_killed_pod_of_either_end_resumes(here):
-    checksum = here.disk("source")
-    here.clone(bandwidthLimit=SLOW)
+def test_a_killed_pod_of_either_end_resumes(here, nodes):
+    checksum = here.disk("source", node=nodes[0])
+    here.clone(bandwidthLimit=SLOW, targetPod=on(nodes[1]))
     here.under_way()
     here.delete("Pod", here.agent("source")["metadata"]["name"], "gracePeriodSeconds=0")
     until("it has tried again", lambda: here.under_way()["retries"] == 1)
@@ -95,7 +95,7 @@ def test_source_pods_share_a_node_though_their_targets_do_not(here, nodes):
         here.clone(node, target=node, targetPod=on(node), bandwidthLimit=SLOW)
     for node in nodes:
         here.under_way(node)
-    assert len({pod["spec"]["nodeName"] for pod in here.all("Pod", "labelSelector=pvclone.io/role=source")}) == 1
+    assert len({pod["spec"]["nodeName"] for pod in here.all("Pod", "labelSelector=pvclone.io/source-uid")}) == 1
 
 
 @pytest.mark.rig
@@ -127,7 +127,7 @@ def test_waiting_names_the_quota_the_claim_and_the_schedulers_reason(here):
     assert "selector" in here.status("Unschedulable", "unplaced")["message"]
     here.remove("VolumeClone", "unplaced")
 
-    here.create("ResourceQuota", "tight", spec={"hard": {"pods": "1"}})
+    here.create("ResourceQuota", "tight", spec={"hard": {"pods": "0"}})
     until("the quota counts", lambda: here.get("ResourceQuota", "tight").get("status", {}).get("used"))
     here.clone()
     assert "tight" in here.status("Quota")["message"]

@@ -1,4 +1,5 @@
-//! The lease that lets one replica act. It also carries how far pods have been watched.
+//! The lease that lets one replica act. No library holds it, since it also carries how far pods have
+//! been watched.
 
 use std::time::{Duration, Instant};
 
@@ -10,9 +11,10 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     api::keys,
-    cluster::{Calls, Meta},
+    cluster::Calls,
     context::Context,
     error::{Error, Result},
+    meta::Meta,
 };
 
 const NAME: &str = "pvclone-operator";
@@ -45,7 +47,7 @@ pub(crate) async fn acquire(context: &Context) -> Lease {
 pub(crate) async fn keep(context: &Context) -> Error {
     let renew = async || loop {
         sleep(EVERY).await;
-        match pass_on(context, &context.settings.identity).await {
+        match renew_for(context, &context.settings.identity).await {
             Ok(still_ours) => return still_ours,
             Err(error) => tracing::warn!("cannot renew the lease: {error}"),
         }
@@ -56,13 +58,15 @@ pub(crate) async fn keep(context: &Context) -> Error {
 
 /// Lets the next replica start at once.
 pub(crate) async fn release(context: &Context) {
-    timeout(EVERY, pass_on(context, "")).await.ok();
+    timeout(EVERY, renew_for(context, "")).await.ok();
 }
 
 async fn try_acquire(context: &Context, last_change: &mut (u64, Instant)) -> Result<Option<Lease>> {
-    let (leases, identity) =
-        (context.api::<Lease>(&context.settings.namespace), &context.settings.identity);
-    let lease = leases.ensure(json!({"metadata": {"name": NAME}})).await?;
+    let leases = context.api::<Lease>(&context.settings.namespace);
+    let identity = &context.settings.identity;
+    let mut new = Lease::default();
+    new.metadata.name = Some(NAME.to_owned());
+    let lease = leases.ensure(new).await?;
     if lease.revision() != last_change.0 {
         *last_change = (lease.revision(), Instant::now());
     }
@@ -71,21 +75,21 @@ async fn try_acquire(context: &Context, last_change: &mut (u64, Instant)) -> Res
     }
     let now = MicroTime(Timestamp::now());
     let spec = json!({"holderIdentity": identity, "leaseDurationSeconds": LASTS.as_secs(), "acquireTime": now, "renewTime": now});
-    leases.amend(&lease, json!({"spec": spec})).await.map(Some)
+    leases.patch_if_unchanged(&lease, json!({"spec": spec})).await.map(Some)
 }
 
 /// False if the lease is no longer ours.
-async fn pass_on(context: &Context, next_holder: &str) -> Result<bool> {
+async fn renew_for(context: &Context, next_holder: &str) -> Result<bool> {
     let leases = context.api::<Lease>(&context.settings.namespace);
     let lease = leases.get(NAME).await?;
     if holder(&lease) != context.settings.identity {
         return Ok(false);
     }
     let patch = json!({
-        "metadata": {"annotations": {keys::PODS_SEEN: context.witness.checkpoint().to_string()}},
+        "metadata": {"annotations": {keys::PODS_SEEN: context.pod_watch.checkpoint().to_string()}},
         "spec": {"holderIdentity": next_holder, "renewTime": MicroTime(Timestamp::now())},
     });
-    leases.amend(&lease, patch).await.map(|_| true)
+    leases.patch_if_unchanged(&lease, patch).await.map(|_| true)
 }
 
 fn holder(lease: &Lease) -> &str {

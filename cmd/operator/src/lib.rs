@@ -1,21 +1,39 @@
-//! What the operator and the kubectl plugin share. It is not published, and promises no API.
+//! The operator, and what the kubectl plugin shares with it. It is not published, and promises no API.
+//!
+//! Each module uses only those above it in this list.
 
-mod api;
-mod clone;
-mod cluster;
-mod context;
-mod controllers;
-mod devices;
-mod error;
-mod last_step;
-mod leader;
-mod metrics;
-mod plugin;
-mod populate;
-mod run;
+#![allow(missing_docs, reason = "only the two binaries use this library")]
+
+pub mod meta;
+
+pub mod api;
+
+pub mod error;
 mod settings;
+
+pub mod cluster;
+
+mod cdi_guard;
+mod metrics;
+mod pod_watch;
+mod queue;
+mod trigger;
+
+mod context;
+
+mod clone;
+mod devices;
+mod finalizer;
+
+mod populate;
+
+mod controllers;
+mod health;
+mod leader;
+
+mod run;
+
 #[cfg(test)]
 mod testing;
-mod witness;
 
-pub use self::{plugin::run_plugin, run::run_operator};
+pub use self::run::run_operator;

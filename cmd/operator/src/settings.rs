@@ -43,7 +43,7 @@ pub(crate) struct Settings {
     /// Clones with a pod on one node at once
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) max_clones_per_node: u16,
-    /// The filesystem's share of a new claim that is to hold a disk, beside a fixed 64 MiB
+    /// The filesystem's share of a new PVC that is to hold a disk, beside a fixed 64 MiB
     #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u8).range(..=100))]
     pub(crate) filesystem_overhead_percent: u8,
     /// How long a clone's certificates last. They are renewed halfway
@@ -52,6 +52,9 @@ pub(crate) struct Settings {
     /// Options for every agent's pod, as YAML or JSON
     #[arg(long, default_value = "{}", value_parser = PodOptions::parse)]
     pub(crate) pod_defaults: PodOptions,
+    /// Never choose root for a clone that names no user, even where its namespace admits that
+    #[arg(long)]
+    pub(crate) no_automatic_root: bool,
     /// Add NetworkPolicies for every clone
     #[arg(long)]
     pub(crate) network_policy: bool,

@@ -41,6 +41,10 @@ spec:
       name: Strategy
       priority: 1
       type: string
+    - jsonPath: .spec.source.namespace
+      name: From
+      priority: 1
+      type: string
     - jsonPath: .status.message
       name: Message
       priority: 1
@@ -48,7 +52,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Fills one claim with a copy of another claim, a snapshot or a download.
+        description: Fills one PVC with a copy of another PVC, a snapshot or a download.
         properties:
           spec:
             description: What to copy, where to, and how.
@@ -82,6 +86,14 @@ spec:
                   Go on where an owner, mode, time or xattr cannot be kept, and count it in the
                   status.
                 type: boolean
+              digestChecksum:
+                description: >-
+                  The checksum under the digest. xxh3, the default, catches accidents, and sha256
+                  forgery too.
+                enum:
+                - xxh3
+                - sha256
+                type: string
               imageOnly:
                 default: false
                 description: From Filesystem to Block, leave behind all but disk.img.
@@ -100,7 +112,7 @@ spec:
                 type: boolean
               overwrite:
                 default: false
-                description: Re-sync a claim that exists, deleting what the source lacks. Immutable.
+                description: Re-sync a PVC that exists, deleting what the source lacks. Immutable.
                 type: boolean
               preallocate:
                 default: false
@@ -598,7 +610,7 @@ spec:
                       the baseline level.
                     type: boolean
                   runAsUser:
-                    description: The user, who must own the files of a Filesystem volume. Default 107.
+                    description: "The user. Default: the files' owner, or root if there are several and that is allowed."
                     format: int32
                     maximum: 2147483647
                     minimum: 1.0
@@ -634,7 +646,7 @@ spec:
                 - snapshot
                 type: string
               target:
-                description: The claim to fill, in this namespace. Immutable.
+                description: The PVC to fill, in this namespace. Immutable.
                 properties:
                   accessModes:
                     description: "Default: the source's."
@@ -644,6 +656,12 @@ spec:
                     maxItems: 3
                     minItems: 1
                     type: array
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: "Default: none."
+                    maxProperties: 64
+                    type: object
                   labels:
                     additionalProperties:
                       type: string
@@ -651,7 +669,9 @@ spec:
                     maxProperties: 64
                     type: object
                   name:
-                    description: Its name. The other fields shape a new claim, and do not change one that exists.
+                    description: >-
+                      Its name. The other fields shape a new PVC. One that exists must have that
+                      class, size and modes.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
@@ -1142,7 +1162,7 @@ spec:
                       the baseline level.
                     type: boolean
                   runAsUser:
-                    description: The user, who must own the files of a Filesystem volume. Default 107.
+                    description: "The user. Default: the files' owner, or root if there are several and that is allowed."
                     format: int32
                     maximum: 2147483647
                     minimum: 1.0
@@ -1191,10 +1211,6 @@ spec:
               rule: self.overwrite == oldSelf.overwrite
             - message: strategy is immutable; create another VolumeClone
               rule: self.strategy == oldSelf.strategy
-            - message: >-
-                overwrite excludes ttlSecondsAfterFinished, since a recreated VolumeClone could
-                overwrite again
-              rule: "!(self.overwrite && has(self.ttlSecondsAfterFinished))"
           status:
             description: How far the clone has got.
             properties:
@@ -1274,7 +1290,7 @@ spec:
                 - Failed
                 type: string
               queuePosition:
-                description: The place in the queue when it was last looked at, from 1.
+                description: The place in the queue at the last reconcile, from 1.
                 format: int64
                 type: integer
               reason:
@@ -1284,57 +1300,71 @@ spec:
                 default: {}
                 description: The operator's own notes. Programs should not read them.
                 properties:
+                  cpuLimitMillis:
+                    description: The CPU limit that a quota asks for, in thousandths.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
+                    type: integer
+                  evictions:
+                    description: How often a pod was evicted.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
+                    type: integer
                   filled:
-                    description: The copy is good, and only the target's mark remains to be set.
+                    type: boolean
+                  needsTwoPods:
+                    description: One pod could not get both volumes.
                     type: boolean
                   notBefore:
-                    description: When the next pass may begin.
+                    description: MicroTime is version of Time with microsecond level precision.
                     format: date-time
                     type: string
                   pass:
-                    description: Present while objects of a pass may exist.
                     properties:
                       address:
-                        description: Where the source pod reaches the target pod.
                         type: string
                       certified:
-                        description: When its certificates were issued.
+                        description: >-
+                          Time is a wrapper around time.Time which supports correct marshaling to YAML
+                          and JSON.  Wrappers are provided for many of the factory methods that the time
+                          package offers.
                         format: date-time
                         type: string
                       crashConsistent:
-                        description: The source was in use, so a snapshot is read.
                         type: boolean
                       ended:
-                        description: When it ended. Its objects are being removed.
+                        description: >-
+                          Time is a wrapper around time.Time which supports correct marshaling to YAML
+                          and JSON.  Wrappers are provided for many of the factory methods that the time
+                          package offers.
                         format: date-time
                         type: string
                       importGeneration:
-                        description: The version of the import source that it downloads.
                         format: int64
                         type: integer
                       launched:
-                        description: Its pods have been created.
                         type: boolean
                       podsRevision:
-                        description: >-
-                          The revision of pods after which both claims were found free. Older news cannot
-                          void it.
                         format: int64
                         type: integer
                       sampled:
-                        description: When progress was last seen.
+                        description: MicroTime is version of Time with microsecond level precision.
                         format: date-time
                         type: string
                       since:
-                        description: When it began.
+                        description: >-
+                          Time is a wrapper around time.Time which supports correct marshaling to YAML
+                          and JSON.  Wrappers are provided for many of the factory methods that the time
+                          package offers.
                         format: date-time
                         type: string
                       void:
-                        description: Why its result cannot be trusted.
                         type: string
                     type: object
                   requeued:
-                    description: When the clone gave up its turn.
+                    description: When the clone gave up its place in the queue.
                     format: date-time
                     type: string
                   requeues:
@@ -1349,14 +1379,20 @@ spec:
                   sourceUid:
                     description: A new source of the same name is not this clone's.
                     type: string
+                  targetIsBlank:
+                    description: The target holds nothing but this clone's work, so fsGroup can harm nothing.
+                    type: boolean
                   targetUid:
                     description: The same for the target.
                     type: string
                   targetUsed:
                     description: Another pod has used the target, or may have.
                     type: boolean
+                  users:
+                    description: Whom the agents run as.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   volume:
-                    description: The volume that the storage has cloned, which the target is to take over.
                     type: string
                 type: object
               retries:
@@ -1366,8 +1402,16 @@ spec:
                 maximum: 2147483647
                 minimum: -2147483648
                 type: integer
+              reusedBytes:
+                description: How much of the data the target held already.
+                format: int64
+                type: integer
+              stage:
+                description: What the operator is doing. Programs should not read it.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               strategy:
-                description: The strategy in use. It is chosen once.
+                description: The strategy in use. With auto it becomes copy if the driver will not clone.
                 enum:
                 - auto
                 - copy
@@ -1377,8 +1421,19 @@ spec:
               strategyReason:
                 description: Why auto chose to copy.
                 type: string
+              suggestions:
+                description: The remedies of the message that are fields to set. Any one will do.
+                items:
+                  additionalProperties:
+                    type: string
+                  type: object
+                type: array
               totalBytes:
                 description: What the source has allocated.
+                format: int64
+                type: integer
+              wireBytes:
+                description: What the last attempt sent and received. One pod sends nothing.
                 format: int64
                 type: integer
             type: object
@@ -1386,6 +1441,11 @@ spec:
         - spec
         title: VolumeClone
         type: object
+        x-kubernetes-validations:
+        - message: >-
+            overwrite excludes ttlSecondsAfterFinished, since a recreated VolumeClone could
+            overwrite again
+          rule: "!(self.spec.overwrite && has(self.spec.ttlSecondsAfterFinished)) || has(self.metadata.generateName)"
     served: true
     storage: true
     subresources:
@@ -1415,10 +1475,13 @@ spec:
     - jsonPath: .spec.strategy
       name: Strategy
       type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A claim or snapshot that new claims can name in their dataSourceRef.
+        description: A PVC or snapshot that new PVCs can name in their dataSourceRef.
         properties:
           spec:
             description: What to copy, and how.
@@ -1452,6 +1515,14 @@ spec:
                   Go on where an owner, mode, time or xattr cannot be kept, and count it in the
                   status.
                 type: boolean
+              digestChecksum:
+                description: >-
+                  The checksum under the digest. xxh3, the default, catches accidents, and sha256
+                  forgery too.
+                enum:
+                - xxh3
+                - sha256
+                type: string
               imageOnly:
                 default: false
                 description: From Filesystem to Block, leave behind all but disk.img.
@@ -1958,7 +2029,7 @@ spec:
                       the baseline level.
                     type: boolean
                   runAsUser:
-                    description: The user, who must own the files of a Filesystem volume. Default 107.
+                    description: "The user. Default: the files' owner, or root if there are several and that is allowed."
                     format: int32
                     maximum: 2147483647
                     minimum: 1.0
@@ -2457,7 +2528,7 @@ spec:
                       the baseline level.
                     type: boolean
                   runAsUser:
-                    description: The user, who must own the files of a Filesystem volume. Default 107.
+                    description: "The user. Default: the files' owner, or root if there are several and that is allowed."
                     format: int32
                     maximum: 2147483647
                     minimum: 1.0
@@ -2517,16 +2588,18 @@ spec:
       type: string
     - jsonPath: .spec.url
       name: URL
-      priority: 1
       type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A disk image or archive that new claims can name in their dataSourceRef.
+        description: A disk image or archive that new PVCs can name in their dataSourceRef.
         properties:
           spec:
             description: >-
-              What to download. The options from preallocate on apply to claims that name
+              What to download. The options from digestChecksum on apply to PVCs that name
               this object.
             properties:
               activeDeadlineSeconds:
@@ -2578,6 +2651,14 @@ spec:
                   key also has sessionToken.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              digestChecksum:
+                description: >-
+                  The checksum under the digest. xxh3, the default, catches accidents, and sha256
+                  forgery too.
+                enum:
+                - xxh3
+                - sha256
                 type: string
               insecureSkipVerify:
                 description: Accept any certificate, and a registry without TLS. Not for S3.
@@ -3075,7 +3156,7 @@ spec:
                       the baseline level.
                     type: boolean
                   runAsUser:
-                    description: The user, who must own the files of a Filesystem volume. Default 107.
+                    description: "The user. Default: the files' owner, or root if there are several and that is allowed."
                     format: int32
                     maximum: 2147483647
                     minimum: 1.0
@@ -3211,6 +3292,9 @@ spec:
           status:
             description: Whether the disk is free.
             properties:
+              awaitsCheck:
+                description: Its identity must be checked again before its claim gets it.
+                type: boolean
               claim:
                 description: The claim that has it.
                 properties:
@@ -3407,12 +3491,10 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: >-
-          Runs a last step on claims whose pods have finished, and then deletes those
-          claims.
+        description: Runs a last step on PVCs whose pods have finished, and then deletes those PVCs.
         properties:
           spec:
-            description: Which claims, and what to do before each is deleted.
+            description: Which PVCs, and what to do before each is deleted.
             properties:
               archive:
                 description: The last step as a verified clone.
@@ -3881,7 +3963,7 @@ spec:
                           the baseline level.
                         type: boolean
                       runAsUser:
-                        description: The user, who must own the files of a Filesystem volume. Default 107.
+                        description: "The user. Default: the files' owner, or root if there are several and that is allowed."
                         format: int32
                         maximum: 2147483647
                         minimum: 1.0
@@ -3908,7 +3990,7 @@ spec:
                     - message: set runAsRoot or runAsUser, not both
                       rule: "!(has(self.runAsRoot) && self.runAsRoot && has(self.runAsUser))"
                   storageClassName:
-                    description: The class of the archive claims.
+                    description: The class of the archive PVCs.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
@@ -4376,7 +4458,7 @@ spec:
                           the baseline level.
                         type: boolean
                       runAsUser:
-                        description: The user, who must own the files of a Filesystem volume. Default 107.
+                        description: "The user. Default: the files' owner, or root if there are several and that is allowed."
                         format: int32
                         maximum: 2147483647
                         minimum: 1.0
@@ -4411,7 +4493,7 @@ spec:
                 type: boolean
               gracePeriodSeconds:
                 default: 300
-                description: How long a claim must have been without a pod.
+                description: How long a PVC must have been without a pod.
                 format: int32
                 maximum: 2147483647
                 minimum: 0.0
@@ -4428,7 +4510,7 @@ spec:
                     type: array
                   mountPath:
                     default: /data
-                    description: Where each container finds the claim, as a folder or a device.
+                    description: Where each container finds the PVC, as a directory or a device.
                     maxLength: 1024
                     pattern: ^/.+$
                     type: string
@@ -4456,7 +4538,7 @@ spec:
                 - spec
                 type: object
               selector:
-                description: The claims of this namespace to hold.
+                description: The PVCs of this namespace to hold.
                 properties:
                   matchExpressions:
                     items:
@@ -4485,16 +4567,16 @@ spec:
             x-kubernetes-validations:
             - message: set either job or archive
               rule: has(self.job) != has(self.archive)
-            - message: an empty selector would take every claim; name a label
+            - message: an empty selector would take every PVC; name a label
               rule: >-
                 (has(self.selector.matchLabels) && size(self.selector.matchLabels) > 0) ||
                 (has(self.selector.matchExpressions) && size(self.selector.matchExpressions) > 0)
           status:
-            description: Where each claim stands.
+            description: Where each PVC stands.
             properties:
               claims:
                 default: []
-                description: Up to 100 of the claims, failures first.
+                description: Up to 100 of the PVCs, failures first.
                 items:
                   properties:
                     message:
@@ -4514,7 +4596,7 @@ spec:
                 type: array
               held:
                 default: 0
-                description: How many claims it has selected.
+                description: How many PVCs it has selected.
                 format: int64
                 type: integer
               message:

@@ -5,7 +5,10 @@ kind: CustomResourceDefinition
 metadata:
   name: volumeclonesources.cdi.kubevirt.io
   # Once it exists it is no longer rendered, and removing it would remove users' objects.
-  annotations: {helm.sh/resource-policy: keep}
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    argocd.argoproj.io/compare-options: IgnoreExtraneous
 spec:
   group: cdi.kubevirt.io
   names: {kind: VolumeCloneSource, plural: volumeclonesources}

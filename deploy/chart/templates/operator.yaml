@@ -2,7 +2,7 @@
 {{- if and (contains "@" $image) (not .Values.importerImage) }}
 {{- fail "image has a digest, so set importerImage too" }}
 {{- end }}
-{{- $importer := .Values.importerImage | default (regexReplaceAll "^(.*?)(:[^:/]*)?$" $image "${1}-importer${2}") }}
+{{- $importer := include "pvclone.importerImage" . }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -47,6 +47,9 @@ spec:
             - {{ print "--log-level=" .Values.operator.logLevel | quote }}
             {{- with .Values.imagePullPolicy }}
             - --image-pull-policy={{ . }}
+            {{- end }}
+            {{- if eq (toString .Values.automaticRoot) "false" }}
+            - --no-automatic-root
             {{- end }}
             {{- if .Values.networkPolicy }}
             - --network-policy

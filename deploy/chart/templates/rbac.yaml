@@ -7,19 +7,20 @@ kind: ClusterRole
 metadata: {name: pvclone}
 rules:
   - {apiGroups: [pvclone.io], resources: [volumeclones], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [pvclone.io], resources: [volumeclones/status], verbs: [update, patch]}
+  - {apiGroups: [pvclone.io], resources: [volumeclones/status], verbs: [update]}
   - {apiGroups: [pvclone.io], resources: [volumeclonesources, volumeimportsources], verbs: [get]}
   - {apiGroups: [""], resources: [pods, persistentvolumeclaims], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, patch]}
   - {apiGroups: [""], resources: [services], verbs: [get, create, delete]}
   - {apiGroups: [""], resources: [secrets], verbs: [create, delete]}
-  - {apiGroups: [""], resources: [events], verbs: [list, create]}
-  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [""], resources: [namespaces, nodes], verbs: [get]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, delete]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get, list]}
   - {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [get]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, create, delete]}
-  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, patch]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotclasses], verbs: [list]}
   {{- if .Values.cdiApi }}
   - {apiGroups: [cdi.kubevirt.io], resources: [volumeclonesources], verbs: [get]}
@@ -30,7 +31,6 @@ rules:
   - {apiGroups: [pvclone.io], resources: [blockdevices, blockdeviceclaims], verbs: [get, list, watch, patch]}
   - {apiGroups: [pvclone.io], resources: [blockdevices/status, blockdeviceclaims/status], verbs: [update]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, create, delete]}
-  - {apiGroups: [""], resources: [nodes], verbs: [get]}
   {{- end }}
   {{- if .Values.volumeFinalizers }}
   - {apiGroups: [pvclone.io], resources: [volumefinalizers], verbs: [get, list, watch, patch]}

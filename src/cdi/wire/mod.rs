@@ -31,7 +31,7 @@ use crate::{
     net::dial::Destination,
     options::SendOptions,
     source::{JobWindow, Loader, Source, TreeFingerprint},
-    summary::Summary,
+    summary::{Summary, measured},
     text::quoted,
     threads::{Failures, InOrder, in_parallel},
     transfer::describe::open_source,
@@ -105,20 +105,19 @@ pub(super) fn send(
     let not_kept = sender.not_kept.lock().clone();
     notes.extend(not_kept.tuning_note());
     let entries: u64 = folds.iter().map(|fold| fold.entries).sum();
-    Ok(Summary {
-        digest: folds.first().filter(|_| entries == 0).map(|fold| fold.digest()),
-        size_bytes: folds.iter().map(|fold| fold.file_bytes).sum(),
-        data_bytes: folds.iter().map(|fold| fold.data_bytes).sum(),
-        free_bytes: sender.source.free_bytes(),
-        entries: entries
-            + u64::from(sender.source.root().is_some() && sender.source.image().is_some()),
-        source_io: sender.source.storage.mode_used().to_owned(),
-        consistent: !options.live,
-        not_kept: not_kept.by_name(),
-        notes,
-        preallocated: options.shared.preallocate,
-        ..Summary::measured(monitor, began)
-    })
+    let is_image_in_directory = sender.source.root().is_some() && sender.source.image().is_some();
+    let mut summary = measured(monitor, began);
+    summary.digest = folds.first().filter(|_| entries == 0).map(|fold| fold.digest());
+    summary.size_bytes = folds.iter().map(|fold| fold.file_bytes).sum();
+    summary.data_bytes = folds.iter().map(|fold| fold.data_bytes).sum();
+    summary.free_bytes = sender.source.free_bytes();
+    summary.entries = entries + u64::from(is_image_in_directory);
+    summary.source_io = sender.source.storage.mode_used().to_owned();
+    summary.consistent = !options.live;
+    summary.not_kept = not_kept.by_name();
+    summary.notes = notes;
+    summary.preallocated = options.shared.preallocate;
+    Ok(summary)
 }
 
 impl Sender<'_> {

@@ -268,7 +268,7 @@ impl TargetDirectory {
             let name = quoted(&self.root.path);
             bail!(
                 Refused,
-                "the archive is empty, so --delete would empty {name}; check the archive"
+                "the archive is empty, so extracting it would empty {name}; check the archive"
             );
         }
         Ok(())

@@ -87,7 +87,7 @@ impl Marker {
         };
         unlock(&self.root, &self.root.directory, b".", 0o700);
         // The volume may be full until its extra entries have gone.
-        let mut placed = self.place_within(left_over);
+        let mut placed = self.root.storage.monitor.marking_target(|| self.place_within(left_over));
         for less in [LeftOver::AnInode, LeftOver::Nothing] {
             if placed.as_ref().is_err_and(|error| error.kind() == ErrorKind::NoSpace) {
                 placed = self.place_within(less);

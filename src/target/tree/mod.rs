@@ -12,10 +12,14 @@ mod moves;
 mod name_check;
 mod prune;
 mod removal;
+mod strict_root;
 mod target;
 mod walk;
 
-pub(crate) use self::archive::{Admission, ArchiveTarget};
+pub(crate) use self::{
+    archive::{Admission, ArchiveTarget},
+    strict_root::{directory_permissions, foresee_root},
+};
 pub(super) use self::{
     closed_files::ClosedFiles,
     directory::{EntryOrder, TargetDirectory, Verdict},

@@ -8,12 +8,16 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use pvclone_api::Permissions;
 use rustix::{
     fs::{FileType, OFlags},
     io::Errno,
 };
 
-use super::{closed_files::ClosedFiles, directory::TargetDirectory, marker::remove_marker};
+use super::{
+    closed_files::ClosedFiles, directory::TargetDirectory, marker::remove_marker,
+    strict_root::check_root,
+};
 use crate::{
     error::{Result, bail},
     source::Source,
@@ -28,8 +32,8 @@ use crate::{
         marker::{XATTR_MARKER, has_xattr_marker},
         sink::Sink,
         tree::{
-            Before, Cursor, Entry, Inode, Loss, LossCounts, Losses, Metadata, Node, Root, TreePath,
-            storage_entry_notes,
+            Before, Cursor, Entry, Inode, Loss, LossCounts, Losses, Metadata, MetadataPolicy, Node,
+            Root, TreePath, storage_entry_notes,
         },
     },
 };
@@ -282,6 +286,10 @@ impl TreeTarget {
                     .push((XATTR_MARKER.as_bytes().to_vec().into(), b"1".to_vec().into()));
             }
             self.apply_to_root(&metadata)?;
+            if self.directory.policy.strict_root {
+                let Metadata { user, group, mode, .. } = metadata;
+                check_root(&root.path, Permissions { user, group, mode })?;
+            }
         }
         self.sync_if_needed(&root.directory, &TreePath::default())?;
         self.sync_filesystem()
@@ -358,6 +366,9 @@ impl TreeTarget {
     pub(crate) fn notes(&self) -> Vec<String> {
         let mut notes = storage_entry_notes(&self.directory.root);
         notes.extend(self.losses.lock().tuning_note());
+        if self.directory.policy.metadata == MetadataPolicy::Strict && !self.not_kept().is_empty() {
+            notes.push("only the root directory lacks some of the source's metadata".to_owned());
+        }
         let kept = self.kept_extras.lock().count;
         notes.extend((kept > 0).then(|| {
             format!(
@@ -367,7 +378,7 @@ impl TreeTarget {
         notes
     }
 
-    /// What the root loses is never a reason to fail: that of a volume often belongs to someone else.
+    /// What the root loses is no reason to fail: that of a volume often belongs to someone else.
     fn apply_to_root(&self, metadata: &Metadata) -> Result<Losses> {
         let root = &self.directory.root;
         Inode::Open(&root.directory).apply(

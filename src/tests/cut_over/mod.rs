@@ -171,7 +171,8 @@ fn an_image_is_read_once_at_the_source_and_may_change_its_size() {
             File::options().write(true).open(source).unwrap().set_len(size).unwrap();
         });
         let summary = summary.unwrap();
-        assert!(source_reads.lock().len() <= 8 && target_reads.lock().is_empty());
+        // Eight blocks, and the first page for its format.
+        assert!(source_reads.lock().len() <= 9 && target_reads.lock().is_empty());
         assert!(summary.data_bytes - summary.reused_bytes <= 64 * KIB);
         assert_finished(&case, &summary);
     }

@@ -80,7 +80,7 @@ impl<'a> LocalClone<'a> {
     pub(crate) fn run(mut self) -> Result<Summary> {
         let monitor = self.monitor().clone();
         let mut from_last_round = None;
-        let summary = loop {
+        let mut summary = loop {
             let target = match from_last_round.take() {
                 Some(target) => target,
                 None => self.when_target_is_free(|plan| plan.open(&self.offered))?,
@@ -106,7 +106,7 @@ impl<'a> LocalClone<'a> {
             from_last_round = next_round(&mut target, &self.offered.offer)?.then_some(target);
         };
         monitor.enter(Phase::Done);
-        let summary = Summary { seconds: self.began.elapsed().as_secs_f64(), ..summary };
+        summary.seconds = self.began.elapsed().as_secs_f64();
         Ok(self.cut_over.iter().fold(summary, |summary, cut_over| cut_over.complete(summary)))
     }
 

@@ -63,7 +63,9 @@ impl Session {
         let source = seal.digest;
         let rounds = self.round.map_or(0, |(round, _)| round.number);
         let cut_over_seconds = self.round.map(|(_, began)| began.elapsed().as_secs_f64());
-        let summary = Summary { rounds, cut_over_seconds, ..joint_summary(written, seal) };
+        let mut summary = joint_summary(written, seal);
+        summary.rounds = rounds;
+        summary.cut_over_seconds = cut_over_seconds;
         let is_tree = self.target.is_tree();
         Ok(Finished { session: self.token.clone(), source, is_tree, summary })
     }

@@ -8,22 +8,26 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    clone_stage::Attempt,
     clone_status::{CloneStatus, Phase},
     options::{CopyOptions, FillOptions},
     schema::{CLASS, NAME, NAMESPACE, size},
 };
-use crate::cluster::Meta;
+use crate::meta::Meta;
 
 /// What to copy, where to, and how.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(
     group = "pvclone.io",
     version = "v1alpha1",
     kind = "VolumeClone",
-    doc = "Fills one claim with a copy of another claim, a snapshot or a download.",
+    doc = "Fills one PVC with a copy of another PVC, a snapshot or a download.",
     namespaced,
     status = "CloneStatus",
     shortname = "vclone",
+    validation = Rule::new(
+        "!(self.spec.overwrite && has(self.spec.ttlSecondsAfterFinished)) || has(self.metadata.generateName)"
+    ).message("overwrite excludes ttlSecondsAfterFinished, since a recreated VolumeClone could overwrite again"),
     category = "pvclone",
     printcolumn(name = "Source", type_ = "string", json_path = ".spec.source.name"),
     printcolumn(name = "Target", type_ = "string", json_path = ".spec.target.name"),
@@ -38,6 +42,7 @@ use crate::cluster::Meta;
         json_path = ".status.strategy",
         priority = "1"
     ),
+    printcolumn(name = "From", type_ = "string", json_path = ".spec.source.namespace", priority = "1"),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.message", priority = "1")
 )]
 #[serde(rename_all = "camelCase")]
@@ -46,89 +51,88 @@ use crate::cluster::Meta;
     {"rule": "self.target == oldSelf.target", "message": "target is immutable; create another VolumeClone"},
     {"rule": "self.overwrite == oldSelf.overwrite", "message": "overwrite is immutable; create another VolumeClone"},
     {"rule": "self.strategy == oldSelf.strategy", "message": "strategy is immutable; create another VolumeClone"},
-    {
-        "rule": "!(self.overwrite && has(self.ttlSecondsAfterFinished))",
-        "message": "overwrite excludes ttlSecondsAfterFinished, since a recreated VolumeClone could overwrite again",
-    },
 ]))]
-pub(crate) struct CloneSpec {
+pub struct CloneSpec {
     /// What to copy. It is only ever read. Immutable.
-    pub(crate) source: Source,
-    /// The claim to fill, in this namespace. Immutable.
-    pub(crate) target: Target,
-    /// Re-sync a claim that exists, deleting what the source lacks. Immutable.
+    pub source: Source,
+    /// The PVC to fill, in this namespace. Immutable.
+    pub target: Target,
+    /// Re-sync a PVC that exists, deleting what the source lacks. Immutable.
     #[serde(default)]
-    pub(crate) overwrite: bool,
+    pub overwrite: bool,
     /// Who copies: the agents, the storage, or with auto whichever suits. Immutable.
     #[serde(default)]
-    pub(crate) strategy: Strategy,
+    pub strategy: Strategy,
     /// Keep this namespace's finished pods, for their logs, until the VolumeClone is deleted.
     #[serde(default)]
-    pub(crate) keep_pods: bool,
+    pub keep_pods: bool,
     /// Delete the VolumeClone this long after it has finished.
     #[schemars(range(min = 0))]
-    pub(crate) ttl_seconds_after_finished: Option<i32>,
+    pub ttl_seconds_after_finished: Option<i32>,
     #[serde(flatten)]
-    pub(crate) fill: FillOptions,
+    pub fill: FillOptions,
     #[serde(flatten)]
-    pub(crate) copy: CopyOptions,
+    pub copy: CopyOptions,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Source {
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Source {
     /// What the name names.
     #[serde(default)]
-    pub(crate) kind: SourceKind,
+    pub kind: SourceKind,
     /// Its name.
     #[schemars(length(max = 253), pattern(NAME))]
-    pub(crate) name: String,
+    pub name: String,
     /// Default: this namespace. Another needs the annotation pvclone.io/allow-clone-to.
     #[schemars(length(max = 63), pattern(NAMESPACE))]
-    pub(crate) namespace: Option<String>,
+    pub namespace: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) enum SourceKind {
+pub enum SourceKind {
     #[default]
     PersistentVolumeClaim,
     VolumeSnapshot,
     VolumeImportSource,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Target {
-    /// Its name. The other fields shape a new claim, and do not change one that exists.
+pub struct Target {
+    /// Its name. The other fields shape a new PVC. One that exists must have that class, size and modes.
     #[schemars(length(max = 253), pattern(NAME))]
-    pub(crate) name: String,
+    pub name: String,
     /// Default: the source's.
     #[schemars(length(max = 253), pattern(CLASS))]
-    pub(crate) storage_class_name: Option<String>,
+    pub storage_class_name: Option<String>,
     /// Default: none.
     #[schemars(length(max = 253), pattern(NAME))]
-    pub(crate) volume_attributes_class_name: Option<String>,
+    pub volume_attributes_class_name: Option<String>,
     /// Default: the source's.
-    pub(crate) volume_mode: Option<VolumeMode>,
+    pub volume_mode: Option<VolumeMode>,
     /// Default: the source's capacity, and room for the filesystem from Block to Filesystem.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "size")]
-    pub(crate) size: Option<Quantity>,
+    pub size: Option<Quantity>,
     /// Default: the source's.
     #[schemars(
         length(min = 1, max = 3),
         inner(pattern("^(ReadWrite(Once|OncePod|Many)|ReadOnlyMany)$"))
     )]
-    pub(crate) access_modes: Option<Vec<String>>,
+    pub access_modes: Option<Vec<String>>,
     /// Default: none.
     #[schemars(extend("maxProperties" = 64))]
-    pub(crate) labels: Option<BTreeMap<String, String>>,
+    pub labels: Option<BTreeMap<String, String>>,
+    /// Default: none.
+    #[schemars(extend("maxProperties" = 64))]
+    pub annotations: Option<BTreeMap<String, String>>,
 }
 
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
 )]
 #[value(rename_all = "PascalCase")]
-pub(crate) enum VolumeMode {
+pub enum VolumeMode {
     #[default]
     Filesystem,
     Block,
@@ -138,7 +142,7 @@ pub(crate) enum VolumeMode {
     Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
 )]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Strategy {
+pub enum Strategy {
     Auto,
     #[default]
     Copy,
@@ -147,7 +151,7 @@ pub(crate) enum Strategy {
 }
 
 impl Strategy {
-    pub(crate) fn name(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Auto => "auto",
             Self::Copy => "copy",
@@ -158,28 +162,33 @@ impl Strategy {
 }
 
 impl VolumeClone {
-    pub(crate) fn source_namespace(&self) -> &str {
-        self.spec.source.namespace.as_deref().unwrap_or(self.ns())
+    pub fn source_namespace(&self) -> &str {
+        self.spec.source.namespace.as_deref().unwrap_or(self.namespace())
     }
 
-    pub(crate) fn crosses_namespaces(&self) -> bool {
-        self.source_namespace() != self.ns()
+    pub fn crosses_namespaces(&self) -> bool {
+        self.source_namespace() != self.namespace()
     }
 
-    pub(crate) fn is_import(&self) -> bool {
+    pub fn is_import(&self) -> bool {
         self.spec.source.kind == SourceKind::VolumeImportSource
     }
 
-    pub(crate) fn reads_claim(&self, namespace: &str, name: &str) -> bool {
+    pub fn reads_pvc(&self, namespace: &str, name: &str) -> bool {
         self.spec.source.kind == SourceKind::PersistentVolumeClaim
             && (self.source_namespace(), &*self.spec.source.name) == (namespace, name)
     }
 
-    pub(crate) fn writes_claim(&self, namespace: &str, name: &str) -> bool {
-        (self.ns(), &*self.spec.target.name) == (namespace, name)
+    /// False for a download, and for a copy from a snapshot.
+    pub fn reads_source_pvc(&self, attempt: &Attempt) -> bool {
+        self.spec.source.kind == SourceKind::PersistentVolumeClaim && !attempt.is_crash_consistent
     }
 
-    pub(crate) fn phase(&self) -> Phase {
+    pub fn writes_pvc(&self, namespace: &str, name: &str) -> bool {
+        (self.namespace(), &*self.spec.target.name) == (namespace, name)
+    }
+
+    pub fn phase(&self) -> Phase {
         self.status.as_ref().map(|status| status.phase).unwrap_or_default()
     }
 }

@@ -8,16 +8,17 @@ use serde_json::Value;
 
 use super::{
     options::PodOptions,
+    reason::Reason,
     schema::{NAME, builtin, open_object, open_objects},
 };
 
-/// Which claims, and what to do before each is deleted.
+/// Which PVCs, and what to do before each is deleted.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(
     group = "pvclone.io",
     version = "v1alpha1",
     kind = "VolumeFinalizer",
-    doc = "Runs a last step on claims whose pods have finished, and then deletes those claims.",
+    doc = "Runs a last step on PVCs whose pods have finished, and then deletes those PVCs.",
     namespaced,
     status = "FinalizerStatus",
     category = "pvclone",
@@ -30,83 +31,84 @@ use super::{
     {"rule": "has(self.job) != has(self.archive)", "message": "set either job or archive"},
     {
         "rule": "(has(self.selector.matchLabels) && size(self.selector.matchLabels) > 0) || (has(self.selector.matchExpressions) && size(self.selector.matchExpressions) > 0)",
-        "message": "an empty selector would take every claim; name a label",
+        "message": "an empty selector would take every PVC; name a label",
     },
 ]))]
-pub(crate) struct FinalizerSpec {
-    /// The claims of this namespace to hold.
+pub struct FinalizerSpec {
+    /// The PVCs of this namespace to hold.
     #[schemars(schema_with = "builtin::<LabelSelector>")]
-    pub(crate) selector: LabelSelector,
+    pub selector: LabelSelector,
     /// The last step as a Job.
-    pub(crate) job: Option<JobStep>,
+    pub job: Option<JobStep>,
     /// The last step as a verified clone.
-    pub(crate) archive: Option<ArchiveStep>,
-    /// How long a claim must have been without a pod.
+    pub archive: Option<ArchiveStep>,
+    /// How long a PVC must have been without a pod.
     #[serde(default = "default_grace")]
     #[schemars(range(min = 0))]
-    pub(crate) grace_period_seconds: i32,
+    pub grace_period_seconds: i32,
     /// Only say in the status what would be done.
     #[serde(default)]
-    pub(crate) dry_run: bool,
+    pub dry_run: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct JobStep {
+pub struct JobStep {
     /// A Job's spec. Each container also gets CLAIM_NAME, CLAIM_NAMESPACE and CLAIM_PATH.
     #[schemars(schema_with = "open_object")]
-    pub(crate) spec: Value,
-    /// Where each container finds the claim, as a folder or a device.
+    pub spec: Value,
+    /// Where each container finds the PVC, as a directory or a device.
     #[serde(default = "default_path")]
     #[schemars(length(max = 1024), pattern("^/.+$"))]
-    pub(crate) mount_path: String,
+    pub mount_path: String,
     /// Added to each container.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "open_objects")]
-    pub(crate) env: Vec<Value>,
+    pub env: Vec<Value>,
     /// Added to the pod.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "open_objects")]
-    pub(crate) volumes: Vec<Value>,
+    pub volumes: Vec<Value>,
     /// Added to each container.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "open_objects")]
-    pub(crate) volume_mounts: Vec<Value>,
+    pub volume_mounts: Vec<Value>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct ArchiveStep {
-    /// The class of the archive claims.
+pub struct ArchiveStep {
+    /// The class of the archive PVCs.
     #[schemars(length(max = 253), pattern(NAME))]
-    pub(crate) storage_class_name: String,
+    pub storage_class_name: String,
     /// The pod that reads.
-    pub(crate) source_pod: Option<PodOptions>,
+    pub source_pod: Option<PodOptions>,
     /// The pod that writes.
-    pub(crate) target_pod: Option<PodOptions>,
+    pub target_pod: Option<PodOptions>,
 }
 
-/// Where each claim stands.
+/// Where each PVC stands.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct FinalizerStatus {
-    /// How many claims it has selected.
+pub struct FinalizerStatus {
+    /// How many PVCs it has selected.
     #[serde(default)]
-    pub(crate) held: i64,
+    pub held: i64,
     /// Why nothing is being done, if that is so.
-    pub(crate) message: Option<String>,
-    /// Up to 100 of the claims, failures first.
+    pub message: Option<String>,
+    /// Up to 100 of the PVCs, failures first.
     #[serde(default)]
-    pub(crate) claims: Vec<HeldClaim>,
+    pub claims: Vec<HeldClaim>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct HeldClaim {
+pub struct HeldClaim {
     /// Its name.
-    pub(crate) name: String,
+    pub name: String,
     /// One word for where it stands.
-    pub(crate) reason: String,
+    #[schemars(with = "String")]
+    pub reason: Reason,
     /// The cause, and the remedy.
-    pub(crate) message: String,
+    pub message: String,
 }
 
 fn default_grace() -> i32 {

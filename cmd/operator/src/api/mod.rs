@@ -5,15 +5,16 @@
     reason = "it takes the type of each printer column for a repeat"
 )]
 
-pub(crate) mod clone;
-pub(crate) mod clone_status;
-pub(crate) mod devices;
-pub(crate) mod finalizer;
-pub(crate) mod keys;
-pub(crate) mod options;
-#[cfg(test)]
-pub(crate) mod released;
-pub(crate) mod schema;
-pub(crate) mod sources;
+pub mod clone;
+pub mod clone_stage;
+pub mod clone_status;
+mod clone_upgrade;
+pub mod devices;
+pub mod finalizer;
+pub mod keys;
+pub mod options;
+pub mod reason;
+pub mod schema;
+pub mod sources;
 
-pub(crate) const GROUP: &str = "pvclone.io";
+pub const GROUP: &str = "pvclone.io";

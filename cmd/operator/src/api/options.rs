@@ -11,59 +11,62 @@ use serde::{Deserialize, Serialize};
 use super::schema::{NAME, builtin};
 
 /// What CDI passes on to its pods. Other annotations could loosen a pod's confinement.
-pub(crate) const POD_ANNOTATIONS: [&str; 4] = [
+pub const POD_ANNOTATIONS: [&str; 4] = [
     "k8s.v1.cni.cncf.io/networks",
     DEFAULT_NETWORK,
     "sidecar.istio.io/inject",
     "linkerd.io/inject",
 ];
-pub(crate) const DEFAULT_NETWORK: &str = "v1.multus-cni.io/default-network";
+pub const DEFAULT_NETWORK: &str = "v1.multus-cni.io/default-network";
 
 /// How a target is filled, whatever from.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct FillOptions {
+pub struct FillOptions {
+    /// The checksum under the digest. xxh3, the default, catches accidents, and sha256 forgery too.
+    #[schemars(extend("enum" = ["xxh3", "sha256"]))]
+    pub digest_checksum: Option<String>,
     /// Leave the target fully allocated.
     #[serde(default)]
-    pub(crate) preallocate: bool,
+    pub preallocate: bool,
     /// Read the volumes again, and compare, before reporting success.
     #[serde(default)]
-    pub(crate) verify: bool,
+    pub verify: bool,
     /// Go on where an owner, mode, time or xattr cannot be kept, and count it in the status.
     #[serde(default)]
-    pub(crate) best_effort_metadata: bool,
+    pub best_effort_metadata: bool,
     /// How often a pod may fail or be lost. Each retry resumes.
     #[serde(default = "default_backoff_limit")]
     #[schemars(range(min = 0, max = 1_000_000))]
-    pub(crate) backoff_limit: i32,
+    pub backoff_limit: i32,
     /// Fail if not done this long after creation, waiting included.
     #[schemars(range(min = 1))]
-    pub(crate) active_deadline_seconds: Option<i32>,
+    pub active_deadline_seconds: Option<i32>,
     /// The pod that writes.
-    pub(crate) target_pod: Option<PodOptions>,
+    pub target_pod: Option<PodOptions>,
 }
 
 /// How a source is read.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct CopyOptions {
+pub struct CopyOptions {
     /// Leave out what the filesystems, LVM and swap areas inside a disk do not use.
     #[serde(default)]
-    pub(crate) skip_free: bool,
+    pub skip_free: bool,
     /// From Filesystem to Block, leave behind all but disk.img.
     #[serde(default)]
-    pub(crate) image_only: bool,
+    pub image_only: bool,
     /// Bytes a second, such as 50M or 1.5Gi; or bits, such as 500Mbit.
     #[schemars(pattern(r"^[0-9]{1,15}(\.[0-9]{1,9})?([kKMGT]i?)?(B|bit)?$"))]
-    pub(crate) bandwidth_limit: Option<String>,
+    pub bandwidth_limit: Option<String>,
     /// Copy a source that is in use from a temporary snapshot, as if its writer had crashed.
     #[serde(default)]
-    pub(crate) allow_crash_consistent: bool,
+    pub allow_crash_consistent: bool,
     /// Add NetworkPolicies that let the two pods talk, for namespaces that deny by default.
     #[serde(default)]
-    pub(crate) network_policy: bool,
+    pub network_policy: bool,
     /// The pod that reads. Ignored for a source in another namespace.
-    pub(crate) source_pod: Option<PodOptions>,
+    pub source_pod: Option<PodOptions>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -72,51 +75,70 @@ pub(crate) struct CopyOptions {
     "rule": "!(has(self.runAsRoot) && self.runAsRoot && has(self.runAsUser))",
     "message": "set runAsRoot or runAsUser, not both",
 }]))]
-pub(crate) struct PodOptions {
-    /// The user, who must own the files of a Filesystem volume. Default 107.
+pub struct PodOptions {
+    /// The user. Default: the files' owner, or root if there are several and that is allowed.
     #[schemars(range(min = 1))]
-    pub(crate) run_as_user: Option<i32>,
+    pub run_as_user: Option<i32>,
     /// The group. Default: the user's number.
     #[schemars(range(min = 0))]
-    pub(crate) run_as_group: Option<i32>,
+    pub run_as_group: Option<i32>,
     /// Run as root with few capabilities, to keep mixed owners or open a device. Needs the baseline level.
-    pub(crate) run_as_root: Option<bool>,
+    pub run_as_root: Option<bool>,
     /// As in a container. Default: requests of 100m and 64Mi, and a memory limit of 600M.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "builtin::<ResourceRequirements>")]
-    pub(crate) resources: Option<ResourceRequirements>,
+    pub resources: Option<ResourceRequirements>,
     /// As in a pod.
-    pub(crate) node_selector: Option<BTreeMap<String, String>>,
+    pub node_selector: Option<BTreeMap<String, String>>,
     /// As in a pod.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "builtin::<Vec<Toleration>>")]
-    pub(crate) tolerations: Vec<Toleration>,
+    pub tolerations: Vec<Toleration>,
     /// As in a pod. The operator adds its own terms.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "builtin::<Affinity>")]
-    pub(crate) affinity: Option<Affinity>,
+    pub affinity: Option<Affinity>,
     /// As in a pod.
     #[schemars(length(max = 253), pattern(NAME))]
-    pub(crate) priority_class_name: Option<String>,
+    pub priority_class_name: Option<String>,
     /// As in a pod.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "builtin::<Vec<LocalObjectReference>>")]
-    pub(crate) image_pull_secrets: Vec<LocalObjectReference>,
+    pub image_pull_secrets: Vec<LocalObjectReference>,
     /// Multus, Istio and Linkerd annotations. Sidecars are off unless asked for here.
     #[schemars(extend("maxProperties" = 4, "x-kubernetes-validations" = [{
         "rule": format!("self.all(key, key in {POD_ANNOTATIONS:?})"),
         "message": format!("only {} are passed on", POD_ANNOTATIONS.join(", ")),
     }]))]
-    pub(crate) annotations: Option<BTreeMap<String, String>>,
+    pub annotations: Option<BTreeMap<String, String>>,
 }
 
 fn default_backoff_limit() -> i32 {
     6
 }
 
+impl Default for FillOptions {
+    fn default() -> Self {
+        Self {
+            digest_checksum: None,
+            preallocate: false,
+            verify: false,
+            best_effort_metadata: false,
+            backoff_limit: default_backoff_limit(),
+            active_deadline_seconds: None,
+            target_pod: None,
+        }
+    }
+}
+
 impl PodOptions {
+    /// Otherwise the operator finds one that works.
+    pub fn names_user(&self) -> bool {
+        self.run_as_user.is_some() || self.run_as_root.is_some()
+    }
+
     /// Reads YAML or JSON that no schema has checked.
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let given: serde_json::Map<String, serde_json::Value> = serde_saphyr::from_str(text)
             .map_err(|_| "it is not a YAML or JSON object".to_owned())?;
         let schema = schemars::schema_for!(Self).to_value();
@@ -132,13 +154,13 @@ impl PodOptions {
     }
 
     /// These options, under `upper`. Lists and maps are joined.
-    pub(crate) fn under(&self, upper: Option<&Self>) -> Self {
-        let (lower, upper) = (self.clone(), upper.cloned().unwrap_or_default());
+    pub fn under(&self, upper: Option<&Self>) -> Self {
+        let lower = self.clone();
+        let upper = upper.cloned().unwrap_or_default();
         let join = |lower: Option<BTreeMap<_, _>>, upper| {
             Some(lower.into_iter().chain(upper).flatten().collect())
         };
-        let names_user = upper.run_as_user.is_some() || upper.run_as_root.is_some();
-        let user = if names_user { &upper } else { &lower };
+        let user = if upper.names_user() { &upper } else { &lower };
         Self {
             run_as_user: user.run_as_user,
             run_as_root: user.run_as_root,

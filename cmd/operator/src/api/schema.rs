@@ -10,7 +10,6 @@ use super::{
     finalizer::VolumeFinalizer,
     sources::{VolumeCloneSource, VolumeImportSource},
 };
-use crate::error::{Error, Result};
 
 pub(super) const NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 pub(super) const NAMESPACE: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
@@ -18,7 +17,7 @@ pub(super) const NAMESPACE: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 pub(super) const CLASS: &str = "^([a-z0-9]([-.a-z0-9]*[a-z0-9])?)?$";
 
 /// Every definition, as YAML documents.
-pub(crate) fn definitions() -> Result<String> {
+pub fn definitions() -> Result<String, Box<dyn std::error::Error>> {
     let all = [
         VolumeClone::crd(),
         VolumeCloneSource::crd(),
@@ -30,13 +29,13 @@ pub(crate) fn definitions() -> Result<String> {
     let document = |definition| {
         let mut definition = serde_json::to_value(definition)?;
         tighten(&mut definition);
-        Ok(format!("---\n{}", yaml(&definition)?))
+        Ok(format!("---\n{}", serde_saphyr::to_string(&definition)?))
     };
     all.iter().map(document).collect()
 }
 
-/// One stored object that the types cannot read would stop the whole watch, and the API server
-/// does not enforce `int32`. It drops a null where none is allowed, which is what we want.
+/// The API server does not enforce `int32`, and an object that the types cannot read is ignored. It
+/// drops a null where none is allowed, which is what we want.
 fn tighten(schema: &mut Value) {
     match schema {
         Value::Object(fields) => {
@@ -53,10 +52,6 @@ fn tighten(schema: &mut Value) {
         }
         _ => {}
     }
-}
-
-pub(crate) fn yaml(value: &Value) -> Result<String> {
-    serde_saphyr::to_string(value).map_err(|cause| Error::Other(cause.to_string()))
 }
 
 /// A type of Kubernetes' own. It is checked in full, and `kubectl explain pod` describes its parts.
@@ -79,7 +74,7 @@ pub(super) fn size(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
-/// The API server checks it once it is part of a Job.
+/// For a part of a Job, which the API server checks once it is one, and for our own notes.
 pub(super) fn open_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }

@@ -3,17 +3,20 @@
 use clap::ValueEnum;
 use k8s_openapi::api::storage::v1::StorageClass;
 
+use super::{plan::Plan, world::World};
 use crate::{
     api::{
         clone::{CloneSpec, SourceKind, Strategy},
         keys::{self, cdi},
+        reason::{Cause, Reason, cause},
     },
-    cluster::Meta,
-    error::{Cause, Result, cause, fail},
+    error::Objection,
+    meta::Meta,
 };
 
-/// Drivers for which CDI advises one way. A deployment may put a prefix before Ceph's names.
-const KNOWN_DRIVERS: [(&str, Strategy); 10] = [
+/// Drivers for which CDI advises one way. A deployment may put a prefix before Ceph's names. GCE is
+/// left out, since it allows only six snapshots of a disk in an hour.
+const KNOWN_DRIVERS: [(&str, Strategy); 9] = [
     ("rbd.csi.ceph.com", Strategy::CsiClone),
     ("cephfs.csi.ceph.com", Strategy::CsiClone),
     ("csi.hpe.com", Strategy::CsiClone),
@@ -23,7 +26,6 @@ const KNOWN_DRIVERS: [(&str, Strategy); 10] = [
     ("pxd.portworx.com", Strategy::CsiClone),
     ("csi.san.synology.com", Strategy::CsiClone),
     ("blockvolume.csi.oraclecloud.com", Strategy::CsiClone),
-    ("pd.csi.storage.gke.io", Strategy::Snapshot),
 ];
 
 #[derive(Debug, Clone, Default)]
@@ -36,10 +38,31 @@ pub(super) struct Facts {
     pub(super) shrinks: bool,
     pub(super) can_expand: bool,
     pub(super) has_snapshot_class: bool,
+    pub(super) resumes: bool,
+}
+
+impl Facts {
+    pub(super) fn new(world: &World, plan: &Plan<'_>) -> Self {
+        let class = world.target_class.as_ref();
+        Self {
+            advised: class.and_then(advised),
+            same_driver: class
+                .is_some_and(|it| Some(&it.provisioner) == world.source_driver.as_ref()),
+            same_mode: plan.shape.mode == plan.source.shape.mode,
+            grows: plan.shape.bytes > plan.source.least_clone_bytes(),
+            shrinks: plan.shape.bytes < plan.source.least_clone_bytes(),
+            can_expand: class.is_some_and(|class| class.allow_volume_expansion == Some(true)),
+            has_snapshot_class: world.snapshot_class.is_some(),
+            resumes: plan.adopts,
+        }
+    }
 }
 
 /// The strategy, and why if auto falls back to a copy.
-pub(super) fn choose(spec: &CloneSpec, facts: &Facts) -> Result<(Strategy, Option<Cause>)> {
+pub(super) fn choose(
+    spec: &CloneSpec,
+    facts: &Facts,
+) -> Result<(Strategy, Option<Cause>), Objection> {
     let from_snapshot = spec.source.kind == SourceKind::VolumeSnapshot;
     let wanted = match (spec.strategy, facts.advised) {
         (Strategy::Copy, _) => return Ok((Strategy::Copy, None)),
@@ -52,18 +75,15 @@ pub(super) fn choose(spec: &CloneSpec, facts: &Facts) -> Result<(Strategy, Optio
     match (wanted, objection(spec, facts, wanted)) {
         (Some(wanted), None) => Ok((wanted, None)),
         (_, Some(why)) if spec.strategy != Strategy::Auto => {
-            fail!(
-                why.reason,
-                "the strategy {} cannot be used: {}; use auto or copy",
-                spec.strategy.name(),
-                why.message
-            )
+            let name = spec.strategy.as_str();
+            let cause = cause!(why.reason, "the strategy {name} cannot be used: {}", why.message);
+            Err(Objection::Fail(cause.suggesting("strategy", "auto")))
         }
         (_, why) => Ok((Strategy::Copy, why)),
     }
 }
 
-pub(super) fn advised(class: &StorageClass) -> Option<Strategy> {
+fn advised(class: &StorageClass) -> Option<Strategy> {
     let named = class.annotation(keys::CLASS_STRATEGY).or(class.annotation(cdi::CLASS_STRATEGY));
     let known = KNOWN_DRIVERS
         .iter()
@@ -82,28 +102,37 @@ fn objection(spec: &CloneSpec, facts: &Facts, wanted: Option<Strategy>) -> Optio
         (spec.overwrite, "overwrite"),
         (spec.copy.skip_free, "skipFree"),
         (spec.fill.preallocate, "preallocate"),
+        (spec.fill.digest_checksum.is_some(), "a digest"),
+        (facts.resumes, "resuming an unfinished target"),
     ];
     Some(if let Some((_, option)) = for_agent.into_iter().find(|(is_set, _)| *is_set) {
-        cause!("NeedsAgent", "{option} needs the agent")
+        cause!(Reason::NeedsAgent, "{option} needs the agent")
     } else if !facts.same_driver {
-        let reason = if from_snapshot { "NoProvisionerMatch" } else { "IncompatibleProvisioners" };
+        let reason = if from_snapshot {
+            Reason::NoProvisionerMatch
+        } else {
+            Reason::IncompatibleProvisioners
+        };
         cause!(reason, "the source and the target's class do not share a CSI driver")
     } else if wanted.is_none() {
         cause!(
-            "NotAdvised",
+            Reason::NotAdvised,
             "the target's class is not known to clone by itself; if it can, annotate it with {}",
             keys::CLASS_STRATEGY
         )
     } else if from_snapshot && wanted == Some(Strategy::CsiClone) {
-        cause!("InvalidStrategy", "only a claim can be cloned that way")
+        cause!(Reason::InvalidStrategy, "only a PVC can be cloned that way")
     } else if !from_snapshot && wanted == Some(Strategy::Snapshot) && !facts.has_snapshot_class {
-        cause!("NoVolumeSnapshotClass", "the driver has no VolumeSnapshotClass")
+        cause!(Reason::NoVolumeSnapshotClass, "the driver has no VolumeSnapshotClass")
     } else if !facts.same_mode {
-        cause!("IncompatibleVolumeModes", "the volume modes differ")
+        cause!(Reason::IncompatibleVolumeModes, "the volume modes differ")
     } else if facts.grows && !facts.can_expand {
-        cause!("NoVolumeExpansion", "the target is larger, and its class cannot expand volumes")
+        cause!(
+            Reason::NoVolumeExpansion,
+            "the target is larger, and its class cannot expand volumes"
+        )
     } else if facts.shrinks {
-        cause!("SmallerTarget", "the target is smaller than the source")
+        cause!(Reason::SmallerTarget, "the target is smaller than the source")
     } else {
         return None;
     })
@@ -162,7 +191,11 @@ mod tests {
                 json!({"source": {"name": "a"}, "target": {"name": "b"}, "strategy": "auto"});
             let found = match choose(&object(patched(auto, change.clone())), &facts) {
                 Ok((chosen, why)) => {
-                    format!("{} {}", chosen.name(), why.map_or("", |why| why.reason))
+                    format!(
+                        "{} {}",
+                        chosen.as_str(),
+                        why.map_or(String::new(), |why| why.reason.to_string())
+                    )
                 }
                 Err(_) => "refused".to_owned(),
             };
@@ -177,6 +210,7 @@ mod tests {
             ("notrbd.csi.ceph.com", None, None),
             ("rbd.csi.ceph.com", Some("copy"), Some(Copy)),
             ("rbd.csi.ceph.com", Some("fast"), None),
+            ("pd.csi.storage.gke.io", None, None),
             ("other", Some("snapshot"), Some(Snapshot)),
         ] {
             let metadata =

@@ -1,13 +1,25 @@
-//! Says what the states of a pass's pods amount to.
+//! Says what the states of an attempt's pods amount to.
 
-use pvclone::{ErrorKind, Summary};
+use pvclone_api::{ErrorKind, Failure, Summary};
 use serde::Deserialize;
 
 use crate::{
-    api::keys,
-    cluster::pods::AgentState::{self, Deleted, Failed, Lost, NotStarted, Succeeded},
-    error::{Cause, cause},
+    api::reason::{Cause, Reason, cause},
+    cluster::{
+        Role,
+        pods::AgentState::{self, Deleted, Failed, Lost, NotStarted, Succeeded},
+    },
 };
+
+/// The agent's flags that its remedies name, as the fields that set them.
+const FIELDS: [(&str, &str); 6] = [
+    ("--member", "member"),
+    ("--content", "content"),
+    ("--architecture", "architecture"),
+    ("--docker-config", "pullSecret"),
+    ("--expect-checksum", "checksum"),
+    ("--ca", "caConfigMap"),
+];
 
 #[derive(Debug)]
 pub(super) enum Verdict {
@@ -16,57 +28,61 @@ pub(super) enum Verdict {
     /// It gave up on a target pod that has yet to start, which is no failure of the clone.
     ReplaceSource,
     NeedsScratch,
-    Retry(Cause),
-    Fail(Cause),
-    Done(Box<Summary>),
+    /// With what happened.
+    Retry(String),
+    /// With the pod that reported it.
+    Failed(Role, Box<Failure>),
+    Invalid(Cause),
+    Done(Box<Summary<String>>),
 }
 
-/// An import has no source pod.
-pub(super) fn judge(
-    source: Option<AgentState>,
-    target: AgentState,
-    source_is_foreign: bool,
-) -> Verdict {
-    let is_import = source.is_none();
-    let ends: Vec<_> =
-        source.iter().map(|state| ("source", state)).chain([("target", &target)]).collect();
-    for (_, state) in &ends {
+/// `source` is None where one pod does all the work.
+pub(super) fn judge(source: Option<AgentState>, target: AgentState) -> Verdict {
+    let is_alone = source.is_none();
+    let ends = source.iter().map(|state| (Role::Source, state)).chain([(Role::Target, &target)]);
+    for (role, state) in ends.clone() {
         match state {
-            Failed { kind: ErrorKind::NeedsScratch, .. } => return Verdict::NeedsScratch,
-            Failed { kind, message } if is_permanent(*kind, is_import) => {
-                return Verdict::Fail(explain(*kind, message, is_import, source_is_foreign));
+            Failed(failure) if failure.kind == ErrorKind::NeedsScratch => {
+                return Verdict::NeedsScratch;
+            }
+            Failed(failure) if is_permanent(failure.kind, is_alone) => {
+                return Verdict::Failed(role, failure.clone());
             }
             _ => {}
         }
     }
-    for (role, state) in &ends {
+    for (role, state) in ends {
+        let role = role.as_str();
         match state {
-            Failed { kind: ErrorKind::Connection, .. } | Deleted if target == NotStarted => {
+            Failed(failure) if failure.kind == ErrorKind::Connection && target == NotStarted => {
                 return Verdict::ReplaceSource;
             }
-            Deleted => return Verdict::Retry(cause!("PodLost", "the {role} pod was deleted")),
-            Failed { message, .. } => {
-                return Verdict::Retry(cause!("PodFailed", "the {role} pod failed: {message}"));
+            Deleted if target == NotStarted => return Verdict::ReplaceSource,
+            Deleted => return Verdict::Retry(format!("the {role} pod was deleted")),
+            Failed(failure) => {
+                return Verdict::Retry(format!(
+                    "the {role} pod failed: {}",
+                    without_flags(&failure.error)
+                ));
             }
-            Lost(how) => return Verdict::Retry(cause!("PodLost", "the {role} pod {how}")),
+            Lost(how) => return Verdict::Retry(format!("the {role} pod {how}")),
             _ => {}
         }
     }
     match (&source, &target) {
         (Some(Succeeded(sent)), Succeeded(received)) if sent["digest"] != received["digest"] => {
-            Verdict::Fail(cause!("Mismatch", "the two pods report different digests; clone again"))
+            Verdict::Invalid(cause!(
+                Reason::Mismatch,
+                "the two pods report different digests; clone again"
+            ))
         }
         (Some(Succeeded(result)), Succeeded(_)) | (None, Succeeded(result)) => {
-            match Summary::deserialize(result) {
-                // A summary tolerates missing fields, so any object would pass for one.
-                Ok(_) if result.get("size_bytes").is_none() => Verdict::Fail(cause!(
-                    "AgentFailed",
-                    "the agent's result has no size; check that the image is pvclone's"
-                )),
-                Ok(summary) => Verdict::Done(Box::new(summary)),
-                Err(cause) => Verdict::Fail(cause!(
-                    "AgentFailed",
-                    "the agent's result cannot be read ({cause}); check that the image is pvclone's"
+            // A summary tolerates missing fields, so any object would pass for one.
+            match Summary::deserialize(result).ok().filter(|_| result.get("size_bytes").is_some()) {
+                Some(summary) => Verdict::Done(Box::new(summary)),
+                None => Verdict::Invalid(cause!(
+                    Reason::AgentFailed,
+                    "the agent's result cannot be read; check that the image is pvclone's"
                 )),
             }
         }
@@ -75,33 +91,38 @@ pub(super) fn judge(
     }
 }
 
-/// Each pass has new certificates, and begins by looking for the writer of a changed source.
-fn is_permanent(kind: ErrorKind, is_import: bool) -> bool {
-    let is_renewed = kind == ErrorKind::Identity && !is_import;
-    !(pvclone::Error::new(kind, "").is_transient()
-        || is_renewed
-        || kind == ErrorKind::SourceChanged)
+/// The agent's words, with only those remedies that the author of a clone can use.
+pub(super) fn explain(failure: &Failure) -> Cause {
+    let reason = match failure.kind {
+        ErrorKind::Denied => Reason::PermissionDenied,
+        ErrorKind::Metadata => Reason::MetadataLost,
+        ErrorKind::NoSpace => Reason::TargetTooSmall,
+        ErrorKind::Mismatch => Reason::Mismatch,
+        _ => Reason::AgentFailed,
+    };
+    let cause = Cause::new(reason, &without_flags(&failure.error));
+    match failure.error.contains("--image-only") {
+        true => cause.suggesting("imageOnly", true),
+        false => cause,
+    }
 }
 
-/// The agent's own words, and then the remedy in the resource's terms.
-fn explain(kind: ErrorKind, message: &str, is_import: bool, source_is_foreign: bool) -> Cause {
-    let pods = match (is_import, source_is_foreign) {
-        (true, _) => "targetPod".to_owned(),
-        (_, true) => format!("targetPod and the source's annotation {}", keys::SOURCE_POD),
-        _ => "sourcePod and targetPod".to_owned(),
-    };
-    let remedies =
-        format!("In {pods}, set runAsUser (and runAsGroup) to the owner, or set runAsRoot");
-    match kind {
-        ErrorKind::Denied => cause!("PermissionDenied", "{message}. {remedies}"),
-        ErrorKind::Metadata => cause!(
-            "MetadataLost",
-            "{message}. {remedies}; or accept the loss with bestEffortMetadata"
-        ),
-        ErrorKind::NoSpace => cause!("TargetTooSmall", "{message}"),
-        ErrorKind::Mismatch => cause!("Mismatch", "{message}"),
-        _ => cause!("AgentFailed", "{message}"),
-    }
+/// An agent's message is a cause, and then remedies, each after a semicolon.
+fn without_flags(message: &str) -> String {
+    let renamed = FIELDS.iter().fold(message.to_owned(), |text, (flag, field)| {
+        text.replace(&format!(" {flag}"), &format!(" {field}"))
+    });
+    let mut parts = renamed.split("; ");
+    let cause = parts.next();
+    let kept: Vec<&str> =
+        cause.into_iter().chain(parts.filter(|part| !part.contains("--"))).collect();
+    kept.join("; ")
+}
+
+/// Each attempt has new certificates, and begins by looking for the writer of a changed source.
+fn is_permanent(kind: ErrorKind, is_alone: bool) -> bool {
+    let is_renewed = kind == ErrorKind::Identity && !is_alone;
+    !(kind.is_transient() || is_renewed || kind == ErrorKind::SourceChanged)
 }
 
 #[cfg(test)]
@@ -119,14 +140,26 @@ mod tests {
     }
 
     #[test]
+    fn a_remedy_is_kept_only_if_a_clone_can_use_it() {
+        assert_eq!(
+            without_flags("it is lost; run as root, or use --metadata best-effort"),
+            "it is lost"
+        );
+        assert_eq!(
+            without_flags("two disks; choose with --member"),
+            "two disks; choose with member"
+        );
+    }
+
+    #[test]
     fn only_two_equal_results_are_success_and_only_permanent_errors_failure() {
-        let failed = |kind| Failed { kind, message: "words".to_owned() };
+        let failed = |kind| Failed(crate::testing::object(json!({"kind": kind, "error": "words"})));
         let lost = || Lost("was evicted".to_owned());
         for (source, target, expected) in [
             (Some(done("a")), done("a"), "Done"),
             (None, done("a"), "Done"),
-            (Some(done("a")), done("b"), "Fail"),
-            (None, Succeeded(json!({})), "Fail"),
+            (Some(done("a")), done("b"), "Invalid"),
+            (None, Succeeded(json!({})), "Invalid"),
             (Some(done("a")), Running, "Running"),
             (Some(Running), done("a"), "Running"),
             (Some(done("a")), lost(), "Retry"),
@@ -143,7 +176,7 @@ mod tests {
             (Some(failed(ErrorKind::Denied)), NotStarted, "Fail"),
             (Some(lost()), failed(ErrorKind::NoSpace), "Fail"),
         ] {
-            let found = format!("{:?}", judge(source.clone(), target.clone(), false));
+            let found = format!("{:?}", judge(source.clone(), target.clone()));
             assert!(found.starts_with(expected), "{source:?} {target:?}: {found}");
         }
     }

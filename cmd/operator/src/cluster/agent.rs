@@ -1,190 +1,226 @@
 //! The pod in which an agent runs, whatever it is there for.
 
-use k8s_openapi::api::core::v1::{Affinity, NodeSelectorRequirement, NodeSelectorTerm};
-use serde_json::{Value, json};
+use k8s_openapi::{
+    api::core::v1::{
+        Capabilities, Container, EnvVar, PersistentVolumeClaimVolumeSource, Pod,
+        PodSecurityContext, PodSpec, ResourceRequirements, SeccompProfile, SecurityContext, Volume,
+        VolumeDevice, VolumeMount,
+    },
+    apimachinery::pkg::api::resource::Quantity,
+};
+use kube::api::ObjectMeta;
 
+use super::strings;
 use crate::{
     api::{
         clone::VolumeMode,
+        clone_stage::User,
         options::{POD_ANNOTATIONS, PodOptions},
     },
     settings::Settings,
 };
 
-pub(crate) const CONTAINER: &str = "pvclone";
-/// Leaving out further alternatives only narrows the choice.
-const MAX_TERMS: usize = 256;
-const DEFAULT_USER: i32 = 107;
+pub const CONTAINER: &str = "pvclone";
 /// The baseline level allows all of these. It does not allow the weaker DAC_READ_SEARCH.
 const TO_READ_TREES: &[&str] = &["DAC_OVERRIDE"];
-const TO_WRITE_TREES: &[&str] = &["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "MKNOD", "SETFCAP"];
+const TO_WRITE_TREES: &[&str] = &["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID"];
+const FOR_SPECIAL_FILES: &[&str] = &["MKNOD", "SETFCAP"];
+/// No sidecars, and no eviction by an autoscaler that would like to save a node.
+const ANNOTATIONS: [(&str, &str); 4] = [
+    ("sidecar.istio.io/inject", "false"),
+    ("linkerd.io/inject", "disabled"),
+    ("karpenter.sh/do-not-disrupt", "true"),
+    ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
+];
+
+pub(crate) struct AgentPod<'a> {
+    pub metadata: ObjectMeta,
+    /// Only those on placement, resources and annotations count.
+    pub options: PodOptions,
+    pub user: User,
+    /// The kubelet then gives all files of the writable volumes to the user's group.
+    pub sets_fs_group: bool,
+    pub cpu_limit_millis: Option<i32>,
+    pub image: &'a str,
+    pub arguments: Vec<String>,
+    pub pvcs: Vec<Attachment>,
+    /// Each is mounted at its name, below the root.
+    pub volumes: Vec<Volume>,
+    pub variables: Vec<EnvVar>,
+}
+
+/// A PVC in an agent's pod.
+pub struct Attachment {
+    volume: &'static str,
+    pvc: String,
+    mode: VolumeMode,
+    access: Access,
+    /// Where the agent finds it.
+    pub path: &'static str,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Access {
+pub enum Access {
     Read,
     Write,
     /// Mounted read-write, so that the volume binds or grows, but with no right to change it.
     Touch,
 }
 
-pub(crate) struct AgentPod<'a> {
-    pub(crate) metadata: Value,
-    pub(crate) options: PodOptions,
-    pub(crate) image: &'a str,
-    pub(crate) arguments: Vec<String>,
-    pub(crate) claim: &'a str,
-    pub(crate) mode: VolumeMode,
-    pub(crate) access: Access,
-    pub(crate) extras: Extras,
-}
+impl Attachment {
+    pub fn new(pvc: &str, mode: VolumeMode, access: Access) -> Self {
+        let path = if mode == VolumeMode::Block { "/dev/volume" } else { "/data" };
+        Self { volume: "volume", pvc: pvc.to_owned(), mode, access, path }
+    }
 
-#[derive(Default)]
-pub(crate) struct Extras {
-    /// Each is mounted at its name, below the root.
-    pub(crate) volumes: Vec<Value>,
-    pub(crate) variables: Vec<Value>,
-    /// One of the volumes must be writable.
-    pub(crate) needs_group: bool,
-}
+    /// The source, in a pod that has the target too.
+    pub fn beside_target(pvc: &str, mode: VolumeMode) -> Self {
+        let path = if mode == VolumeMode::Block { "/dev/source" } else { "/source" };
+        Self { volume: "source", pvc: pvc.to_owned(), mode, access: Access::Read, path }
+    }
 
-/// Where the agent finds its volume.
-pub(crate) fn volume_path(mode: VolumeMode) -> &'static str {
-    match mode {
-        VolumeMode::Block => "/dev/volume",
-        VolumeMode::Filesystem => "/data",
+    fn volume(&self) -> Volume {
+        // The kubelet applies no `fsGroup` to a volume that is read-only here.
+        let read_only = Some(self.access == Access::Read);
+        let source = PersistentVolumeClaimVolumeSource { claim_name: self.pvc.clone(), read_only };
+        Volume {
+            name: self.volume.to_owned(),
+            persistent_volume_claim: Some(source),
+            ..Volume::default()
+        }
     }
 }
 
 /// The kubelet would replace `$(NAME)` with a variable, which may be a secret.
-pub(crate) fn literal(text: &str) -> String {
+pub fn literal(text: &str) -> String {
     text.replace('$', "$$")
 }
 
-/// Narrows whatever the user asked for to one node.
-pub(crate) fn require_node(affinity: &mut Affinity, node: &str) {
-    let by_name = NodeSelectorRequirement {
-        key: "metadata.name".to_owned(),
-        operator: "In".to_owned(),
-        values: Some(vec![node.to_owned()]),
-    };
-    require_nodes(
-        affinity,
-        &[NodeSelectorTerm { match_fields: Some(vec![by_name]), match_expressions: None }],
-    );
-}
-
-/// Narrows it to the nodes that also meet one of `terms`.
-pub(crate) fn require_nodes(affinity: &mut Affinity, terms: &[NodeSelectorTerm]) {
-    let nodes = affinity.node_affinity.get_or_insert_default();
-    let own = &mut nodes
-        .required_during_scheduling_ignored_during_execution
-        .get_or_insert_default()
-        .node_selector_terms;
-    if own.is_empty() {
-        own.push(NodeSelectorTerm::default());
-    }
-    let join = |one: &Option<Vec<_>>, other: &Option<Vec<_>>| {
-        Some(one.iter().chain(other).flatten().cloned().collect())
-    };
-    let pairs = own.iter().flat_map(|one| terms.iter().map(move |other| (one, other)));
-    *own = pairs
-        .take(MAX_TERMS)
-        .map(|(one, other)| NodeSelectorTerm {
-            match_expressions: join(&one.match_expressions, &other.match_expressions),
-            match_fields: join(&one.match_fields, &other.match_fields),
-        })
-        .collect();
-}
-
 impl AgentPod<'_> {
-    pub(crate) fn manifest(mut self, settings: &Settings) -> Value {
-        let annotations = &mut self.metadata["annotations"];
-        annotations["sidecar.istio.io/inject"] = json!("false");
-        annotations["linkerd.io/inject"] = json!("disabled");
-        for (key, value) in self.options.annotations.iter().flatten() {
-            if POD_ANNOTATIONS.contains(&key.as_str()) {
-                annotations[key] = json!(value);
+    pub(crate) fn build(mut self, settings: &Settings) -> Pod {
+        let annotations = self.metadata.annotations.get_or_insert_default();
+        annotations.extend(strings(ANNOTATIONS));
+        let asked = self.options.annotations.clone().into_iter().flatten();
+        annotations.extend(asked.filter(|(key, _)| POD_ANNOTATIONS.contains(&key.as_str())));
+        let spec = PodSpec {
+            restart_policy: Some("Never".to_owned()),
+            automount_service_account_token: Some(false),
+            enable_service_links: Some(false),
+            security_context: Some(self.security_context()),
+            containers: vec![self.container(settings)],
+            volumes: Some(self.pvcs.iter().map(Attachment::volume).chain(self.volumes).collect()),
+            node_selector: self.options.node_selector,
+            tolerations: Some(self.options.tolerations),
+            affinity: self.options.affinity,
+            priority_class_name: self.options.priority_class_name,
+            image_pull_secrets: Some(self.options.image_pull_secrets),
+            ..PodSpec::default()
+        };
+        Pod { metadata: self.metadata, spec: Some(spec), status: None }
+    }
+
+    fn security_context(&self) -> PodSecurityContext {
+        let (uid, groups) = match &self.user {
+            User::Plain { uid, groups } => (*uid, groups.iter().map(|&it| it.into()).collect()),
+            _ => (0, vec![self.options.run_as_group.unwrap_or(0).into()]),
+        };
+        let group = groups.first().copied();
+        let fs_group = group.filter(|_| self.sets_fs_group && !self.user.is_root());
+        PodSecurityContext {
+            run_as_non_root: Some(!self.user.is_root()),
+            run_as_user: Some(uid.into()),
+            run_as_group: group,
+            supplemental_groups: Some(groups.into_iter().skip(1).collect()),
+            fs_group,
+            // This spares the files of an earlier attempt.
+            fs_group_change_policy: fs_group.map(|_| "OnRootMismatch".to_owned()),
+            seccomp_profile: Some(SeccompProfile {
+                type_: "RuntimeDefault".to_owned(),
+                localhost_profile: None,
+            }),
+            ..PodSecurityContext::default()
+        }
+    }
+
+    fn container(&self, settings: &Settings) -> Container {
+        let mount = |name: &str, mount_path: String, read_only: Option<bool>| VolumeMount {
+            name: name.to_owned(),
+            mount_path,
+            read_only,
+            ..VolumeMount::default()
+        };
+        let others = self.volumes.iter().map(|it| mount(&it.name, format!("/{}", it.name), None));
+        let mut mounts: Vec<VolumeMount> = others.collect();
+        let mut devices = Vec::new();
+        for Attachment { volume, mode, access, path, .. } in &self.pvcs {
+            let path = (*path).to_owned();
+            match mode {
+                VolumeMode::Block => {
+                    devices.push(VolumeDevice { name: (*volume).to_owned(), device_path: path });
+                }
+                VolumeMode::Filesystem => {
+                    mounts.push(mount(volume, path, Some(*access != Access::Write)));
+                }
             }
         }
-        let claim = json!({"claimName": self.claim, "readOnly": self.access == Access::Read});
-        let own = json!({"name": "volume", "persistentVolumeClaim": claim});
-        json!({
-            "metadata": self.metadata,
-            "spec": {
-                "restartPolicy": "Never",
-                "automountServiceAccountToken": false,
-                "enableServiceLinks": false,
-                "securityContext": self.security_context(),
-                "nodeSelector": self.options.node_selector,
-                "tolerations": self.options.tolerations,
-                "affinity": self.options.affinity,
-                "priorityClassName": self.options.priority_class_name,
-                "imagePullSecrets": self.options.image_pull_secrets,
-                "containers": [self.container(settings)],
-                "volumes": ([&[own], &self.extras.volumes[..]].concat()),
-            },
-        })
+        let result_file = "--result-file=/dev/termination-log".to_owned();
+        let arguments = self.arguments.iter().map(|argument| literal(argument));
+        let capabilities =
+            Capabilities { drop: Some(vec!["ALL".to_owned()]), add: Some(self.capabilities()) };
+        Container {
+            name: CONTAINER.to_owned(),
+            image: Some(self.image.to_owned()),
+            image_pull_policy: settings.image_pull_policy.clone(),
+            args: Some(std::iter::once(result_file).chain(arguments).collect()),
+            env: Some(self.variables.clone()),
+            termination_message_policy: Some("FallbackToLogsOnError".to_owned()),
+            resources: Some(self.resources()),
+            security_context: Some(SecurityContext {
+                allow_privilege_escalation: Some(false),
+                read_only_root_filesystem: Some(true),
+                capabilities: Some(capabilities),
+                ..SecurityContext::default()
+            }),
+            volume_mounts: Some(mounts),
+            volume_devices: Some(devices),
+            ..Container::default()
+        }
     }
 
-    fn is_root(&self) -> bool {
-        self.options.run_as_root == Some(true)
-    }
-
-    fn uses_tree(&self, access: Access) -> bool {
-        self.mode == VolumeMode::Filesystem && self.access == access
-    }
-
-    fn security_context(&self) -> Value {
-        let user =
-            if self.is_root() { 0 } else { self.options.run_as_user.unwrap_or(DEFAULT_USER) };
-        let group = self.options.run_as_group.unwrap_or(user);
-        // A new volume's root belongs to root. The policy spares the files of a resumed one.
-        let needs_group =
-            !self.is_root() && (self.uses_tree(Access::Write) || self.extras.needs_group);
-        json!({
-            "runAsNonRoot": !self.is_root(),
-            "runAsUser": user,
-            "runAsGroup": group,
-            "fsGroup": needs_group.then_some(group),
-            "fsGroupChangePolicy": needs_group.then_some("OnRootMismatch"),
-            "seccompProfile": {"type": "RuntimeDefault"},
-        })
-    }
-
-    fn container(&self, settings: &Settings) -> Value {
-        let capabilities = match self.is_root() {
-            true if self.uses_tree(Access::Write) => TO_WRITE_TREES,
-            true if self.uses_tree(Access::Read) => TO_READ_TREES,
+    /// Root owns a device's file, and so needs none for a Block volume.
+    fn capabilities(&self) -> Vec<String> {
+        let has_tree = |access: Access| {
+            self.pvcs.iter().any(|it| it.mode == VolumeMode::Filesystem && it.access == access)
+        };
+        let sets: &[&[&str]] = match self.user {
+            User::Plain { .. } => &[],
+            User::Root if has_tree(Access::Write) => &[TO_WRITE_TREES],
+            _ if has_tree(Access::Write) => &[TO_WRITE_TREES, FOR_SPECIAL_FILES],
+            _ if has_tree(Access::Read) => &[TO_READ_TREES],
             _ => &[],
         };
-        let mount = |volume: &Value| json!({"name": volume["name"], "mountPath": format!("/{}", volume["name"].as_str().unwrap_or_default())});
-        let (mut mounts, mut devices): (Vec<_>, _) =
-            (self.extras.volumes.iter().map(mount).collect(), Vec::new());
-        let path = volume_path(self.mode);
-        match self.mode {
-            VolumeMode::Block => devices.push(json!({"name": "volume", "devicePath": path})),
-            VolumeMode::Filesystem => {
-                mounts.push(json!({"name": "volume", "mountPath": path, "readOnly": self.access != Access::Write}));
-            }
+        sets.concat().into_iter().map(String::from).collect()
+    }
+
+    fn resources(&self) -> ResourceRequirements {
+        let mut resources =
+            self.options.resources.clone().unwrap_or_else(|| usual_resources("100m"));
+        if let Some(millis) = self.cpu_limit_millis {
+            let limits = resources.limits.get_or_insert_default();
+            limits.entry("cpu".to_owned()).or_insert(Quantity(format!("{millis}m")));
         }
-        let arguments = self.arguments.iter().map(|argument| literal(argument));
-        let usual =
-            json!({"requests": {"cpu": "100m", "memory": "64Mi"}, "limits": {"memory": "600M"}});
-        json!({
-            "name": CONTAINER,
-            "image": self.image,
-            "imagePullPolicy": settings.image_pull_policy,
-            "args": std::iter::once("--result-file=/dev/termination-log".to_owned()).chain(arguments).collect::<Vec<_>>(),
-            "env": self.extras.variables,
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-            "resources": self.options.resources.as_ref().map_or(usual, |resources| json!(resources)),
-            "securityContext": {
-                "allowPrivilegeEscalation": false,
-                "readOnlyRootFilesystem": true,
-                "capabilities": {"drop": ["ALL"], "add": capabilities},
-            },
-            "volumeMounts": mounts,
-            "volumeDevices": devices,
-        })
+        resources
+    }
+}
+
+pub fn usual_resources(cpu_request: &str) -> ResourceRequirements {
+    let amounts = |pairs: &[(&str, &str)]| {
+        let pairs = strings(pairs.iter().copied()).into_iter();
+        Some(pairs.map(|(name, amount)| (name, Quantity(amount))).collect())
+    };
+    ResourceRequirements {
+        requests: amounts(&[("cpu", cpu_request), ("memory", "64Mi")]),
+        limits: amounts(&[("memory", "600M")]),
+        ..ResourceRequirements::default()
     }
 }

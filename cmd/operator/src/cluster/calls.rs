@@ -3,39 +3,43 @@
 use std::fmt::Debug;
 
 use kube::{
-    Api, Resource, ResourceExt,
-    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    Api, Resource,
+    api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::Meta;
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    meta::Meta,
+};
 
 /// Objects in memory at once while listing.
-pub(crate) const PAGE: u32 = 100;
+pub const PAGE: u32 = 50;
+const FIELD_MANAGER: &str = "pvclone";
 
-pub(crate) trait Object: Resource + Clone + Debug + Serialize + DeserializeOwned {}
+pub trait Object: Resource + Clone + Debug + Serialize + DeserializeOwned {}
 impl<K: Resource + Clone + Debug + Serialize + DeserializeOwned> Object for K {}
 
-pub(crate) trait Calls<K> {
+#[expect(async_fn_in_trait, reason = "only `Api` implements it")]
+pub trait Calls<K> {
     /// The cached object as it is on the server, or None if a newer version is on its way.
-    async fn confirmed(&self, cached: &K) -> Result<Option<K>>;
+    async fn if_current(&self, cached: &K) -> Result<Option<K>>;
     /// Creates the object unless one has its name, and gives whichever exists.
-    async fn ensure(&self, object: Value) -> Result<K>;
+    async fn ensure(&self, object: K) -> Result<K>;
     /// False if one has its name already. Needs no right to read.
-    async fn add(&self, object: Value) -> Result<bool>;
+    async fn add(&self, object: K) -> Result<bool>;
     /// A merge patch that fails with a conflict if the object has changed.
-    async fn amend(&self, object: &K, patch: Value) -> Result<K>;
+    async fn patch_if_unchanged(&self, object: &K, patch: Value) -> Result<K>;
     async fn set_finalizer(&self, object: &K, finalizer: &str, present: bool) -> Result<K>;
-    /// Replaces the status, unless the object has changed.
-    async fn set_status(&self, object: &K, status: &impl Serialize) -> Result<()>;
+    /// Replaces the status, unless the object has changed. Gives the object as it then is.
+    async fn set_status(&self, object: &K, status: &impl Serialize) -> Result<K>;
     /// True once nothing has that name.
     async fn remove(&self, name: &str) -> Result<bool>;
     /// Deletes this very version.
     async fn remove_exactly(&self, object: &K) -> Result<()>;
     /// Lists in pages, and keeps only what `pick` gives. An unknown kind has no objects.
-    async fn gather<T>(
+    async fn list_paged<T>(
         &self,
         filter: ListParams,
         pick: impl FnMut(K) -> Option<T>,
@@ -43,31 +47,29 @@ pub(crate) trait Calls<K> {
 }
 
 impl<K: Object> Calls<K> for Api<K> {
-    async fn confirmed(&self, cached: &K) -> Result<Option<K>> {
-        let live = self.get_opt(cached.called()).await?;
+    async fn if_current(&self, cached: &K) -> Result<Option<K>> {
+        let live = self.get_opt(cached.name()).await?;
         Ok(live.filter(|live| live.meta().resource_version == cached.meta().resource_version))
     }
 
-    async fn ensure(&self, object: Value) -> Result<K> {
-        let object: K = serde_json::from_value(pruned(object))?;
+    async fn ensure(&self, object: K) -> Result<K> {
         // A quota refuses a creation before the name is found to be taken.
-        match self.get_opt(object.called()).await? {
+        match self.get_opt(object.name()).await? {
             Some(found) => Ok(found),
-            None => Ok(self.create(&PostParams::default(), &object).await?),
+            None => Ok(self.create(&post_options(), &object).await?),
         }
     }
 
-    async fn add(&self, object: Value) -> Result<bool> {
-        let object = serde_json::from_value(pruned(object))?;
-        match self.create(&PostParams::default(), &object).await.map_err(Error::from) {
+    async fn add(&self, object: K) -> Result<bool> {
+        match self.create(&post_options(), &object).await.map_err(Error::from) {
             Err(error) if error.code() == Some(409) => Ok(false),
             outcome => outcome.map(|_| true),
         }
     }
 
-    async fn amend(&self, object: &K, mut patch: Value) -> Result<K> {
+    async fn patch_if_unchanged(&self, object: &K, mut patch: Value) -> Result<K> {
         patch["metadata"]["resourceVersion"] = json!(object.meta().resource_version);
-        Ok(self.patch(object.called(), &PatchParams::default(), &Patch::Merge(patch)).await?)
+        Ok(self.patch(object.name(), &patch_options(), &Patch::Merge(patch)).await?)
     }
 
     async fn set_finalizer(&self, object: &K, finalizer: &str, present: bool) -> Result<K> {
@@ -75,18 +77,17 @@ impl<K: Object> Calls<K> for Api<K> {
             return Ok(object.clone());
         }
         let finalizers = finalizers_with(object, finalizer, present);
-        self.amend(object, json!({"metadata": {"finalizers": finalizers}})).await
+        self.patch_if_unchanged(object, json!({"metadata": {"finalizers": finalizers}})).await
     }
 
-    async fn set_status(&self, object: &K, status: &impl Serialize) -> Result<()> {
-        let mut whole = serde_json::to_value(object)?;
+    async fn set_status(&self, object: &K, status: &impl Serialize) -> Result<K> {
+        let mut whole = pruned(serde_json::to_value(object)?);
         let status = pruned(serde_json::to_value(status)?);
-        if pruned(whole["status"].take()) != status {
-            whole["status"] = status;
-            let (name, whole) = (object.called(), pruned(whole));
-            self.replace_subresource("status", name, &PostParams::default(), &whole).await?;
+        if whole["status"] == status {
+            return Ok(object.clone());
         }
-        Ok(())
+        whole["status"] = status;
+        Ok(self.replace_subresource("status", object.name(), &post_options(), &whole).await?)
     }
 
     async fn remove(&self, name: &str) -> Result<bool> {
@@ -94,19 +95,19 @@ impl<K: Object> Calls<K> for Api<K> {
     }
 
     async fn remove_exactly(&self, object: &K) -> Result<()> {
-        let exactly =
-            Preconditions { uid: object.uid(), resource_version: object.resource_version() };
-        self.delete_opt(object.called(), &DeleteParams::background().preconditions(exactly))
-            .await?;
+        let ObjectMeta { uid, resource_version, .. } = object.meta().clone();
+        let exactly = Preconditions { uid, resource_version };
+        self.delete_opt(object.name(), &DeleteParams::background().preconditions(exactly)).await?;
         Ok(())
     }
 
-    async fn gather<T>(
+    async fn list_paged<T>(
         &self,
         filter: ListParams,
         mut pick: impl FnMut(K) -> Option<T>,
     ) -> Result<Vec<T>> {
-        let (mut page, mut picked) = (filter.limit(PAGE), Vec::new());
+        let mut page = filter.limit(PAGE);
+        let mut picked = Vec::new();
         loop {
             let list = match self.list(&page).await.map_err(Error::from) {
                 Err(error) if error.code() == Some(404) => return Ok(picked),
@@ -121,17 +122,21 @@ impl<K: Object> Calls<K> for Api<K> {
     }
 }
 
-pub(crate) fn finalizers_with(
-    object: &impl Resource,
-    finalizer: &str,
-    present: bool,
-) -> Vec<String> {
+pub fn post_options() -> PostParams {
+    PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() }
+}
+
+pub fn patch_options() -> PatchParams {
+    PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() }
+}
+
+pub fn finalizers_with(object: &impl Resource, finalizer: &str, present: bool) -> Vec<String> {
     let others = object.finalizers().iter().filter(|other| *other != finalizer);
     others.cloned().chain(present.then(|| finalizer.to_owned())).collect()
 }
 
 /// Without its nulls, which a schema may not allow and nobody wants to read.
-pub(crate) fn pruned(value: Value) -> Value {
+pub fn pruned(value: Value) -> Value {
     match value {
         Value::Object(fields) => {
             let present = fields.into_iter().filter(|(_, value)| !value.is_null());

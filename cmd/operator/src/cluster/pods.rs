@@ -1,74 +1,81 @@
-//! Which claims a pod uses, and how an agent's pod stands.
+//! Which PVCs a pod uses, and how an agent's pod stands.
 
 use k8s_openapi::{
-    api::core::v1::{ContainerState, Pod, Volume},
+    api::core::v1::{ContainerState, ContainerStatus, Pod, PodCondition, Volume},
     jiff::Timestamp,
 };
 use kube::{Api, Client, api::ListParams};
-use pvclone::ErrorKind;
-use serde::Deserialize;
+use pvclone_api::{ErrorKind, Failure};
 use serde_json::Value;
 
-use super::{Calls, Meta, agent::CONTAINER, events};
+use super::{PAGE, agent::CONTAINER};
 use crate::{
     api::keys,
-    error::{Cause, Error, Result, cause},
+    error::{Result, other},
+    meta::Meta,
 };
 
-/// One pod's use of one claim.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Use {
-    pub(crate) claim: String,
-    pub(crate) pod: String,
-    pub(crate) node: Option<String>,
-    pub(crate) writes: bool,
-    pub(crate) finished: bool,
+/// One pod's use of one PVC.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Use {
+    pub pvc: String,
+    pub pod: String,
+    pub pod_uid: String,
+    pub node: Option<String>,
+    pub writes: bool,
+    pub finished: bool,
     /// The labels of a pod that the operator made.
-    pub(crate) role: Option<String>,
-    pub(crate) owner: Option<String>,
-    pub(crate) last_step: Option<String>,
-    pub(crate) created: Timestamp,
+    pub owner: Option<String>,
+    pub last_step: Option<String>,
+    pub created: Timestamp,
 }
 
-impl Use {
-    /// A user's own pod, which has got as far as a node.
-    pub(crate) fn counts_as_use(&self) -> bool {
-        self.role.is_none() && self.last_step.is_none() && self.node.is_some()
-    }
+/// Some uses in one namespace.
+#[derive(Debug, Clone, Default)]
+pub struct Uses {
+    pub list: Vec<Use>,
+    /// No change to a pod so far has a higher revision, and every later one has.
+    pub revision: u64,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum AgentState {
+pub enum AgentState {
     NotStarted,
     Running,
     Succeeded(Value),
     /// It gave a reason of its own.
-    Failed {
-        kind: ErrorKind,
-        message: String,
-    },
-    /// It was evicted or killed.
+    Failed(Box<Failure>),
+    /// It was killed.
     Lost(String),
     Deleted,
 }
 
-pub(crate) fn uses(pod: &Pod) -> Vec<Use> {
+impl Use {
+    /// A user's own pod, which has got as far as a node.
+    pub fn counts_as_use(&self) -> bool {
+        self.owner.is_none() && self.last_step.is_none() && self.node.is_some()
+    }
+
+    /// A clone reads the PVC as its source.
+    pub fn is_read_by_clone(&self) -> bool {
+        self.owner.is_some() && !self.writes
+    }
+}
+
+pub fn uses(pod: &Pod) -> Vec<Use> {
     let Some(spec) = &pod.spec else { return Vec::new() };
     let one = |volume: &Volume| {
-        let (claim, read_only) = match &volume.persistent_volume_claim {
-            Some(claim) => (claim.claim_name.clone(), claim.read_only == Some(true)),
-            None => (
-                volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.called(), volume.name))?,
-                false,
-            ),
-        };
+        let source = volume.persistent_volume_claim.as_ref();
+        let ephemeral =
+            volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name(), volume.name));
+        let is_read_only = source.is_some_and(|source| source.read_only == Some(true));
         Some(Use {
-            claim,
-            pod: pod.called().to_owned(),
+            pvc: source.map(|source| source.claim_name.clone()).or(ephemeral)?,
+            pod: pod.name().to_owned(),
+            pod_uid: pod.uid().to_owned(),
             node: spec.node_name.clone(),
-            writes: !read_only && may_write(pod, &volume.name),
-            finished: matches!(phase(pod), "Succeeded" | "Failed"),
-            role: pod.label(keys::ROLE).map(String::from),
+            writes: !is_read_only && may_write(pod, &volume.name),
+            finished: has_finished(pod),
             owner: pod.label(keys::OWNER_UID).map(String::from),
             last_step: pod.label(keys::LAST_STEP).map(String::from),
             created: pod.created(),
@@ -78,45 +85,50 @@ pub(crate) fn uses(pod: &Pod) -> Vec<Use> {
 }
 
 /// The uses in a namespace that `wanted` keeps, as they are now.
-pub(crate) async fn uses_in(
+pub async fn uses_in(
     client: &Client,
     namespace: &str,
     wanted: impl Fn(&Use) -> bool,
-) -> Result<Vec<Use>> {
-    let pick = |pod: Pod| {
-        Some(uses(&pod).into_iter().filter(&wanted).collect::<Vec<_>>())
-            .filter(|uses| !uses.is_empty())
-    };
-    let pods = Api::namespaced(client.clone(), namespace);
-    Ok(pods.gather(ListParams::default(), pick).await?.concat())
+) -> Result<Uses> {
+    let pods = Api::<Pod>::namespaced(client.clone(), namespace);
+    let mut page = ListParams::default().limit(PAGE);
+    let mut list = Vec::new();
+    loop {
+        let found = pods.list(&page).await?;
+        list.extend(found.items.iter().flat_map(uses).filter(&wanted));
+        page.continue_token = found.metadata.continue_.filter(|token| !token.is_empty());
+        if page.continue_token.is_none() {
+            return Ok(Uses { list, revision: parse_revision(found.metadata.resource_version)? });
+        }
+    }
 }
 
-/// No change to a pod so far has a higher revision, and every later one has.
-pub(crate) async fn latest_revision(client: &Client) -> Result<u64> {
+pub async fn latest_revision(client: &Client) -> Result<u64> {
     let first = ListParams::default().limit(1);
     let list = Api::<Pod>::all(client.clone()).list_metadata(&first).await?;
-    let revision = list.metadata.resource_version.and_then(|text| text.parse().ok());
-    revision.ok_or(Error::Other("a revision is not a number".to_owned()))
+    parse_revision(list.metadata.resource_version)
 }
 
-pub(crate) fn agent_state(pod: Option<&Pod>) -> AgentState {
+pub fn agent_state(pod: Option<&Pod>) -> AgentState {
     let Some(pod) = pod else { return AgentState::Deleted };
     let state = container_state(pod);
     let ended = state.and_then(|state| state.terminated.as_ref());
     let text = ended.and_then(|ended| ended.message.as_deref()).unwrap_or_default();
     let result: Value = serde_json::from_str(text).unwrap_or_default();
-    let failure = ErrorKind::deserialize(&result["kind"]).ok().zip(result["error"].as_str());
-    match (ended, failure) {
+    match (ended, failure_of(pod)) {
         (Some(ended), None) if ended.exit_code == 0 && result.is_object() => {
             AgentState::Succeeded(result)
         }
         _ if pod.is_deleted() => AgentState::Deleted,
-        (_, Some((kind, message))) => AgentState::Failed { kind, message: message.to_owned() },
+        (_, Some(failure)) => AgentState::Failed(Box::new(failure)),
         // The command line was refused, and the kubelet has taken the message from the log.
-        (Some(ended), _) if ended.exit_code == 2 => AgentState::Failed {
+        (Some(ended), _) if ended.exit_code == 2 => AgentState::Failed(Box::new(Failure {
+            error: text.lines().next().unwrap_or_default().to_owned(),
             kind: ErrorKind::Usage,
-            message: text.lines().next().unwrap_or_default().to_owned(),
-        },
+            at_peer: false,
+            source_owners: None,
+            target: None,
+        })),
         (Some(ended), _) => AgentState::Lost(format!(
             "ended with code {} ({})",
             ended.exit_code,
@@ -131,34 +143,44 @@ pub(crate) fn agent_state(pod: Option<&Pod>) -> AgentState {
     }
 }
 
-/// What keeps a pod from starting, in the words of the scheduler or the kubelet.
-pub(crate) async fn obstacle(client: &Client, pod: &Pod) -> Result<Option<Cause>> {
-    let words = |message: &Option<String>| message.clone().unwrap_or_default();
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    if let Some(unplaced) =
-        conditions.find(|found| found.type_ == "PodScheduled" && found.status == "False")
-    {
-        return Ok(Some(cause!("Unschedulable", "{}", words(&unplaced.message))));
-    }
-    if let Some(waiting) = container_state(pod).and_then(|state| state.waiting.as_ref()) {
-        match waiting.reason.as_deref().unwrap_or_default() {
-            "" | "ContainerCreating" | "PodInitializing" => {}
-            reason if reason.contains("Image") => {
-                return Ok(Some(cause!("ImagePull", "{}", words(&waiting.message))));
-            }
-            _ => return Ok(Some(cause!("ContainerConfig", "{}", words(&waiting.message)))),
-        }
-    }
-    let warning = events::last_warning(client, pod).await?;
-    let warning = warning.filter(|event| event.reason.as_deref() != Some("FailedScheduling"));
-    Ok(warning.map(|event| words(&event.message)).map(|message| {
-        let lacks_config = message.contains("configmap") && message.ends_with("not found");
-        cause!(if lacks_config { "ContainerConfig" } else { "PodNotStarted" }, "{message}")
-    }))
+pub fn failure_of(pod: &Pod) -> Option<Failure> {
+    serde_json::from_str(container_state(pod)?.terminated.as_ref()?.message.as_ref()?).ok()
 }
 
-pub(crate) fn node_of(pod: &Pod) -> Option<&str> {
+/// Whether it has ended, and its container was never created.
+pub fn has_never_run(pod: &Pod) -> bool {
+    has_finished(pod) && container_status(pod).is_some_and(|status| status.container_id.is_none())
+}
+
+pub fn has_finished(pod: &Pod) -> bool {
+    matches!(phase(pod), "Succeeded" | "Failed")
+}
+
+/// By a drain, an autoscaler, preemption or a node's shutdown.
+pub fn is_evicted(pod: &Pod) -> bool {
+    condition(pod, "DisruptionTarget").is_some_and(|found| found.status == "True")
+}
+
+/// The scheduler's words, if it has found no node.
+pub fn why_unscheduled(pod: &Pod) -> Option<&str> {
+    let found = condition(pod, "PodScheduled").filter(|found| found.status == "False")?;
+    Some(found.message.as_deref().unwrap_or_default())
+}
+
+pub fn node_of(pod: &Pod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref()
+}
+
+pub fn container_state(pod: &Pod) -> Option<&ContainerState> {
+    container_status(pod)?.state.as_ref()
+}
+
+fn parse_revision(text: Option<String>) -> Result<u64> {
+    text.and_then(|text| text.parse().ok()).ok_or_else(|| other("a revision is not a number"))
+}
+
+fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
+    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|found| found.type_ == kind)
 }
 
 fn phase(pod: &Pod) -> &str {
@@ -166,28 +188,34 @@ fn phase(pod: &Pod) -> &str {
 }
 
 /// By name, since a mesh may have added containers.
-fn container_state(pod: &Pod) -> Option<&ContainerState> {
+fn container_status(pod: &Pod) -> Option<&ContainerStatus> {
     let statuses = pod.status.as_ref()?.container_statuses.as_ref()?;
-    statuses.iter().find(|status| status.name == CONTAINER)?.state.as_ref()
+    statuses.iter().find(|status| status.name == CONTAINER)
 }
 
 fn may_write(pod: &Pod, volume: &str) -> bool {
     let Some(spec) = &pod.spec else { return false };
     let containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
     let debuggers = spec.ephemeral_containers.iter().flatten();
-    let mut places = containers
+    let places = containers
         .map(|found| (&found.volume_mounts, &found.volume_devices))
         .chain(debuggers.map(|found| (&found.volume_mounts, &found.volume_devices)));
+    let mut is_mounted = false;
+    for (mounts, devices) in places {
+        for mount in mounts.iter().flatten().filter(|mount| mount.name == volume) {
+            is_mounted = true;
+            if mount.read_only != Some(true) {
+                return true;
+            }
+        }
+        if devices.iter().flatten().any(|device| device.name == volume) {
+            return true;
+        }
+    }
     // The kubelet rewrites groups and modes before such a pod starts, however it is mounted.
     let regroups = spec.security_context.as_ref().is_some_and(|context| context.fs_group.is_some());
-    (regroups && phase(pod) == "Pending")
-        || places.any(|(mounts, devices)| {
-            mounts
-                .iter()
-                .flatten()
-                .any(|mount| mount.name == volume && mount.read_only != Some(true))
-                || devices.iter().flatten().any(|device| device.name == volume)
-        })
+    // KubeVirt holds a VM's hot-plugged disk with a pod that does not mount it.
+    !is_mounted || (regroups && phase(pod) == "Pending")
 }
 
 #[cfg(test)]
@@ -204,12 +232,14 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_writes_unless_its_claim_or_every_mount_is_read_only() {
+    fn a_pod_writes_unless_its_pvc_or_every_mount_is_read_only() {
         let place = |kind: &str, read_only: bool| json!([{"name": "c", kind: [{"name": "v", "readOnly": read_only}]}]);
         let volume = |read_only: bool| json!([{"name": "v", "persistentVolumeClaim": {"claimName": "a", "readOnly": read_only}}]);
         let reader = json!({"volumes": volume(false), "containers": place("volumeMounts", true)});
         for (change, writes) in [
             (json!({}), false),
+            (json!({"containers": [{"name": "c"}]}), true),
+            (json!({"containers": [{"name": "c"}], "volumes": volume(true)}), false),
             (json!({"containers": place("volumeMounts", false)}), true),
             (json!({"initContainers": place("volumeMounts", false)}), true),
             (json!({"ephemeralContainers": place("volumeMounts", false)}), true),
@@ -229,9 +259,8 @@ mod tests {
         assert!(matches!(ended(0, ""), AgentState::Lost(_)));
         assert!(matches!(ended(137, result), AgentState::Lost(_)));
         let failure = r#"{"error":"full","kind":"no_space"}"#;
-        assert_eq!(
-            ended(1, failure),
-            AgentState::Failed { kind: ErrorKind::NoSpace, message: "full".into() }
+        assert!(
+            matches!(ended(1, failure), AgentState::Failed(it) if it.kind == ErrorKind::NoSpace)
         );
         assert!(
             mutations(failure).all(|text| !matches!(ended(1, &text), AgentState::Succeeded(_)))

@@ -2,9 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::api::core::v1::PersistentVolume;
-use kube::{ResourceExt, api::ListParams, runtime::controller::Action};
-use serde_json::json;
+use k8s_openapi::{api::core::v1::PersistentVolume, jiff::Timestamp};
+use kube::{
+    api::{ListParams, ObjectMeta},
+    runtime::controller::Action,
+};
 
 use super::{is_paused, select, volume};
 use crate::{
@@ -14,14 +16,18 @@ use crate::{
             DeviceStatus, Holder,
         },
         keys,
+        reason::Reason,
     },
     cluster::{
-        Calls, Meta,
-        claims::{self, Claim, holder_uid},
-        events, labels_for, pods,
+        Calls, Role,
+        events::Notice,
+        labels_for, pods,
+        pvcs::{self, Pvc},
+        volumes::holder_uid,
     },
     context::Context,
-    error::{Error, Result, wait},
+    error::{Result, wait},
+    meta::Meta,
 };
 
 const BUSY: Duration = Duration::from_secs(1);
@@ -31,8 +37,8 @@ pub(crate) async fn reconcile_claim(
     cached: Arc<BlockDeviceClaim>,
     context: Arc<Context>,
 ) -> Result<Action> {
-    let all = context.api::<BlockDeviceClaim>(cached.ns());
-    let Some(claim) = all.confirmed(&cached).await? else {
+    let all = context.api::<BlockDeviceClaim>(cached.namespace());
+    let Some(claim) = all.if_current(&cached).await? else {
         return Ok(Action::await_change());
     };
     if !claim.is_deleted() && !claim.has_finalizer(keys::CLEANUP_FINALIZER) {
@@ -46,21 +52,24 @@ pub(crate) async fn reconcile_claim(
         message: None,
         ..claim.status.clone().unwrap_or_default()
     };
-    let pause = match step(&context, &claim, &mut status).await.map_err(Error::shown) {
+    let pause = match step(&context, &claim, &mut status).await {
         Ok(true) if claim.is_deleted() => {
             return all
                 .set_finalizer(&claim, keys::CLEANUP_FINALIZER, false)
                 .await
                 .map(|_| Action::await_change());
         }
-        Ok(true) => claim.patience(),
+        Ok(true) => claim.poll_interval(Timestamp::now()),
         Ok(false) => BUSY,
-        Err(Error::Wait(cause)) => {
-            events::publish(&context.client, &claim, true, cause.reason, &cause.message).await;
-            (status.reason, status.message) = (Some(cause.reason.to_owned()), Some(cause.message));
-            claim.patience().min(LONGEST_PAUSE)
+        Err(error) => {
+            let cause = error.into_objection()?.cause().clone();
+            if claim.status.as_ref().and_then(|status| status.reason) != Some(cause.reason) {
+                context.events.publish(Notice::warning(&claim, &cause)).await;
+            }
+            status.reason = Some(cause.reason);
+            status.message = Some(cause.message);
+            claim.poll_interval(Timestamp::now()).min(LONGEST_PAUSE)
         }
-        Err(error) => return Err(error),
     };
     all.set_status(&claim, &status).await?;
     Ok(Action::requeue(pause))
@@ -78,66 +87,79 @@ async fn step(
 ) -> Result<bool> {
     // The disk records its claim, in one write that only one claim can win.
     let all = context.all::<BlockDevice>();
-    let devices = all.gather(ListParams::default(), Some).await?;
+    let devices = all.list_paged(ListParams::default(), Some).await?;
     let holds = |device: &&BlockDevice| {
         device
             .status
             .as_ref()
             .and_then(|status| status.claim.as_ref())
-            .is_some_and(|holder| holder.uid == claim.id())
+            .is_some_and(|holder| holder.uid == claim.uid())
     };
     let device = devices.iter().find(holds);
     if is_paused(claim) || device.is_some_and(is_paused) {
         wait!(
-            "Paused",
+            Reason::Paused,
             "the claim or its BlockDevice has the annotation {}; remove it to go on",
             keys::PAUSED
         );
     }
-    let (name, volumes) = (volume_name(claim.id()), context.all::<PersistentVolume>());
-    let found = context.api::<Claim>(claim.ns()).get_opt(claim.called()).await?;
-    let is_ours = |found: &Claim| claims::volume_name(found) == Some(&name);
+    let name = volume_name(claim.uid());
+    let volumes = context.all::<PersistentVolume>();
+    let found = context.api::<Pvc>(claim.namespace()).get_opt(claim.name()).await?;
+    let is_ours = |found: &Pvc| pvcs::volume_name(found) == Some(&name);
     if claim.is_deleted() {
         return release(context, claim, device, found.filter(is_ours)).await;
     }
     if found.as_ref().is_some_and(|found| !is_ours(found)) {
         wait!(
-            "NameTaken",
+            Reason::NameTaken,
             "another PersistentVolumeClaim is named {}; delete it, or claim under another name",
-            claim.called()
+            claim.name()
         );
     }
     let Some(device) = device else {
         if let Some(earlier) = &status.device_name {
             status.phase = DeviceClaimPhase::Pending;
             wait!(
-                "DeviceLost",
+                Reason::DeviceLost,
                 "the BlockDevice {earlier} was removed by force; delete this claim"
             );
         }
         let device = select::choose(claim, &devices)?;
         let holder = Holder {
-            namespace: claim.ns().to_owned(),
-            name: claim.called().to_owned(),
-            uid: claim.id().to_owned(),
+            namespace: claim.namespace().to_owned(),
+            name: claim.name().to_owned(),
+            uid: claim.uid().to_owned(),
         };
         let taken = DeviceStatus {
             phase: DevicePhase::Claimed,
             claim: Some(holder),
+            awaits_check: Some(true),
             ..device.status.clone().unwrap_or_default()
         };
-        return all.set_status(device, &taken).await.map(|()| false);
+        return all.set_status(device, &taken).await.map(|_| false);
     };
-    status.device_name = Some(device.called().to_owned());
+    status.device_name = Some(device.name().to_owned());
+    if let Some(disk) = device.status.as_ref().filter(|disk| disk.awaits_check.is_some()) {
+        if let Some((reason, message)) = disk.reason.zip(disk.message.as_ref()) {
+            wait!(reason, "the BlockDevice {} is not handed over: {message}", device.name());
+        }
+        return Ok(false);
+    }
     // A volume whose claim was deleted binds to no other, so it is made anew. The disk is untouched.
     if found.is_none()
         && volumes.get_opt(&name).await?.is_some_and(|volume| holder_uid(&volume).is_some())
     {
         return remove_volume(context, claim).await.map(|_| false);
     }
-    let metadata = json!({"name": claim.called(), "labels": labels_for(claim, "device")});
-    let is_bound =
-        claims::is_bound(&volume::publish(context, device, &name, claim.ns(), metadata).await?);
+    let metadata = ObjectMeta {
+        name: claim.metadata.name.clone(),
+        labels: Some(labels_for(claim, Role::Device)),
+        ..ObjectMeta::default()
+    };
+    let is_bound = pvcs::is_bound(
+        &volume::publish(context, device, &name, claim.namespace(), metadata).await?,
+    );
     status.phase = if is_bound { DeviceClaimPhase::Bound } else { DeviceClaimPhase::Pending };
     Ok(is_bound)
 }
@@ -146,22 +168,24 @@ async fn release(
     context: &Context,
     claim: &BlockDeviceClaim,
     device: Option<&BlockDevice>,
-    own: Option<Claim>,
+    own: Option<Pvc>,
 ) -> Result<bool> {
     let expected = [keys::CLEANUP_FINALIZER, "kubernetes.io/pvc-protection"];
-    let mut finalizers =
-        claim.finalizers().iter().chain(own.iter().flat_map(ResourceExt::finalizers));
+    let mut finalizers = claim.finalizers().iter().chain(own.iter().flat_map(Meta::finalizers));
     if let Some(other) = finalizers.find(|finalizer| !expected.contains(&finalizer.as_str())) {
-        wait!("OtherFinalizer", "the disk is kept until the finalizer {other} has been removed");
+        wait!(
+            Reason::OtherFinalizer,
+            "the disk is kept until the finalizer {other} has been removed"
+        );
     }
     // Even without its claim, which may have been removed by force.
     let users =
-        pods::uses_in(&context.client, claim.ns(), |user| user.claim == claim.called()).await?;
-    if let Some(user) = users.first().filter(|_| device.is_some()) {
-        wait!("InUse", "the disk is kept until the pod {} has been deleted", user.pod);
+        pods::uses_in(&context.client, claim.namespace(), |user| user.pvc == claim.name()).await?;
+    if let Some(user) = users.list.first().filter(|_| device.is_some()) {
+        wait!(Reason::InUse, "the disk is kept until the pod {} has been deleted", user.pod);
     }
     if let Some(own) = own {
-        return context.api::<Claim>(claim.ns()).remove_exactly(&own).await.map(|()| false);
+        return context.api::<Pvc>(claim.namespace()).remove_exactly(&own).await.map(|()| false);
     }
     if !remove_volume(context, claim).await? {
         return Ok(false);
@@ -182,15 +206,15 @@ async fn release(
 /// True once it has gone. One that someone has given to another claim stays.
 async fn remove_volume(context: &Context, claim: &BlockDeviceClaim) -> Result<bool> {
     let volumes = context.all::<PersistentVolume>();
-    let Some(volume) = volumes.get_opt(&volume_name(claim.id())).await? else { return Ok(true) };
+    let Some(volume) = volumes.get_opt(&volume_name(claim.uid())).await? else { return Ok(true) };
     let holder = volume.spec.as_ref().and_then(|spec| spec.claim_ref.clone()).unwrap_or_default();
     if (holder.namespace.as_deref(), holder.name.as_deref())
-        != (Some(claim.ns()), Some(claim.called()))
+        != (Some(claim.namespace()), Some(claim.name()))
     {
         wait!(
-            "VolumeMoved",
+            Reason::VolumeMoved,
             "the disk is kept, since the volume {} was taken from this claim; delete that volume to go on",
-            volume.called()
+            volume.name()
         );
     }
     volumes.remove_exactly(&volume).await.map(|()| false)

@@ -6,7 +6,7 @@ use k8s_openapi::{
     api::core::v1::PersistentVolume, apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp,
 };
 use kube::{api::ListParams, runtime::controller::Action};
-use pvclone::internals::{Drive, printable};
+use pvclone_api::{Drive, printable};
 use serde::Deserialize;
 
 use super::{
@@ -18,10 +18,12 @@ use crate::{
     api::{
         devices::{BlockDevice, BlockDeviceClaim, DevicePhase, DeviceStatus, Holder},
         keys,
+        reason::Reason,
     },
-    cluster::{Calls, Meta, after, events, since},
+    cluster::{Calls, events::Notice},
     context::Context,
-    error::{Error, Result, fail, wait},
+    error::{Objection, Result, fail, wait},
+    meta::{Meta, after, since},
 };
 
 const BUSY: Duration = Duration::from_secs(1);
@@ -33,7 +35,7 @@ pub(crate) async fn reconcile_device(
     context: Arc<Context>,
 ) -> Result<Action> {
     let devices = context.all::<BlockDevice>();
-    let Some(device) = devices.confirmed(&cached).await? else {
+    let Some(device) = devices.if_current(&cached).await? else {
         return Ok(Action::await_change());
     };
     let before = device.status.clone().unwrap_or_default();
@@ -42,36 +44,32 @@ pub(crate) async fn reconcile_device(
     if status.observed_generation != before.observed_generation {
         status.retry_time = None;
     }
-    let outcome = step(&context, &device, &mut status).await.map_err(Error::shown);
-    if matches!(outcome, Err(Error::Fail(_))) {
-        status.retry_time = Some(Time(after(Timestamp::now(), RETRY_SECONDS)));
-    }
-    let pause = match outcome {
+    let pause = match step(&context, &device, &mut status).await {
         Ok(None) => return Ok(Action::await_change()),
         Ok(Some(pause)) => pause,
-        Err(Error::Wait(cause) | Error::Fail(cause)) => {
-            events::publish(&context.client, &device, true, cause.reason, &cause.message).await;
-            (status.reason, status.message) = (Some(cause.reason.to_owned()), Some(cause.message));
+        Err(error) => {
+            let objection = error.into_objection()?;
+            if matches!(objection, Objection::Fail(_)) {
+                status.retry_time = Some(Time(after(Timestamp::now(), RETRY_SECONDS)));
+            }
+            let cause = objection.cause();
+            if before.reason != Some(cause.reason) {
+                context.events.publish(Notice::warning(&device, cause)).await;
+            }
+            status.reason = Some(cause.reason);
+            status.message = Some(cause.to_string());
             BUSY * 3
         }
-        Err(error) => return Err(error),
     };
     devices.set_status(&device, &status).await?;
     if status.phase != before.phase {
         let phase = format!("{:?}", status.phase);
-        events::publish(
-            &context.client,
-            &device,
-            false,
-            &phase,
-            &format!("{phase} since {}", Timestamp::now()),
-        )
-        .await;
+        context.events.publish(Notice::new(&device, &phase, &format!("the disk is {phase}"))).await;
     }
     Ok(Action::requeue(pause))
 }
 
-/// When to look again. None if the object has been changed.
+/// When to reconcile again. None if the object has been changed.
 async fn step(
     context: &Context,
     device: &BlockDevice,
@@ -82,26 +80,39 @@ async fn step(
     };
     if is_paused(device) {
         worker::remove(context, device).await?;
-        wait!("Paused", "the annotation {} is set; remove it to go on", keys::PAUSED);
+        wait!(Reason::Paused, "the annotation {} is set; remove it to go on", keys::PAUSED);
     }
-    if let Some(holder) = status.claim.clone() {
-        (status.reason, status.message) = (None, None);
+    if let Some(holder) = status.claim.clone().filter(|_| status.awaits_check.is_none()) {
+        status.reason = None;
+        status.message = None;
         let (has_claim, has_volume) = remains_of(context, &holder).await?;
         return match (device.is_deleted(), has_claim, has_volume) {
             (true, false, false) => set_finalizer(false).await,
             (true, ..) => wait!(
-                "StillClaimed",
+                Reason::StillClaimed,
                 "the BlockDevice goes once its claim and that claim's volume have been deleted"
             ),
             (false, false, _) => wait!(
-                "ClaimLost",
+                Reason::ClaimLost,
                 "its claim went without releasing it, so its data is kept; to offer it again, delete the volume {} and this object, and apply it anew",
                 volume_name(&holder.uid)
             ),
             _ => Ok(Some(IDLE)),
         };
     }
-    if may_go(device, status, Timestamp::now()) {
+    if status.claim.is_none() && status.awaits_check.is_some() {
+        // Its claim has gone during the check, whose pod must not be taken for that of the wipe.
+        if worker::remove(context, device).await? {
+            *status = DeviceStatus {
+                awaits_check: None,
+                cleared: None,
+                retry_time: None,
+                ..status.clone()
+            };
+        }
+        return Ok(Some(BUSY));
+    }
+    if status.claim.is_none() && may_go(device, status, Timestamp::now()) {
         return if worker::remove(context, device).await? {
             set_finalizer(false).await
         } else {
@@ -121,13 +132,19 @@ async fn step(
         if !worker::remove(context, device).await? {
             return Ok(Some(BUSY));
         }
-        if status.cleared.take().is_some() {
+        if status.cleared.take().is_some() && status.awaits_check.take().is_none() {
             status.phase = DevicePhase::Unclaimed;
         }
         return Ok(Some(left.unwrap_or(BUSY)));
     }
-    (status.reason, status.message, status.retry_time) = (None, None, None);
+    status.reason = None;
+    status.message = None;
+    status.retry_time = None;
     match status.phase {
+        // A reboot may have given its path to another disk since it was offered.
+        DevicePhase::Claimed if status.awaits_check.is_some() => {
+            status.cleared = identify(context, device).await?.map(|_| true);
+        }
         DevicePhase::Unclaimed if !select::may_be_offered(device) => {
             status.phase = DevicePhase::Checking
         }
@@ -138,7 +155,8 @@ async fn step(
                 .await?
                 .is_some_and(|result| result["zeroed_bytes"] == device.spec.size_bytes)
             {
-                (status.holds, status.cleared) = (None, Some(true));
+                status.holds = None;
+                status.cleared = Some(true);
             }
         }
     }
@@ -154,34 +172,19 @@ fn may_go(device: &BlockDevice, status: &DeviceStatus, now: Timestamp) -> bool {
 }
 
 async fn check(context: &Context, device: &BlockDevice, status: &mut DeviceStatus) -> Result<()> {
-    let all = context.all().gather(ListParams::default(), Some).await?;
+    let all = context.all().list_paged(ListParams::default(), Some).await?;
     if let Some(twin) = select::twin(device, &all) {
         fail!(
-            "Duplicate",
+            Reason::Duplicate,
             "the BlockDevice {} is the same disk; delete one of them",
-            twin.called()
+            twin.name()
         );
     }
-    let Some(result) = worker::run(context, device, Task::Check).await? else { return Ok(()) };
-    let (spec, drive) = (&device.spec, Drive::deserialize(&result["devices"][0])?);
-    if drive.identity.as_ref() != Some(&spec.identity)
-        || drive.size_bytes != spec.size_bytes.unsigned_abs()
-    {
-        let found = drive.identity.as_deref().unwrap_or("a disk without an identity");
-        fail!(
-            "WrongDisk",
-            "{} is {found} with {} bytes; apply what `pvclone devices --manifests` prints",
-            spec.path,
-            drive.size_bytes
-        );
-    }
-    if let Some(how) = drive.in_use {
-        fail!("InUse", "the disk is {how}; release it");
-    }
+    let Some(drive) = identify(context, device).await? else { return Ok(()) };
     status.holds = drive.holds.as_deref().map(printable);
-    if let Some(contents) = status.holds.as_ref().filter(|_| !spec.accept_existing_data) {
+    if let Some(contents) = status.holds.as_ref().filter(|_| !device.spec.accept_existing_data) {
         fail!(
-            "HoldsData",
+            Reason::HoldsData,
             "the disk holds {contents}; wipe it, or set acceptExistingData to let a claim have that data"
         );
     }
@@ -189,11 +192,33 @@ async fn check(context: &Context, device: &BlockDevice, status: &mut DeviceStatu
     Ok(())
 }
 
+/// The disk, once a pod has found it to be the right one, and free.
+async fn identify(context: &Context, device: &BlockDevice) -> Result<Option<Drive>> {
+    let Some(result) = worker::run(context, device, Task::Check).await? else { return Ok(None) };
+    let spec = &device.spec;
+    let drive = Drive::deserialize(&result["devices"][0])?;
+    if drive.identity.as_ref() != Some(&spec.identity)
+        || drive.size_bytes != spec.size_bytes.unsigned_abs()
+    {
+        let found = drive.identity.as_deref().unwrap_or("a disk without an identity");
+        fail!(
+            Reason::WrongDisk,
+            "{} is {found} with {} bytes; apply what `pvclone devices --manifests` prints",
+            spec.path,
+            drive.size_bytes
+        );
+    }
+    if let Some(how) = &drive.in_use {
+        fail!(Reason::InUse, "the disk is {how}; release it");
+    }
+    Ok(Some(drive))
+}
+
 /// Whether the claim exists, and whether its volume does.
 async fn remains_of(context: &Context, holder: &Holder) -> Result<(bool, bool)> {
     let claim = context.api::<BlockDeviceClaim>(&holder.namespace).get_opt(&holder.name).await?;
     let volume = context.all::<PersistentVolume>().get_opt(&volume_name(&holder.uid)).await?;
-    Ok((claim.is_some_and(|claim| claim.id() == holder.uid), volume.is_some()))
+    Ok((claim.is_some_and(|claim| claim.uid() == holder.uid), volume.is_some()))
 }
 
 #[cfg(test)]

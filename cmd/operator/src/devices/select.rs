@@ -1,15 +1,16 @@
 //! Decides which disk a claim gets, and which of two objects speaks for one disk.
 
-use kube::{
-    ResourceExt,
-    core::{Selector, SelectorExt},
-};
+use kube::core::{Selector, SelectorExt};
 
 use super::is_paused;
 use crate::{
-    api::devices::{BlockDevice, BlockDeviceClaim, DevicePhase},
-    cluster::{Meta, claims::bytes},
+    api::{
+        devices::{BlockDevice, BlockDeviceClaim, DevicePhase},
+        reason::Reason,
+    },
+    cluster::pvcs::bytes,
     error::{Result, wait},
+    meta::Meta,
 };
 
 pub(super) fn choose<'a>(
@@ -19,7 +20,7 @@ pub(super) fn choose<'a>(
     let spec = &claim.spec;
     let Ok(selector) = Selector::try_from(spec.selector.clone().unwrap_or_default()) else {
         wait!(
-            "InvalidSelector",
+            Reason::InvalidSelector,
             "the selector is malformed; create the claim again with In, NotIn, Exists or DoesNotExist"
         );
     };
@@ -27,26 +28,26 @@ pub(super) fn choose<'a>(
         spec.capacity.as_ref().map_or(Some(0), |size| i64::try_from(bytes(size)?).ok())
     else {
         wait!(
-            "InvalidCapacity",
+            Reason::InvalidCapacity,
             "the capacity is not a size; create the claim again with one such as 100Gi"
         );
     };
     let matching = devices.iter().filter(|device| {
-        device.spec.allowed_namespaces.iter().any(|name| name == "*" || name == claim.ns())
-            && spec.device_name.as_ref().is_none_or(|name| name == device.called())
+        device.spec.allowed_namespaces.iter().any(|name| name == "*" || name == claim.namespace())
+            && spec.device_name.as_ref().is_none_or(|name| name == device.name())
             && spec.node_name.as_ref().is_none_or(|name| *name == device.spec.node_name)
             && device.spec.size_bytes >= capacity
-            && selector.matches(device.labels())
+            && selector.matches(kube::ResourceExt::labels(*device))
     });
     let (free, taken): (Vec<_>, Vec<_>) = matching.partition(|device| is_offered(device));
-    match free.into_iter().min_by_key(|device| (device.spec.size_bytes, device.called())) {
+    match free.into_iter().min_by_key(|device| (device.spec.size_bytes, device.name())) {
         Some(device) => Ok(device),
         None if taken.is_empty() => wait!(
-            "NoMatch",
+            Reason::NoMatch,
             "no BlockDevice that this namespace may claim has that name, node, capacity and labels; ask an admin for one"
         ),
         None => wait!(
-            "NoneFree",
+            Reason::NoneFree,
             "each BlockDevice that matches is claimed, paused, being wiped or not yet offered"
         ),
     }
@@ -55,7 +56,7 @@ pub(super) fn choose<'a>(
 /// Another object for the same disk that has got further, or came first.
 pub(super) fn twin<'a>(device: &BlockDevice, all: &'a [BlockDevice]) -> Option<&'a BlockDevice> {
     let rank = |device: &BlockDevice| {
-        (phase(device) == DevicePhase::Checking, device.created(), device.called().to_owned())
+        (phase(device) == DevicePhase::Checking, device.created(), device.name().to_owned())
     };
     all.iter()
         .find(|other| other.spec.identity == device.spec.identity && rank(other) < rank(device))
@@ -128,8 +129,8 @@ mod tests {
                 &object(json!({"metadata": {"namespace": "prod"}, "spec": spec})),
                 &devices,
             ) {
-                Ok(device) => device.called(),
-                Err(Error::Wait(cause)) => cause.reason,
+                Ok(device) => device.name().to_owned(),
+                Err(Error::Objection(found)) => found.cause().reason.to_string(),
                 Err(error) => panic!("{error}"),
             };
             assert_eq!(found, expected, "{spec}");
@@ -143,7 +144,7 @@ mod tests {
         };
         let all = [same("a", "Checking"), same("b", "Claimed"), device("c", 1, json!({}))];
         assert_eq!(
-            all.each_ref().map(|device| twin(device, &all).map(Meta::called)),
+            all.each_ref().map(|device| twin(device, &all).map(Meta::name)),
             [Some("b"), None, None]
         );
     }

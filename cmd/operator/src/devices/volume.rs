@@ -1,20 +1,23 @@
 //! The local volume and claim through which a pod reaches a disk, with no privilege.
 
-use k8s_openapi::api::core::v1::{Node, PersistentVolume};
-use kube::api::ListParams;
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::{
+    LocalVolumeSource, Node, NodeSelector, ObjectReference, PersistentVolume, PersistentVolumeSpec,
+    VolumeNodeAffinity,
+};
+use kube::api::{ListParams, ObjectMeta};
+use serde_json::json;
 
 use crate::{
-    api::{clone::VolumeMode, devices::BlockDevice},
+    api::{clone::VolumeMode, devices::BlockDevice, reason::Reason},
     cluster::{
-        Calls, Meta,
-        claims::{Claim, Shape},
+        Calls,
+        placement::{HOSTNAME, nodes_labelled},
+        pvcs::{Pvc, Shape},
     },
     context::Context,
     error::{Result, wait},
+    meta::Meta,
 };
-
-const HOSTNAME: &str = "kubernetes.io/hostname";
 
 /// The volume is never reclaimed by Kubernetes, and binds to that claim only.
 pub(super) async fn publish(
@@ -22,8 +25,8 @@ pub(super) async fn publish(
     device: &BlockDevice,
     name: &str,
     namespace: &str,
-    claim: Value,
-) -> Result<Claim> {
+    claim: ObjectMeta,
+) -> Result<Pvc> {
     let volumes = context.all::<PersistentVolume>();
     let shape = Shape {
         class: Some(String::new()),
@@ -31,25 +34,37 @@ pub(super) async fn publish(
         bytes: device.spec.size_bytes.unsigned_abs(),
         ..Shape::default()
     };
+    let mut wanted = shape.spec();
     if volumes.get_opt(name).await?.is_none() {
-        // Kubernetes matches a volume's node by labels only.
-        let on_node = json!({"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": [hostname(context, device).await?]}]});
-        let spec = json!({
-            "capacity": shape.spec()["resources"]["requests"],
-            "accessModes": shape.access_modes,
-            "volumeMode": shape.mode,
-            "persistentVolumeReclaimPolicy": "Retain",
-            "local": {"path": device.spec.path},
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [on_node]}},
-            "claimRef": {"namespace": namespace, "name": claim["name"]},
-        });
-        volumes
-            .add(json!({"metadata": {"name": name, "labels": claim["labels"]}, "spec": spec}))
-            .await?;
+        // Kubernetes matches a PV's node by labels only.
+        let node_selector_terms =
+            nodes_labelled([(HOSTNAME.to_owned(), vec![hostname(context, device).await?])]);
+        let holder = ObjectReference {
+            namespace: Some(namespace.to_owned()),
+            name: claim.name.clone(),
+            ..ObjectReference::default()
+        };
+        let spec = PersistentVolumeSpec {
+            capacity: wanted.resources.clone().and_then(|resources| resources.requests),
+            access_modes: wanted.access_modes.clone(),
+            volume_mode: wanted.volume_mode.clone(),
+            persistent_volume_reclaim_policy: Some("Retain".to_owned()),
+            local: Some(LocalVolumeSource { path: device.spec.path.clone(), fs_type: None }),
+            node_affinity: Some(VolumeNodeAffinity {
+                required: Some(NodeSelector { node_selector_terms }),
+            }),
+            claim_ref: Some(holder),
+            ..PersistentVolumeSpec::default()
+        };
+        let metadata = ObjectMeta {
+            name: Some(name.to_owned()),
+            labels: claim.labels.clone(),
+            ..ObjectMeta::default()
+        };
+        volumes.add(PersistentVolume { metadata, spec: Some(spec), status: None }).await?;
     }
-    let mut spec = shape.spec();
-    spec["volumeName"] = json!(name);
-    context.api(namespace).ensure(json!({"metadata": claim, "spec": spec})).await
+    wanted.volume_name = Some(name.to_owned());
+    context.api(namespace).ensure(Pvc { metadata: claim, spec: Some(wanted), status: None }).await
 }
 
 /// Refuses while any volume but `own` names the disk.
@@ -58,18 +73,21 @@ pub(super) async fn check_unshared(
     device: &BlockDevice,
     own: &str,
 ) -> Result<()> {
-    let (volumes, host) =
-        (context.all::<PersistentVolume>(), json!(hostname(context, device).await?).to_string());
-    let others = volumes.gather(ListParams::default(), |volume| {
+    let volumes = context.all::<PersistentVolume>();
+    let host = json!(hostname(context, device).await?).to_string();
+    let others = volumes.list_paged(ListParams::default(), |volume| {
         let spec = volume.spec.as_ref()?;
         let nodes = json!(spec.node_affinity).to_string();
         let may_be_here = nodes.contains(&host) || !nodes.contains(HOSTNAME);
-        (spec.local.as_ref()?.path == device.spec.path && may_be_here && volume.called() != own)
-            .then(|| volume.called().to_owned())
+        (spec.local.as_ref()?.path == device.spec.path && may_be_here && volume.name() != own)
+            .then(|| volume.name().to_owned())
     });
     match others.await?.first() {
         Some(other) => {
-            wait!("VolumeExists", "the PersistentVolume {other} names this disk; delete it first")
+            wait!(
+                Reason::VolumeExists,
+                "the PersistentVolume {other} names this disk; delete it first"
+            )
         }
         None => Ok(()),
     }
@@ -80,7 +98,7 @@ async fn hostname(context: &Context, device: &BlockDevice) -> Result<String> {
     match node.as_ref().and_then(|node| node.label(HOSTNAME)) {
         Some(hostname) => Ok(hostname.to_owned()),
         None => wait!(
-            "NoSuchNode",
+            Reason::NoSuchNode,
             "there is no node {} with the label {HOSTNAME}",
             device.spec.node_name
         ),

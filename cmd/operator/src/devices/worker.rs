@@ -1,23 +1,30 @@
 //! The pod, in the operator's namespace, that looks at a disk or zeroes it.
 
-use k8s_openapi::api::core::v1::{PersistentVolume, Pod, Toleration};
+use k8s_openapi::{
+    api::core::v1::{PersistentVolume, Pod, Toleration},
+    jiff::Timestamp,
+};
 use serde_json::Value;
 
 use super::volume;
 use crate::{
-    api::{clone::VolumeMode, devices::BlockDevice, options::PodOptions},
+    api::{
+        clone::VolumeMode, clone_stage::User, devices::BlockDevice, options::PodOptions,
+        reason::Reason,
+    },
     cluster::{
-        Calls, Meta,
-        agent::{Access, AgentPod, Extras, volume_path},
-        claims::Claim,
-        metadata_for, name_for,
+        Calls, Role,
+        agent::{Access, AgentPod, Attachment},
+        metadata_for, name_for, obstacles,
         pods::{self, AgentState},
+        pvcs::Pvc,
     },
     context::Context,
-    error::{Error, Result, fail},
+    error::{Objection, Result, fail},
+    meta::Meta,
 };
 
-const ROLE: &str = "device";
+const ROLE: Role = Role::Device;
 
 #[derive(Clone, Copy)]
 pub(super) enum Task {
@@ -31,11 +38,12 @@ pub(super) async fn run(
     device: &BlockDevice,
     task: Task,
 ) -> Result<Option<Value>> {
-    let (namespace, name) = (&context.settings.namespace, name_for(device, ROLE));
+    let namespace = &context.settings.namespace;
+    let name = name_for(device, ROLE);
     let pods = context.api::<Pod>(namespace);
     let Some(pod) = pods.get_opt(&name).await? else {
         // What an interrupted removal has left would never bind.
-        let claim = context.api::<Claim>(namespace).get_opt(&name).await?;
+        let claim = context.api::<Pvc>(namespace).get_opt(&name).await?;
         if claim.is_none_or(|claim| claim.is_deleted()) && !remove(context, device).await? {
             return Ok(None);
         }
@@ -48,52 +56,56 @@ pub(super) async fn run(
         AgentState::Succeeded(result) => Ok(Some(result)),
         AgentState::Running => Ok(None),
         AgentState::NotStarted => {
-            pods::obstacle(&context.client, &pod).await?.map(Error::Wait).map_or(Ok(None), Err)
+            let obstacle = obstacles::of_pod(&context.client, &pod, Timestamp::now()).await?;
+            obstacle.map_or(Ok(None), |cause| Err(Objection::Wait(cause).into()))
         }
-        AgentState::Failed { message, .. } => fail!("AgentFailed", "{message}"),
+        AgentState::Failed(failure) => fail!(Reason::AgentFailed, "{}", failure.error),
         AgentState::Deleted => Ok(None),
-        AgentState::Lost(how) => fail!("PodLost", "the pod {} {how}", pod.called()),
+        AgentState::Lost(how) => fail!(Reason::PodLost, "the pod {} {how}", pod.name()),
     }
 }
 
 /// True once the pod, its claim and its volume have gone.
 pub(super) async fn remove(context: &Context, device: &BlockDevice) -> Result<bool> {
-    let (namespace, name) = (&context.settings.namespace, name_for(device, ROLE));
+    let namespace = &context.settings.namespace;
+    let name = name_for(device, ROLE);
     Ok(context.api::<Pod>(namespace).remove(&name).await?
-        && context.api::<Claim>(namespace).remove(&name).await?
+        && context.api::<Pvc>(namespace).remove(&name).await?
         && context.all::<PersistentVolume>().remove(&name).await?)
 }
 
-fn manifest(context: &Context, device: &BlockDevice, task: Task) -> Value {
-    let (settings, spec, path) =
-        (&context.settings, &device.spec, volume_path(VolumeMode::Block).to_owned());
-    let (arguments, access) = match task {
-        Task::Check => (vec!["devices".to_owned(), path], Access::Read),
-        Task::Wipe => {
-            let expected = [
-                format!("--expect-identity={}", spec.identity),
-                format!("--expect-size={}", spec.size_bytes),
-            ];
-            ([["wipe".to_owned(), path], expected].concat(), Access::Write)
-        }
+fn manifest(context: &Context, device: &BlockDevice, task: Task) -> Pod {
+    let settings = &context.settings;
+    let (command, access) = match task {
+        Task::Check => ("devices", Access::Read),
+        Task::Wipe => ("wipe", Access::Write),
     };
-    // The disk decides the node. Root owns the device's file, and so needs no capability.
+    let disk = Attachment::new(&name_for(device, ROLE), VolumeMode::Block, access);
+    let mut arguments = vec![command.to_owned(), disk.path.to_owned()];
+    if access == Access::Write {
+        arguments.push(format!("--expect-identity={}", device.spec.identity));
+        arguments.push(format!("--expect-size={}", device.spec.size_bytes));
+    }
+    // The disk decides the node.
     let tolerations =
         vec![Toleration { operator: Some("Exists".to_owned()), ..Toleration::default() }];
-    let own = PodOptions { run_as_root: Some(true), tolerations, ..PodOptions::default() };
-    AgentPod {
+    let options = PodOptions {
+        tolerations,
+        node_selector: None,
+        affinity: None,
+        ..settings.pod_defaults.clone()
+    };
+    let pod = AgentPod {
         metadata: metadata_for(device, ROLE, &settings.namespace),
-        options: PodOptions {
-            node_selector: None,
-            affinity: None,
-            ..settings.pod_defaults.under(Some(&own))
-        },
+        options,
+        user: User::Root,
+        sets_fs_group: false,
+        cpu_limit_millis: None,
         image: &settings.image,
         arguments,
-        claim: &name_for(device, ROLE),
-        mode: VolumeMode::Block,
-        access,
-        extras: Extras::default(),
-    }
-    .manifest(settings)
+        pvcs: vec![disk],
+        volumes: Vec::new(),
+        variables: Vec::new(),
+    };
+    pod.build(settings)
 }

@@ -1,26 +1,32 @@
-//! Shows on a claim how its filling stands: in our words, and in CDI's where it asked in those.
+//! Shows on a PVC how its filling stands: in our words, and in CDI's where it asked in those.
 
 use serde_json::{Value, json};
 
-use super::{Filling, Way};
+use super::{Populate, Request, helper_name};
 use crate::{
     api::{
         clone::{Strategy, VolumeClone},
         clone_status::Phase,
         keys::{self, cdi},
+        reason::{Cause, Reason},
     },
-    clone::state_marks,
-    cluster::{Calls, Meta, claims::Claim, events},
-    error::{Cause, Result},
+    clone::marks,
+    cluster::{
+        Calls,
+        events::{self, Notice},
+        pvcs::Pvc,
+    },
+    error::Result,
+    meta::Meta,
 };
 
-pub(super) const NO_CONSUMER: &str = "WaitForFirstConsumer";
 const RUNNING: &str = "cdi.kubevirt.io/storage.condition.running";
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Report {
     pub(super) phase: Phase,
-    pub(super) reason: String,
+    pub(super) reason: Option<Reason>,
+    pub(super) temporary_uid: Option<String>,
     pub(super) message: String,
     pub(super) percent: Option<i64>,
     pub(super) digest: Option<String>,
@@ -32,20 +38,20 @@ pub(super) struct Report {
 
 impl Report {
     pub(super) fn of(phase: Phase, cause: Cause) -> Self {
-        let phase = if cause.reason == NO_CONSUMER { Phase::Pending } else { phase };
-        Self { phase, reason: cause.reason.to_owned(), message: cause.message, ..Self::default() }
+        let phase =
+            if cause.reason == Reason::WaitForFirstConsumer { Phase::Pending } else { phase };
+        Self { phase, reason: Some(cause.reason), message: cause.to_string(), ..Self::default() }
     }
 
     pub(super) fn of_clone(clone: &VolumeClone) -> Self {
         let status = clone.status.clone().unwrap_or_default();
         let retry = (status.phase == Phase::Failed)
-            .then(|| format!(". To try again, delete the VolumeClone {}", clone.called()));
-        let lost = status.not_kept.iter().flatten();
-        let lost = lost.map(|(kind, entries)| format!("not kept for {entries} entries: {kind}"));
+            .then(|| format!(". To try again, delete the VolumeClone {}", clone.name()));
         Self {
-            notes: status.notes.into_iter().flatten().chain(lost).collect(),
+            notes: status.all_notes(),
+            temporary_uid: status.record.target_uid,
             phase: status.phase,
-            reason: status.reason.unwrap_or_default(),
+            reason: status.reason,
             message: status.message.into_iter().chain(retry).collect(),
             percent: status.percent,
             digest: status.digest,
@@ -58,14 +64,11 @@ impl Report {
     }
 }
 
-impl Filling<'_> {
+impl Populate<'_> {
     pub(super) async fn mirror(&self, report: &Report) -> Result<()> {
-        let (claim, client) = (&self.claim, &self.context.client);
-        let mut metadata = if report.phase == Phase::Succeeded {
-            state_marks(keys::COMPLETE)
-        } else {
-            Value::Null
-        };
+        let pvc = &self.pvc;
+        let mut metadata =
+            if report.phase == Phase::Succeeded { marks::completion(pvc) } else { Value::Null };
         let mut notes = json!({
             keys::PHASE: report.phase,
             keys::MESSAGE: report.message,
@@ -76,51 +79,69 @@ impl Filling<'_> {
         if !report.notes.is_empty() {
             notes[keys::NOTES] = json!(report.notes.join("; "));
         }
-        if self.way != Way::Populator {
-            add_cdi_notes(&mut notes, self.way, report);
+        if self.request != Request::Populator {
+            add_cdi_notes(&mut notes, self.request, report);
         }
         for (key, value) in notes.as_object().into_iter().flatten() {
-            if claim.annotation(key) != value.as_str() {
+            if pvc.annotation(key) != value.as_str() {
                 metadata["annotations"][key] = value.clone();
             }
         }
         if metadata.is_null() {
             return Ok(());
         }
-        // Before the marks, after which the claim may never be looked at again.
-        if let Some((reason, message)) =
-            report.strategy.as_ref().and_then(|(_, why)| why.as_ref()?.split_once(": "))
-        {
-            events::publish(client, claim, self.way != Way::Populator, reason, message).await;
+        // Before the marks, after which the PVC may never be reconciled again.
+        if pvc.annotation(keys::MESSAGE) != Some(&report.message) {
+            self.publish(report).await?;
         }
-        let (reason, message) = if self.way == Way::Populator {
-            (&*report.reason, &*report.message)
-        } else {
-            cdi_event(self.way, report)
-        };
-        if !reason.is_empty() {
-            events::publish(client, claim, report.phase.is_warning(), reason, message).await;
+        let pvcs = self.context.api::<Pvc>(pvc.namespace());
+        pvcs.patch_if_unchanged(pvc, json!({"metadata": metadata})).await.map(drop)
+    }
+
+    async fn publish(&self, report: &Report) -> Result<()> {
+        let pvc = &self.pvc;
+        let mut notices = Vec::new();
+        let fallback = report.strategy.as_ref().and_then(|(_, why)| why.as_ref()?.split_once(": "));
+        notices.extend(fallback.map(|(reason, message)| Notice::new(pvc, reason, message)));
+        if let Some(uid) = report.temporary_uid.as_ref().filter(|uid| *uid != pvc.uid()) {
+            // A warning that lasts comes through the clone's own status.
+            let all = events::about(&self.context.client, pvc.namespace(), uid).await?;
+            notices.extend(all.iter().filter(|event| !events::is_warning(event)).filter_map(
+                |event| {
+                    let message = format!("[{}] : {}", helper_name(pvc), event.message.as_deref()?);
+                    Some(Notice::new(pvc, event.reason.as_deref()?, &message))
+                },
+            ));
         }
-        self.context
-            .api::<Claim>(claim.ns())
-            .amend(claim, json!({"metadata": metadata}))
-            .await
-            .map(drop)
+        if let Some(reason) = report.reason {
+            let (name, message) = match self.request {
+                Request::Populator => (reason.to_string(), &*report.message),
+                request => cdi_event(request, report),
+            };
+            notices
+                .push(Notice::new(pvc, &name, message).warning_if(report.phase.is_warning(reason)));
+        }
+        for notice in notices {
+            self.context.events.publish(notice).await;
+        }
+        Ok(())
     }
 }
 
-fn add_cdi_notes(notes: &mut Value, way: Way, report: &Report) {
-    let (phase, is_done) = (report.phase, report.phase == Phase::Succeeded);
+fn add_cdi_notes(notes: &mut Value, request: Request, report: &Report) {
+    let phase = report.phase;
+    let is_done = phase == Phase::Succeeded;
     let is_running = matches!(phase, Phase::Copying | Phase::Verifying);
     notes["cdi.kubevirt.io/storage.populator.progress"] =
         json!(format!("{}.{}%", report.percent(), if is_done { "0" } else { "00" }));
     notes[RUNNING] = json!(is_running.to_string());
-    notes[format!("{RUNNING}.reason")] = json!(if is_done { "Completed" } else { &report.reason });
-    notes[format!("{RUNNING}.message")] = json!(cdi_event(way, report).1);
-    if is_done && way != Way::CdiImport {
+    notes[format!("{RUNNING}.reason")] =
+        if is_done { json!("Completed") } else { json!(report.reason) };
+    notes[format!("{RUNNING}.message")] = json!(cdi_event(request, report).1);
+    if is_done && request != Request::CdiImport {
         notes[cdi::CLONE_OF] = json!("true");
     }
-    if way != Way::CdiPopulator {
+    if request != Request::CdiPopulator {
         notes[cdi::POD_PHASE] = match phase {
             Phase::Pending | Phase::Waiting => json!("Pending"),
             Phase::Copying | Phase::Verifying => json!("Running"),
@@ -133,7 +154,7 @@ fn add_cdi_notes(notes: &mut Value, way: Way, report: &Report) {
             (Phase::Pending | Phase::Waiting, _) => "Pending",
             (Phase::Succeeded, _) => "Succeeded",
             (Phase::Failed, _) => "Error",
-            _ if report.reason == "Rebinding" => "Rebind",
+            _ if report.reason == Some(Reason::Rebinding) => "Rebind",
             (_, Some(Strategy::CsiClone)) => "CSIClone",
             (_, Some(Strategy::Snapshot)) => "SnapshotClone",
             _ => "HostClone",
@@ -146,20 +167,24 @@ fn add_cdi_notes(notes: &mut Value, way: Way, report: &Report) {
     }
 }
 
-fn cdi_event(way: Way, report: &Report) -> (&str, &str) {
-    let is_import = way == Way::CdiImport;
-    let reason = match (report.phase, &*report.reason) {
-        (Phase::Succeeded, _) if is_import => return ("ImportSucceeded", "Import Successful"),
-        (Phase::Succeeded, _) => return ("CloneSucceeded", "Clone Complete"),
+fn cdi_event(request: Request, report: &Report) -> (String, &str) {
+    let is_import = request == Request::CdiImport;
+    let reason = match (report.phase, report.reason.unwrap_or(Reason::Starting)) {
+        (Phase::Succeeded, _) if is_import => {
+            return ("ImportSucceeded".to_owned(), "Import Successful");
+        }
+        (Phase::Succeeded, _) => return ("CloneSucceeded".to_owned(), "Clone Complete"),
         (Phase::Failed, _) if is_import => "ErrImportFailed",
-        (_, "TargetInUse") if is_import => "ImportTargetInUse",
-        (_, "TargetInUse") => "UploadTargetInUse",
-        (_, "SourceInUse") => "CloneSourceInUse",
-        (_, "SourceUnavailable") => "CloneWithoutSource",
-        (_, "TargetTooSmall" | "IncompatibleContent" | "SourceIsTarget") => "ErrIncompatiblePVC",
-        (_, "Quota") => "ErrExceededQuota",
-        (_, "Refused") => "ErrStartingPod",
-        (_, own) => own,
+        (_, Reason::TargetInUse) if is_import => "ImportTargetInUse",
+        (_, Reason::TargetInUse) => "UploadTargetInUse",
+        (_, Reason::SourceInUse) => "CloneSourceInUse",
+        (_, Reason::SourceUnavailable) => "CloneWithoutSource",
+        (_, Reason::TargetTooSmall | Reason::IncompatibleContent | Reason::SourceIsTarget) => {
+            "ErrIncompatiblePVC"
+        }
+        (_, Reason::Quota) => "ErrExceededQuota",
+        (_, Reason::Refused) => "ErrStartingPod",
+        (_, own) => return (own.to_string(), &report.message),
     };
-    (reason, &report.message)
+    (reason.to_owned(), &report.message)
 }

@@ -1,88 +1,92 @@
 //! Claims that say where their contents come from. Each gets a `VolumeClone`, and shows its status.
 
 mod cdi;
-mod guard;
 mod mirror;
 mod populator;
 
 use std::sync::Arc;
 
-use kube::{Resource, runtime::controller::Action};
-use serde_json::{Value, json};
+use k8s_openapi::jiff::Timestamp;
+use kube::{Resource, api::ObjectMeta, runtime::controller::Action};
 
-pub(crate) use self::guard::CdiGuard;
 use self::mirror::Report;
 use crate::{
     api::{
         self,
-        clone::{Source, VolumeClone},
+        clone::{CloneSpec, Source, VolumeClone},
         clone_status::Phase,
         keys,
         options::{POD_ANNOTATIONS, PodOptions},
         sources::VolumeImportSource,
     },
+    cdi_guard,
     cluster::{
-        Calls, Meta,
-        claims::{self, Claim},
+        Calls, Strings,
+        pvcs::{self, BOUND_BY_CONTROLLER, Pvc},
+        volumes::Volume,
     },
     context::Context,
-    error::{Error, Result},
+    error::{Objection, Result},
+    meta::Meta,
     settings::Settings,
 };
 
-/// How a claim asks to be filled.
+/// How a PVC asks to be filled.
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Way {
+enum Request {
     Populator,
     CdiPopulator,
     CdiClone,
     CdiImport,
 }
 
-/// One look at one claim.
-struct Filling<'a> {
+/// One reconcile of one PVC.
+struct Populate<'a> {
     context: &'a Context,
-    claim: Claim,
-    way: Way,
+    pvc: Pvc,
+    request: Request,
 }
 
-/// Finished claims are of no concern, so memory follows the work and not the cluster.
-pub(crate) fn is_concerned(claim: &Claim, settings: &Settings) -> bool {
-    holds(claim)
-        || (!claim.is_deleted() && Way::of(claim, settings).is_some_and(|way| !way.is_done(claim)))
+/// Finished PVCs are of no concern, so memory follows the work and not the cluster.
+pub(crate) fn is_concerned(pvc: &Pvc, settings: &Settings) -> bool {
+    holds(pvc)
+        || (!pvc.is_deleted()
+            && Request::of(pvc, settings).is_some_and(|request| !request.is_done(pvc)))
 }
 
-pub(crate) async fn reconcile(cached: Arc<Claim>, context: Arc<Context>) -> Result<Action> {
-    let Some(claim) = context.api::<Claim>(cached.ns()).confirmed(&cached).await? else {
+pub(crate) async fn reconcile(cached: Arc<Pvc>, context: Arc<Context>) -> Result<Action> {
+    let found = context.api::<Pvc>(cached.namespace()).get_opt(cached.name()).await?;
+    let Some(pvc) = found else {
         return Ok(Action::await_change());
     };
-    let Some(way) = Way::of(&claim, &context.settings)
-        .filter(|way| !claim.is_deleted() && !way.is_done(&claim))
+    let Some(request) = Request::of(&pvc, &context.settings)
+        .filter(|request| !pvc.is_deleted() && !request.is_done(&pvc))
     else {
-        return clean_up(&context, &claim).await;
+        return clean_up(&context, &pvc).await;
     };
-    if way != Way::Populator && context.cdi.is_installed(&context).await? {
-        return Ok(Action::requeue(guard::RECHECK));
+    if request != Request::Populator && context.cdi.is_installed(&context.client).await? {
+        return Ok(Action::requeue(cdi_guard::RECHECK));
     }
-    let mut filling = Filling { context: &context, claim, way };
-    let outcome = match way {
-        Way::Populator | Way::CdiPopulator => filling.populate().await,
-        Way::CdiClone | Way::CdiImport => filling.answer_annotations().await,
+    let mut work = Populate { context: &context, pvc, request };
+    let outcome = match request {
+        Request::Populator | Request::CdiPopulator => work.populate().await,
+        Request::CdiClone | Request::CdiImport => work.answer_annotations().await,
     };
-    let report = match outcome.map_err(Error::shown) {
+    let report = match outcome {
         Ok(report) => report,
-        Err(Error::Wait(cause)) => Report::of(Phase::Waiting, cause),
-        Err(Error::Fail(cause)) => Report::of(Phase::Failed, cause),
-        Err(error) => return Err(error),
+        Err(error) => match error.into_objection()? {
+            Objection::Wait(cause) => Report::of(Phase::Waiting, cause),
+            Objection::Fail(cause) => Report::of(Phase::Failed, cause),
+        },
     };
-    filling.mirror(&report).await?;
-    Ok(Action::requeue(filling.claim.patience()))
+    work.mirror(&report).await?;
+    Ok(Action::requeue(work.pvc.poll_interval(Timestamp::now())))
 }
 
-impl Way {
-    fn of(claim: &Claim, settings: &Settings) -> Option<Self> {
-        let origin = claim.spec.as_ref()?.data_source_ref.as_ref();
-        let has = |key| claim.annotation(key).is_some();
+impl Request {
+    fn of(pvc: &Pvc, settings: &Settings) -> Option<Self> {
+        let origin = pvc.spec.as_ref()?.data_source_ref.as_ref();
+        let has = |key| pvc.annotation(key).is_some();
         match origin.map(|origin| (origin.api_group.as_deref().unwrap_or_default(), &*origin.kind))
         {
             Some((api::GROUP, _)) => Some(Self::Populator),
@@ -96,86 +100,102 @@ impl Way {
     }
 
     /// Also true of what CDI filled before it was removed.
-    fn is_done(self, claim: &Claim) -> bool {
-        let is = |key, values: &[&str]| {
-            claim.annotation(key).is_some_and(|value| values.contains(&value))
-        };
+    fn is_done(self, pvc: &Pvc) -> bool {
+        let is =
+            |key, values: &[&str]| pvc.annotation(key).is_some_and(|value| values.contains(&value));
         let by_cdi = || {
             is(keys::cdi::CLONE_PHASE, &["Succeeded"]) || is(keys::cdi::POD_PHASE, &["Succeeded"])
         };
-        let has_volume = claims::volume_name(claim).is_some();
+        let has_volume = pvcs::volume_name(pvc).is_some();
+        let names_own_volume = has_volume && pvc.annotation(BOUND_BY_CONTROLLER).is_none();
         match self {
+            // Its author has attached a retained PV again.
+            Self::Populator | Self::CdiPopulator if names_own_volume && !holds(pvc) => true,
             Self::Populator => has_volume && is(keys::PHASE, &["Succeeded", "Failed"]),
             Self::CdiPopulator => has_volume && (by_cdi() || is(keys::PHASE, &["Failed"])),
-            Self::CdiClone => claim.annotation(keys::cdi::CLONE_OF).is_some(),
+            Self::CdiClone => pvc.annotation(keys::cdi::CLONE_OF).is_some(),
             Self::CdiImport => is(keys::cdi::POD_PHASE, &["Succeeded"]),
         }
     }
 }
 
-impl Filling<'_> {
+impl Populate<'_> {
     async fn existing_clone(&self) -> Result<Option<VolumeClone>> {
-        Ok(self.context.api(self.claim.ns()).get_opt(&helper_name(&self.claim)).await?)
+        Ok(self.context.api(self.pvc.namespace()).get_opt(&helper_name(&self.pvc)).await?)
     }
 
     /// A clone's source cannot change, so correcting one starts another clone.
-    async fn follow_source(&self, clone: &VolumeClone, wanted: &Value) -> Result<()> {
-        let wanted: Source = serde_json::from_value(wanted.clone())?;
-        if clone.spec.source != wanted && clone.phase() != Phase::Succeeded {
-            self.context.api::<VolumeClone>(clone.ns()).remove(clone.called()).await?;
+    async fn follow_source(&self, clone: &VolumeClone, wanted: &Source) -> Result<()> {
+        if clone.spec.source != *wanted && clone.phase() != Phase::Succeeded {
+            self.context.api::<VolumeClone>(clone.namespace()).remove(clone.name()).await?;
         }
         Ok(())
     }
 
-    async fn create_clone(&mut self, mut spec: Value, options: PodOptions) -> Result<VolumeClone> {
+    async fn create_clone(
+        &mut self,
+        mut spec: CloneSpec,
+        annotations: Strings,
+    ) -> Result<VolumeClone> {
         let passed_on = POD_ANNOTATIONS
             .iter()
-            .filter_map(|key| Some(((*key).to_owned(), self.claim.annotation(key)?.to_owned())));
-        let from_claim =
+            .filter_map(|key| Some(((*key).to_owned(), self.pvc.annotation(key)?.to_owned())));
+        let from_pvc =
             PodOptions { annotations: Some(passed_on.collect()), ..PodOptions::default() };
-        spec["targetPod"] = json!(from_claim.under(Some(&options)));
-        let given: Option<PodOptions> = serde_json::from_value(spec["sourcePod"].take())?;
-        spec["sourcePod"] = json!(from_claim.under(given.as_ref()));
+        spec.fill.target_pod = Some(from_pvc.under(spec.fill.target_pod.as_ref()));
+        spec.copy.source_pod = Some(from_pvc.under(spec.copy.source_pod.as_ref()));
         self.hold().await?;
+        let metadata = ObjectMeta { annotations: Some(annotations), ..self.helper_metadata() };
         self.context
-            .api(self.claim.ns())
-            .ensure(json!({"metadata": self.helper_metadata(), "spec": spec}))
+            .api(self.pvc.namespace())
+            .ensure(VolumeClone { metadata, spec, status: None })
             .await
     }
 
     async fn hold(&mut self) -> Result<()> {
-        let claims = self.context.api::<Claim>(self.claim.ns());
-        self.claim = claims.set_finalizer(&self.claim, keys::CLEANUP_FINALIZER, true).await?;
+        let pvcs = self.context.api::<Pvc>(self.pvc.namespace());
+        self.pvc = pvcs.set_finalizer(&self.pvc, keys::CLEANUP_FINALIZER, true).await?;
         Ok(())
     }
 
-    fn helper_metadata(&self) -> Value {
-        json!({"name": helper_name(&self.claim), "ownerReferences": [self.claim.owner_ref(&())]})
+    fn helper_metadata(&self) -> ObjectMeta {
+        let owner_references = self.pvc.owner_ref(&()).map(|owner| vec![owner]);
+        ObjectMeta { name: Some(helper_name(&self.pvc)), owner_references, ..ObjectMeta::default() }
     }
 }
 
-/// Of the clone, of the temporary claim and of the import source that serve a claim.
-fn helper_name(claim: &Claim) -> String {
-    format!("pvclone-{}", claim.id())
+/// With its PV, whatever its class says. True once it has gone.
+async fn remove_temporary(context: &Context, pvc: &Pvc) -> Result<bool> {
+    let temporary = Volume::read(&context.client, pvc.namespace(), &helper_name(pvc)).await?;
+    for write in temporary.iter().flat_map(Volume::delete) {
+        write.apply(&context.client).await?;
+    }
+    Ok(temporary.is_none())
 }
 
-fn holds(claim: &Claim) -> bool {
-    claim.has_finalizer(keys::CLEANUP_FINALIZER)
+/// Of the clone, of the temporary PVC and of the import source that serve a PVC.
+fn helper_name(pvc: &Pvc) -> String {
+    format!("pvclone-{}", pvc.uid())
 }
 
-async fn clean_up(context: &Context, claim: &Claim) -> Result<Action> {
-    if !holds(claim) {
+fn holds(pvc: &Pvc) -> bool {
+    pvc.has_finalizer(keys::CLEANUP_FINALIZER)
+}
+
+async fn clean_up(context: &Context, pvc: &Pvc) -> Result<Action> {
+    if !holds(pvc) {
         return Ok(Action::await_change());
     }
-    let (claims, name) = (context.api::<Claim>(claim.ns()), helper_name(claim));
-    // First, since it would make the temporary claim again. Its end wakes this claim.
-    if !context.api::<VolumeClone>(claim.ns()).remove(&name).await? {
-        return Ok(Action::requeue(claim.patience()));
+    let pvcs = context.api::<Pvc>(pvc.namespace());
+    let name = helper_name(pvc);
+    // First, since it would make the temporary PVC again. Its end wakes this PVC.
+    if !context.api::<VolumeClone>(pvc.namespace()).remove(&name).await? {
+        return Ok(Action::requeue(pvc.poll_interval(Timestamp::now())));
     }
-    claims.remove(&name).await?;
+    remove_temporary(context, pvc).await?;
     if context.settings.cdi_api {
-        context.api::<VolumeImportSource>(claim.ns()).remove(&name).await?;
+        context.api::<VolumeImportSource>(pvc.namespace()).remove(&name).await?;
     }
-    claims.set_finalizer(claim, keys::CLEANUP_FINALIZER, false).await?;
+    pvcs.set_finalizer(pvc, keys::CLEANUP_FINALIZER, false).await?;
     Ok(Action::await_change())
 }

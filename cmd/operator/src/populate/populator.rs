@@ -1,93 +1,97 @@
-//! Fills a claim that has a `dataSourceRef`: through a temporary claim, whose volume it then takes.
+//! Fills a PVC that has a `dataSourceRef`: through a temporary PVC, whose PV it then takes.
 
-use k8s_openapi::api::{core::v1::PersistentVolume, storage::v1::StorageClass};
-use serde_json::{Value, json};
+use std::time::Duration;
 
-use super::{
-    Filling, Way, helper_name,
-    mirror::{NO_CONSUMER, Report},
+use k8s_openapi::{
+    api::{core::v1::Node, storage::v1::StorageClass},
+    apimachinery::pkg::api::resource::Quantity,
+    jiff::Timestamp,
 };
+use serde_json::json;
+
+use super::{Populate, Request, helper_name, mirror::Report, remove_temporary};
 use crate::{
     api::{
-        clone::{SourceKind, VolumeClone},
+        clone::{CloneSpec, Source, SourceKind, Target, VolumeClone},
         clone_status::Phase,
         keys,
         options::PodOptions,
-        sources::{VolumeCloneSource, VolumeImportSource},
+        reason::{Reason, cause},
+        sources::{CloneSourceSpec, VolumeCloneSource, VolumeImportSource},
     },
     cluster::{
-        Calls, Meta,
-        agent::require_node,
-        claims::{self, Claim, NO_BACKUP, Shape, quantity},
-        events, is_name, pruned,
+        Calls, Role, Strings,
+        agent::usual_resources,
+        is_name, placement,
+        pvcs::{self, NO_BACKUP, Pvc, Shape, quantity},
+        strings,
+        volumes::{Volume, pv_of},
     },
-    error::{Result, cause, fail, wait},
+    error::{Result, fail, wait},
+    meta::{Meta, since},
 };
 
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 const CDI_BIND_NOW: &str = "cdi.kubevirt.io/storage.bind.immediate.requested";
+/// After this long without a PV on the selected node, the scheduler is asked to choose again.
+const TO_BIND_ON_NODE: Duration = Duration::from_secs(300);
+/// Keys that would make a controller or a GitOps tool take the temporary PVC for its own.
+const NOT_PASSED_ON: [&str; 6] =
+    ["kubernetes.io", "k8s.io", "pvclone.io", "kubevirt.io", "argoproj.io", "helm.sh"];
 
-impl Filling<'_> {
+impl Populate<'_> {
     pub(super) async fn populate(&mut self) -> Result<Report> {
-        let (clone, name) = (self.existing_clone().await?, helper_name(&self.claim));
-        if let Some(volume) = claims::volume_name(&self.claim) {
+        let clone = self.existing_clone().await?;
+        if let Some(volume) = pvcs::volume_name(&self.pvc) {
             return self.check_bound(volume, clone.as_ref()).await;
         }
-        let claims = self.context.api::<Claim>(self.claim.ns());
         let Some(clone) = clone else {
             // Left by a clone that was deleted, to try again.
-            claims.remove(&name).await?;
-            if claims.get_opt(&name).await?.is_some() {
-                wait!("Restarting", "the temporary claim of the last try is being deleted");
+            if !remove_temporary(self.context, &self.pvc).await? {
+                wait!(Reason::Restarting, "the temporary PVC of the last attempt is being deleted");
             }
             let spec = self.origin().await?;
             return self.start(spec).await.map(|clone| Report::of_clone(&clone));
         };
         if let Ok(spec) = self.origin().await {
-            self.follow_source(&clone, &spec["source"]).await?;
+            self.follow_source(&clone, &spec.source).await?;
         }
-        let record = clone.status.clone().unwrap_or_default().record;
-        if let Some(uid) = &record.target_uid {
-            self.repeat_events(uid).await?;
-        }
+        let name = helper_name(&self.pvc);
+        let temporary = Volume::read(&self.context.client, self.pvc.namespace(), &name).await?;
+        self.follow_node(&clone, temporary.as_ref()).await?;
         if clone.phase() != Phase::Succeeded {
             return Ok(Report::of_clone(&clone));
         }
         // Not before its pods have let go of the volume.
-        if record.pass.is_none() {
-            let temporary = claims
-                .get_opt(&name)
-                .await?
-                .filter(|found| record.target_uid.as_deref() == Some(found.id()));
-            let Some((temporary, volume)) =
-                temporary.as_ref().and_then(|found| Some((found, claims::volume_name(found)?)))
-            else {
+        if !clone.stage().has_objects() {
+            let filled =
+                clone.status.as_ref().and_then(|status| status.record.target_uid.as_deref());
+            let Some(temporary) = temporary.filter(|found| filled == Some(found.pvc.uid())) else {
                 fail!(
-                    "VolumeLost",
-                    "the temporary claim was deleted; delete the VolumeClone {name} to try again"
+                    Reason::VolumeLost,
+                    "the temporary PVC was deleted; delete the VolumeClone {name} to try again"
                 );
             };
-            claims::hand_over(&self.context.client, volume, temporary, &self.claim).await?;
+            if let Some(write) = temporary.hand_over(&self.pvc)? {
+                write.apply(&self.context.client).await?;
+            }
         }
         let binding = Report::of(
             Phase::Copying,
-            cause!("Rebinding", "the volume is filled, and is being bound to this claim"),
+            cause!(Reason::Rebinding, "the PV is filled, and is being bound to this PVC"),
         );
         Ok(Report { strategy: Report::of_clone(&clone).strategy, percent: Some(99), ..binding })
     }
 
     async fn check_bound(&self, volume: &str, clone: Option<&VolumeClone>) -> Result<Report> {
-        let found = match is_name(volume) {
-            true => self.context.all::<PersistentVolume>().get_opt(volume).await?,
-            false => None,
-        };
-        if found.is_none_or(|found| found.annotation(keys::FILLED_FOR) != Some(self.claim.id())) {
+        let found = pv_of(&self.context.client, &self.pvc).await?;
+        if found.is_none_or(|found| found.annotation(keys::FILLED_FOR) != Some(self.pvc.uid())) {
             fail!(
-                "BoundElsewhere",
-                "the claim was bound to the volume {volume}, which pvclone did not fill: its class ignores dataSourceRef. Delete the claim, and use a VolumeClone"
+                Reason::BoundElsewhere,
+                "the PVC was bound to the PV {volume}, which pvclone did not fill: its class ignores dataSourceRef. Delete the PVC, and use a VolumeClone"
             );
         }
-        let done = Report::of(Phase::Succeeded, cause!("Complete", "the claim is filled"));
+        let done = Report::of(Phase::Succeeded, cause!(Reason::Complete, "the PVC is filled"));
         let earlier = clone.map(Report::of_clone).unwrap_or(done.clone());
         Ok(Report {
             strategy: earlier.strategy,
@@ -97,125 +101,181 @@ impl Filling<'_> {
         })
     }
 
+    /// Starts again if the selected node has gone, has changed, or gives no PV.
+    async fn follow_node(&mut self, clone: &VolumeClone, temporary: Option<&Volume>) -> Result<()> {
+        let Some(node) = clone.annotation(keys::FOR_NODE).filter(|node| is_name(node)) else {
+            return Ok(());
+        };
+        if clone.phase() == Phase::Succeeded {
+            return Ok(());
+        }
+        let is_selected = self.pvc.annotation(SELECTED_NODE) == Some(node);
+        let reason = clone.status.as_ref().and_then(|status| status.reason);
+        let is_stuck = matches!(reason, Some(Reason::Unschedulable | Reason::TargetNotBound))
+            && temporary.is_none_or(|temporary| temporary.pv.is_none())
+            && since(clone.created(), Timestamp::now()) > TO_BIND_ON_NODE;
+        if is_selected
+            && !is_stuck
+            && self.context.all::<Node>().get_metadata_opt(node).await?.is_some()
+        {
+            return Ok(());
+        }
+        if is_selected {
+            let patch = json!({"metadata": {"annotations": {SELECTED_NODE: null}}});
+            self.pvc =
+                self.context.api(self.pvc.namespace()).patch_if_unchanged(&self.pvc, patch).await?;
+        }
+        self.context.api::<VolumeClone>(clone.namespace()).remove(clone.name()).await?;
+        wait!(
+            Reason::Restarting,
+            "the PVC cannot be filled on the node {node}, so the scheduler chooses again"
+        )
+    }
+
     /// The part of a clone's spec that the data source gives.
-    async fn origin(&self) -> Result<Value> {
-        let (namespace, origin) = (
-            self.claim.ns(),
-            self.claim
-                .spec
-                .as_ref()
-                .and_then(|spec| spec.data_source_ref.clone())
-                .unwrap_or_default(),
-        );
-        let (kind, name) = (&*origin.kind, &*origin.name);
-        if origin.namespace.is_some_and(|other| other != namespace) {
+    async fn origin(&self) -> Result<CloneSpec> {
+        let namespace = self.pvc.namespace();
+        let origin = self
+            .pvc
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.data_source_ref.clone())
+            .unwrap_or_default();
+        let kind = &*origin.kind;
+        let name = &*origin.name;
+        if origin.namespace.as_ref().is_some_and(|other| other != namespace) {
             fail!(
-                "InvalidDataSource",
+                Reason::InvalidDataSource,
                 "dataSourceRef cannot name another namespace; name a VolumeCloneSource here, whose source can"
             );
         }
         if !is_name(name) {
             fail!(
-                "InvalidDataSource",
-                "dataSourceRef has no valid name; create the claim again with one"
+                Reason::InvalidDataSource,
+                "dataSourceRef has no valid name; create the PVC again with one"
             );
         }
-        let found = match (self.way, kind) {
-            (Way::CdiPopulator, "VolumeCloneSource") => self.cdi_clone_source(name).await?,
-            (Way::CdiPopulator, _) => fail!(
-                "UnknownKind",
+        let found = match (self.request, kind) {
+            (Request::CdiPopulator, "VolumeCloneSource") => self.cdi_clone_source(name).await?,
+            (Request::CdiPopulator, _) => fail!(
+                Reason::UnknownKind,
                 "of CDI's kinds only VolumeCloneSource is served, and not {kind}; use pvclone's VolumeImportSource"
             ),
-            (_, "VolumeCloneSource") => self
-                .context
-                .api::<VolumeCloneSource>(namespace)
-                .get_opt(name)
-                .await?
-                .map(|found| json!(found.spec)),
+            (_, "VolumeCloneSource") => {
+                self.context.api::<VolumeCloneSource>(namespace).get_opt(name).await?.map(|found| {
+                    let CloneSourceSpec { source, strategy, fill, copy } = found.spec;
+                    CloneSpec { source, strategy, fill, copy, ..CloneSpec::default() }
+                })
+            }
             (_, "VolumeImportSource") => {
                 self.context.api::<VolumeImportSource>(namespace).get_opt(name).await?.map(
                     |found| {
-                        let mut spec = json!(found.spec.fill);
-                        spec["source"] =
-                            json!({"kind": SourceKind::VolumeImportSource, "name": name});
-                        spec
+                        let source = Source {
+                            kind: SourceKind::VolumeImportSource,
+                            name: name.to_owned(),
+                            namespace: None,
+                        };
+                        CloneSpec { source, fill: found.spec.fill, ..CloneSpec::default() }
                     },
                 )
             }
             _ => fail!(
-                "UnknownKind",
-                "dataSourceRef names the kind {kind}; create the claim again with VolumeCloneSource or VolumeImportSource"
+                Reason::UnknownKind,
+                "dataSourceRef names the kind {kind}; create the PVC again with VolumeCloneSource or VolumeImportSource"
             ),
         };
         match found {
-            Some(spec) => Ok(pruned(spec)),
-            None if self.way == Way::CdiPopulator => wait!(
-                "SourceUnavailable",
+            Some(spec) => Ok(spec),
+            None if self.request == Request::CdiPopulator => wait!(
+                Reason::SourceUnavailable,
                 "the {kind} {name} does not exist, or its source is not granted to this namespace; create it, or have its owner set {}",
                 keys::GRANT
             ),
-            None => wait!("SourceUnavailable", "the {kind} {name} does not exist; create it"),
+            None => wait!(Reason::SourceUnavailable, "the {kind} {name} does not exist; create it"),
         }
     }
 
-    async fn start(&mut self, mut spec: Value) -> Result<VolumeClone> {
-        let shape = Shape::of(&self.claim);
-        let Some(class) = shape.class.as_deref().filter(|name| is_name(name)) else {
+    async fn start(&mut self, mut spec: CloneSpec) -> Result<VolumeClone> {
+        let Some(class) = Shape::of(&self.pvc).class.filter(|name| is_name(name)) else {
             wait!(
-                "NoStorageClass",
-                "the claim has no storage class; give it one, or use a VolumeClone"
+                Reason::NoStorageClass,
+                "the PVC has no storage class; give it one, or use a VolumeClone"
             );
         };
-        let Some(class) = self.context.all::<StorageClass>().get_opt(class).await? else {
-            wait!("NoStorageClass", "the storage class {class} does not exist; create it");
+        let Some(class) = self.context.all::<StorageClass>().get_opt(&class).await? else {
+            wait!(Reason::NoStorageClass, "the storage class {class} does not exist; create it");
         };
-        let mut options = serde_json::from_value::<Option<PodOptions>>(spec["targetPod"].take())?
-            .unwrap_or_default();
         let binds_now =
-            self.way == Way::CdiPopulator && self.claim.annotation(CDI_BIND_NOW).is_some();
-        match self.claim.annotation(SELECTED_NODE) {
-            Some(node) => {
-                let defaults = self.context.settings.pod_defaults.affinity.clone();
-                require_node(options.affinity.get_or_insert(defaults.unwrap_or_default()), node);
-            }
-            None if claims::waits_for_consumer(&class) && !binds_now => {
+            self.request == Request::CdiPopulator && self.pvc.annotation(CDI_BIND_NOW).is_some();
+        let node = self.pvc.annotation(SELECTED_NODE);
+        match node {
+            Some(node) => pin(
+                spec.fill.target_pod.get_or_insert_default(),
+                &self.context.settings.pod_defaults,
+                node,
+            ),
+            None if pvcs::waits_for_consumer(&class) && !binds_now => {
                 wait!(
-                    NO_CONSUMER,
-                    "the claim's class waits for a pod to use it; the filling starts then"
+                    Reason::WaitForFirstConsumer,
+                    "the PVC's class waits for a pod to use it; the filling starts then"
                 )
             }
             None => {}
         }
-        spec["target"] = json!({
-            "name": helper_name(&self.claim),
-            "storageClassName": shape.class,
-            "volumeAttributesClassName": self.claim.spec.as_ref().and_then(|spec| spec.volume_attributes_class_name.as_ref()).filter(|name| !name.is_empty()),
-            "volumeMode": shape.mode,
-            "accessModes": shape.access_modes,
-            "size": quantity(shape.bytes),
-            "labels": {keys::ROLE: "temporary", NO_BACKUP: "true"},
-        });
-        self.create_clone(spec, options).await
+        spec.target = temporary_target(&self.pvc);
+        let annotations = strings(node.map(|node| (keys::FOR_NODE, node)));
+        self.create_clone(spec, annotations).await
     }
+}
 
-    async fn repeat_events(&self, temporary_uid: &str) -> Result<()> {
-        let client = &self.context.client;
-        for event in events::about(client, self.claim.ns(), temporary_uid).await? {
-            // Those of the rebind itself would only alarm.
-            if let Some(reason) = event
-                .reason
-                .as_deref()
-                .filter(|reason| !["ClaimMisbound", "ClaimLost"].contains(reason))
-            {
-                let message = format!(
-                    "[{}] : {}",
-                    helper_name(&self.claim),
-                    event.message.as_deref().unwrap_or_default()
-                );
-                events::publish(client, &self.claim, events::is_warning(&event), reason, &message)
-                    .await;
-            }
-        }
-        Ok(())
+/// The scheduler has chosen the node for the PVC's own pod, which may tolerate any taint and leave
+/// little room.
+fn pin(options: &mut PodOptions, defaults: &PodOptions, node: &str) {
+    options.affinity = options.affinity.take().or(defaults.affinity.clone());
+    placement::require_nodes(options, &placement::node_named(node));
+    options.tolerations.push(placement::any_no_schedule_taint());
+    if defaults.resources.is_none() {
+        options.resources.get_or_insert_with(|| usual_resources("10m"));
+    }
+}
+
+fn temporary_target(pvc: &Pvc) -> Target {
+    // A provisioner may choose a Secret or a key by these.
+    let passed_on = |all: &Option<Strings>| -> Strings {
+        let domain =
+            |key: &str| key.split_once('/').map_or(String::new(), |(domain, _)| domain.to_owned());
+        let is_own = |key: &str| !NOT_PASSED_ON.iter().any(|other| domain(key).ends_with(other));
+        all.clone().into_iter().flatten().filter(|(key, _)| is_own(key)).take(60).collect()
+    };
+    let shape = Shape::of(pvc);
+    let mut labels = passed_on(&pvc.metadata.labels);
+    labels.extend(strings([(keys::ROLE, Role::Temporary.as_str()), (NO_BACKUP, "true")]));
+    let attributes = pvc.spec.as_ref().and_then(|spec| spec.volume_attributes_class_name.clone());
+    Target {
+        name: helper_name(pvc),
+        volume_attributes_class_name: attributes.filter(|name| !name.is_empty()),
+        volume_mode: Some(shape.mode),
+        access_modes: Some(pvcs::writable_modes(&shape.access_modes)),
+        size: Some(Quantity(quantity(shape.bytes))),
+        storage_class_name: shape.class,
+        labels: Some(labels),
+        annotations: Some(passed_on(&pvc.metadata.annotations)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::object;
+
+    #[test]
+    fn the_temporary_pvc_is_writable_and_has_only_the_authors_own_keys() {
+        let keys = json!({"team": "a", "example.com/key": "b", "app.kubernetes.io/instance": "c", "argocd.argoproj.io/tracking-id": "d"});
+        let pvc = object(
+            json!({"metadata": {"annotations": keys}, "spec": {"accessModes": ["ReadOnlyMany"]}}),
+        );
+        let target = temporary_target(&pvc);
+        assert_eq!(target.annotations, Some(strings([("team", "a"), ("example.com/key", "b")])));
+        assert_eq!(target.access_modes.unwrap(), ["ReadWriteOnce"]);
     }
 }
