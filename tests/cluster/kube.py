@@ -19,6 +19,8 @@ VERSIONS = {
     **dict.fromkeys(["VolumeSnapshot", "VolumeSnapshotContent", "VolumeSnapshotClass"], SNAPSHOTS),
     **dict.fromkeys(["Deployment", "StatefulSet"], "apps/v1"),
     **dict.fromkeys(["Role", "RoleBinding"], RBAC),
+    **dict.fromkeys(["CDI", "DataVolume"], "cdi.kubevirt.io/v1beta1"),
+    "CustomResourceDefinition": "apiextensions.k8s.io/v1",
     "Job": "batch/v1",
     "Lease": "coordination.k8s.io/v1",
     "NetworkPolicy": "networking.k8s.io/v1",

@@ -119,6 +119,8 @@ def on_snapshot(snapshot: Object) -> None:
     if claim["metadata"]["name"] == "faulty":
         here.patch("VolumeSnapshot", metadata["name"], status={"error": {"message": "the array is full"}})
         return
+    if claim["spec"]["storageClassName"] not in CLASSES:
+        return
     freeze(claim, disk(metadata["uid"]))
     cluster.create(
         "VolumeSnapshotContent", metadata["uid"], spec={"driver": DRIVER, "sourceVolumeMode": claim["spec"]["volumeMode"]}

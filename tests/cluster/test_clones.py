@@ -154,8 +154,8 @@ def test_mixed_owners_and_a_private_root_are_kept_by_default(spaces, is_across):
 
 def test_where_root_is_not_admitted_the_printed_commands_work(here):
     here.claim("source", "Filesystem")
-    here.run("source", "echo a >/v/a", user=5)
-    here.run("source", "echo b >/v/b", user=6)
+    here.run("source", "mkdir -m 777 /v/d; echo a >/v/d/a", user=5)
+    here.run("source", "echo b >/v/d/b", user=6)
     tree = here.read("source", SUM_TREE)
     refused = here.kubectl("pvclone", "source", "target")
     assert refused.returncode == 1 and "--best-effort-metadata" in refused.stderr, refused.stderr
@@ -183,9 +183,14 @@ def test_a_refused_overwrite_leaves_the_target_exactly_as_it_was(spaces, is_acro
     assert refused.returncode == 1 and "the source is empty" in refused.stderr, refused.stderr
     until("the pods have gone", lambda: not here.made())
     after = here.get(CLAIM, "precious")["metadata"]
-    assert [after.get(part) for part in ("labels", "annotations")] == [before.get(part) for part in ("labels", "annotations")]
+    assert [after.get(part) for part in ("labels", "annotations")] == [
+        before.get(part) for part in ("labels", "annotations")
+    ]
     assert here.read("precious", whole, user=0) == tree
-    assert "the size 48Mi" in here.kubectl("pvclone", f"{origin.namespace}/empty", "precious", "--overwrite", "--size=1Gi").stderr
+    assert (
+        "the size 48Mi"
+        in here.kubectl("pvclone", f"{origin.namespace}/empty", "precious", "--overwrite", "--size=1Gi").stderr
+    )
 
 
 def test_the_plugin_fills_several_targets_under_a_quota_on_cpu_limits(here):

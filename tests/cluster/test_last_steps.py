@@ -105,9 +105,9 @@ def test_a_use_that_a_policy_keeps_from_being_recorded_still_invalidates_the_ste
 def test_an_archive_that_would_lose_owners_is_no_success(here):
     finalizer(here, archive={"storageClassName": CLASS})
     held(here, "work")
-    first = here.start("work", "touch /v/result; sleep 999", user=999)
+    first = here.start("work", "mkdir -m 777 /v/out; sleep 999", user=999)
     here.state(first, "running")
-    here.run("work", "touch /v/other", user=998)
+    here.run("work", "until touch /v/out/other; do sleep 1; done", user=998)
     here.remove("Pod", first)
     assert "owner" in stands(here, "work", "StepFailed")
     here.remove(KIND, "last")

@@ -156,13 +156,13 @@ mod tests {
             (None, None, None, 0),
         ] {
             let clone = object(
-                json!({"spec": {"source": {"name": "a"}, "target": {"name": "b", "size": asked}}}),
+                json!({"metadata": {}, "spec": {"source": {"name": "a"}, "target": {"name": "b", "size": asked}}}),
             );
             let snapshot = Snapshot {
                 object: object(
-                    json!({"spec": {}, "status": {"readyToUse": true, "restoreSize": restore_size}}),
+                    json!({"metadata": {}, "spec": {}, "status": {"readyToUse": true, "restoreSize": restore_size}}),
                 ),
-                content: Some(object(json!({"spec": {"driver": "ebs.csi.aws.com"}}))),
+                content: Some(object(json!({"metadata": {}, "spec": {"driver": "ebs.csi.aws.com"}}))),
             };
             let origin =
                 origin_size.map(|size| object(json!({"status": {"capacity": {"storage": size}}})));

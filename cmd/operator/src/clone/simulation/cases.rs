@@ -252,10 +252,8 @@ async fn a_temporary_pv_and_an_abandoned_target_go_although_their_class_retains(
     assert_eq!(sim.api.lock().all(PVS).len(), 3);
     sim.api.lock().delete(&clone_key());
     sim.finish().await;
-    assert_eq!(
-        (sim.api.lock().all(PVS).len(), sim.api.lock().all("volumesnapshotcontents").len()),
-        (1, 0)
-    );
+    let api = sim.api.lock();
+    assert_eq!((api.all(PVS).len(), api.all("volumesnapshotcontents").len()), (1, 0));
 }
 
 #[tokio::test]
