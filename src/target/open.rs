@@ -36,7 +36,7 @@ pub(crate) struct Target {
 
 pub(super) enum Volume {
     /// With the sector size of a source that is a device.
-    Image(ImageTarget, Option<usize>),
+    Image(Box<ImageTarget>, Option<usize>),
     /// A tree whose entries come in the order of a walk.
     Walk(Box<WalkTarget>),
     /// A tree whose entries come in any order.
@@ -111,7 +111,7 @@ impl Target {
         let location = Location::unnamed(&file);
         let image = ImageTarget::scratch(file, most)?;
         let sink = Arc::clone(&image.sink);
-        Ok((Self::new(location, Volume::Image(image, None), Instant::now()), sink))
+        Ok((Self::new(location, Volume::Image(image.into(), None), Instant::now()), sink))
     }
 
     pub(crate) fn is_tree(&self) -> bool {

@@ -111,9 +111,10 @@ impl ClonePlan {
     pub(crate) fn open(self, source: &dyn SourceQuestions) -> Result<Target> {
         let Self { location, kind, began } = self;
         let volume = match kind {
-            CloneKind::Image(plan, image) => {
-                Volume::Image(plan.open_for_clone(&location, &image, source)?, image.sector_bytes)
-            }
+            CloneKind::Image(plan, image) => Volume::Image(
+                plan.open_for_clone(&location, &image, source)?.into(),
+                image.sector_bytes,
+            ),
             CloneKind::Tree(directory, tree) => {
                 let fit = fit_tree(&location, directory.as_deref(), &tree, source)?;
                 let directory = match directory {
@@ -207,7 +208,7 @@ impl StreamImagePlan {
         image.checkpoints = checkpoints.map(Mutex::new);
         proven.iter().try_for_each(|proven| image.resume(proven))?;
         let sink = Arc::clone(&image.sink);
-        let mut target = Target::new(self.location, Volume::Image(image, None), self.began);
+        let mut target = Target::new(self.location, Volume::Image(image.into(), None), self.began);
         if let Some(Proven { fold, .. }) = proven {
             let committed = target.committed.get_mut();
             committed.reused_bytes = fold.data_bytes;

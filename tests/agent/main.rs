@@ -22,6 +22,7 @@ mod imports;
 mod limits;
 mod metadata;
 mod neighbours;
+mod owners;
 mod packed_disks;
 mod pods;
 mod reflinks;

@@ -33,12 +33,14 @@ fn used_modules(code: &str) -> Vec<String> {
 }
 
 /// For each top-level module, the others that it uses outside its tests and comments.
-fn uses() -> Uses {
-    let top = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+fn uses(directory: &str) -> Uses {
+    let top = Path::new(env!("CARGO_MANIFEST_DIR")).join(directory);
     let mut uses = Uses::new();
     for path in pvclone_rig::list_tree(&top).iter().filter(|path| path.is_file()) {
         let name = path.strip_prefix(&top).unwrap().with_extension("");
-        if name.iter().any(|part| part == "tests" || part == "lib") {
+        if name.iter().any(|part| {
+            ["tests", "testing", "simulation", "released", "lib"].iter().any(|it| part == *it)
+        }) {
             continue;
         }
         let text = fs::read_to_string(path).unwrap();
@@ -53,9 +55,20 @@ fn uses() -> Uses {
 
 #[test]
 fn there_is_no_cycle_and_the_target_knows_nothing_of_the_wire() {
-    let mut left = uses();
+    let left = uses("src");
     assert!(left["transfer"].contains("wire") && left["transfer"].contains("target"));
     assert!(["wire", "net", "transfer", "cdi"].iter().all(|name| !left["target"].contains(*name)));
+    assert_no_cycle(left);
+}
+
+#[test]
+fn the_operator_has_no_cycle() {
+    let all = uses("cmd/operator/src");
+    assert!(all["clone"].contains("context"));
+    assert_no_cycle(all);
+}
+
+fn assert_no_cycle(mut left: Uses) {
     while let Some((name, _)) =
         left.iter().find(|(_, used)| used.iter().all(|name| !left.contains_key(name)))
     {

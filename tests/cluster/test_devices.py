@@ -62,6 +62,17 @@ def test_a_disk_that_is_deleted_before_its_claim_is_still_wiped(here):
     assert disk.is_zero()
 
 
+def test_a_disk_that_has_changed_since_it_was_offered_is_not_handed_over(here):
+    disk = Disk(here)
+    disk.status("Unclaimed")
+    subprocess.run(["truncate", "--size=+1M", disk.file], check=True)
+    subprocess.run(["losetup", "--set-capacity", disk.path], check=True)
+    here.create(CLAIMS, "disk", spec={})
+    here.status("WrongDisk", "disk", CLAIMS)
+    assert not here.all(CLAIM)
+    here.remove(CLAIMS, "disk")
+
+
 def test_five_claims_race_for_two_disks_and_a_stranger_gets_none(here, spaces):
     small, large = Disk(here), Disk(here, 2 * DISK_BYTES)
     for disk in (small, large):

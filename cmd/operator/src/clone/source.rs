@@ -162,7 +162,9 @@ mod tests {
                 object: object(
                     json!({"metadata": {}, "spec": {}, "status": {"readyToUse": true, "restoreSize": restore_size}}),
                 ),
-                content: Some(object(json!({"metadata": {}, "spec": {"driver": "ebs.csi.aws.com"}}))),
+                content: Some(object(
+                    json!({"metadata": {}, "spec": {"driver": "ebs.csi.aws.com"}}),
+                )),
             };
             let origin =
                 origin_size.map(|size| object(json!({"status": {"capacity": {"storage": size}}})));
