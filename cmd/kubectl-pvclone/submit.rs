@@ -1,11 +1,12 @@
 //! Creates a target's `VolumeClone`, or finds the one that an earlier run has left.
 
+use k8s_openapi::jiff::Timestamp;
 use kube::{Api, Client, api::ListParams};
 use pvclone_operator::{
     api::{clone::VolumeClone, clone_status::Phase},
     cluster::{Calls, post_options},
     error::{Error, Result, other},
-    meta::Meta,
+    meta::{Meta, since},
 };
 
 use crate::{
@@ -76,11 +77,15 @@ async fn join(
     wanted: &VolumeClone,
     is_ours: bool,
 ) -> Result<VolumeClone> {
-    let mut changed = running.clone();
-    changed.spec.fill = wanted.spec.fill.clone();
-    changed.spec.copy = wanted.spec.copy.clone();
     let mut asked = wanted.spec.clone();
     asked.ttl_seconds_after_finished = running.spec.ttl_seconds_after_finished;
+    // The deadline counts from the clone's creation, and --timeout from now.
+    let age = since(running.created(), Timestamp::now()).as_secs().try_into().unwrap_or(i32::MAX);
+    let deadline = asked.fill.active_deadline_seconds.map(|seconds| seconds.saturating_add(age));
+    asked.fill.active_deadline_seconds = deadline;
+    let mut changed = running.clone();
+    changed.spec.fill = asked.fill.clone();
+    changed.spec.copy = asked.copy.clone();
     let asked = serde_json::to_value(asked)?;
     if asked == serde_json::to_value(&running.spec)? {
         return Ok(changed);

@@ -71,6 +71,7 @@ def test_a_disk_that_has_changed_since_it_was_offered_is_not_handed_over(here):
     here.status("WrongDisk", "disk", CLAIMS)
     assert not here.all(CLAIM)
     here.remove(CLAIMS, "disk")
+    disk.status("Checking")
 
 
 def test_five_claims_race_for_two_disks_and_a_stranger_gets_none(here, spaces):

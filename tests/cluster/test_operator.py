@@ -71,6 +71,9 @@ def test_what_happens_while_no_operator_runs_is_made_good(spaces, home):
     for space in (written, replaced):
         space.state(space.agent("target")["metadata"]["name"], "terminated")
         space.hurry()
+    unanswered = written.kubectl("pvclone", "source", "other")
+    assert unanswered.returncode == 1 and "no operator answers" in unanswered.stderr
+    assert len(written.all("VolumeClone")) == 1
     replaced.remove("Pod", replaced.agent("target")["metadata"]["name"])
     home.patch("Deployment", "pvclone", spec={"replicas": 1})
     assert [space.status("Succeeded")["retries"] for space in (written, replaced)] == [0, 1]

@@ -100,6 +100,7 @@ def cdi_key(cluster, tmp_path_factory):
         create(home, "ConfigMap", f"{signer}-bundle", data={"ca-bundle.crt": certificate})
     with running(
         "cdi-controller",
+        f"--kubeconfig={os.environ['KUBECONFIG']}",
         CLONER_IMAGE="localhost/pvclone-cdi-cloner:dev",
         UPLOADSERVER_IMAGE="localhost/pvclone-cdi-uploadserver:dev",
         IMPORTER_IMAGE="unused",

@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use crate::{
     api::{clone::VolumeClone, finalizer::VolumeFinalizer},
     clone,
-    cluster::{Object, PAGE, pods, pvcs::Pvc},
+    cluster::{Object, PAGE, agent, pods, pvcs::Pvc},
     context::Context,
     devices,
     error::{Error, Result, other},
@@ -127,7 +127,13 @@ async fn follow_pods(context: &Context) {
             tokio::time::sleep(TEND_EVERY).await;
         }
     };
-    tokio::join!(context.pod_watch.run(&context.client, on_change), tend);
+    let watch = &context.pod_watch;
+    let marker = agent::marker_pod(&context.settings);
+    tokio::join!(
+        watch.run(&context.client, on_change),
+        watch.prove_when_asked(&context.client, &marker),
+        tend
+    );
 }
 
 /// Forgets the objects that have gone, and reconciles the clones that may now start.

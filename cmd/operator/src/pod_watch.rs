@@ -1,6 +1,6 @@
 //! Sees every pod that takes up a PVC, however briefly, and keeps none of them.
 //!
-//! The watch writes nothing to the API, so no namespace can hold it up. It leaves sightings for the
+//! The watch waits for no write to the API, so no namespace can hold it up. It leaves sightings for the
 //! objects that they concern, whose reconciles record and acknowledge them. The lease carries the
 //! revision up to which all are acknowledged. So a new leader misses nothing, or knows that it has.
 
@@ -23,7 +23,10 @@ use tokio::{
 };
 
 use crate::{
-    cluster::pods::{self, Use},
+    cluster::{
+        pods::{self, Use},
+        write::Write,
+    },
     error::{Error, Result, other},
     meta::Meta,
 };
@@ -31,8 +34,7 @@ use crate::{
 /// The server ends each watch after a minute, so a longer silence is a dead connection.
 const WATCH_SECONDS: u32 = 60;
 const SILENCE: Duration = Duration::from_secs(75);
-/// The server sends a bookmark, with the revision that it has reached, two seconds before the end.
-const SECONDS_FOR_BOOKMARK: u32 = 3;
+const BETWEEN_PROOFS: Duration = Duration::from_millis(500);
 /// More sightings than this for one object count as a gap.
 const MAX_SIGHTINGS: usize = 1000;
 
@@ -45,7 +47,6 @@ pub(crate) struct PodWatch {
 #[derive(Default)]
 struct State {
     seen: u64,
-    wanted: u64,
     /// By the UID of the object that they concern.
     unacknowledged: HashMap<String, BTreeMap<Subject, Sighting>>,
 }
@@ -121,13 +122,25 @@ impl PodWatch {
         self.state.lock().unacknowledged.retain(|uid, all| !all.is_empty() && exists(uid));
     }
 
-    /// Has the watch prove soon that it has reached this revision, even if no pod changes.
+    /// Asks for proof that the watch has reached this revision.
     pub(crate) fn hurry_to(&self, revision: u64) {
-        let mut state = self.state.lock();
-        if state.wanted <= state.seen && revision > state.seen {
+        if revision > self.state.lock().seen {
             self.hurry.notify_one();
         }
-        state.wanted = state.wanted.max(revision);
+    }
+
+    /// Answers `hurry_to`. Only an event moves a watch on for sure, since bookmarks may lag by
+    /// minutes. So this makes one, with a pod that is deleted before it can be scheduled.
+    pub(crate) async fn prove_when_asked(&self, client: &Client, pod: &Pod) {
+        loop {
+            self.hurry.notified().await;
+            for write in [Write::create_if_missing(pod), Write::delete(pod)] {
+                if let Err(error) = bounded(write.apply(client)).await {
+                    tracing::warn!("cannot prove that the pod watch is current: {error}");
+                }
+            }
+            sleep(BETWEEN_PROOFS).await;
+        }
     }
 
     /// Where the next leader may resume. 0 makes it assume a gap.
@@ -149,11 +162,7 @@ impl PodWatch {
 
     pub(crate) async fn run(&self, client: &Client, on_change: impl Fn(Change<'_>)) {
         loop {
-            let outcome = tokio::select! {
-                outcome = self.follow(client, &on_change) => outcome,
-                () = self.hurry.notified() => Ok(()),
-            };
-            match outcome {
+            match self.follow(client, &on_change).await {
                 Ok(()) => {}
                 Err(error) if error.code() == Some(410) => self.resume_from(0),
                 Err(error) => {
@@ -170,9 +179,8 @@ impl PodWatch {
             on_change(Change::Gap { revision });
             self.advance_to(revision);
         }
-        let State { seen, wanted, .. } = *self.state.lock();
-        let seconds = if wanted > seen { SECONDS_FOR_BOOKMARK } else { WATCH_SECONDS };
-        let options = WatchParams::default().timeout(seconds);
+        let seen = self.state.lock().seen;
+        let options = WatchParams::default().timeout(WATCH_SECONDS);
         let pods = Api::<Pod>::all(client.clone());
         let from = seen.to_string();
         let mut events = pin!(bounded(pods.watch(&options, &from)).await?);
@@ -185,9 +193,6 @@ impl PodWatch {
                 }
                 WatchEvent::Bookmark(mark) => {
                     self.advance_to(mark.metadata.resource_version.parse().unwrap_or(0));
-                    if seconds == SECONDS_FOR_BOOKMARK {
-                        break;
-                    }
                 }
                 WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
             }

@@ -1380,7 +1380,10 @@ spec:
                     description: A new source of the same name is not this clone's.
                     type: string
                   targetIsBlank:
-                    description: The target holds nothing but this clone's work, so fsGroup can harm nothing.
+                    description: An agent has found the target empty.
+                    type: boolean
+                  targetIsNew:
+                    description: This clone has created the target, in a class that makes new volumes.
                     type: boolean
                   targetUid:
                     description: The same for the target.

@@ -103,7 +103,9 @@ pub struct Record {
     pub target_uid: Option<String>,
     /// Another pod has used the target, or may have.
     pub target_used: Option<bool>,
-    /// The target holds nothing but this clone's work, so fsGroup can harm nothing.
+    /// This clone has created the target, in a class that makes new volumes.
+    pub target_is_new: Option<bool>,
+    /// An agent has found the target empty.
     pub target_is_blank: Option<bool>,
     /// When the clone gave up its place in the queue.
     pub requeued: Option<Time>,

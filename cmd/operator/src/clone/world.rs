@@ -12,7 +12,7 @@ use pvclone_api::Progress;
 
 use super::source::Source;
 use crate::{
-    api::{clone::VolumeClone, reason::Cause},
+    api::{clone::VolumeClone, clone_stage::Record, reason::Cause},
     cluster::{
         obstacles::ProvisioningError,
         pods::{Use, Uses},
@@ -62,6 +62,15 @@ pub(super) struct World {
     pub(super) target_error: Option<ProvisioningError>,
     /// From the target pod, if it was time to ask and it answered.
     pub(super) progress: Option<Progress>,
+}
+
+impl World {
+    /// Whether the target holds nothing but this clone's work, so that `fsGroup` can harm nothing.
+    pub(super) fn may_regroup_target(&self, record: &Record) -> bool {
+        let has_old_pv = self.target.as_ref().is_some_and(|it| it.pv.is_some() && !it.has_own_pv());
+        let is_new = record.target_is_new.is_some() && record.target_used.is_none() && !has_old_pv;
+        is_new || record.target_is_blank.is_some()
+    }
 }
 
 #[derive(Debug, Clone)]

@@ -2,7 +2,7 @@
 
 use k8s_openapi::{
     api::core::v1::{
-        Capabilities, Container, EnvVar, PersistentVolumeClaimVolumeSource, Pod,
+        Capabilities, Container, EnvVar, PersistentVolumeClaimVolumeSource, Pod, PodSchedulingGate,
         PodSecurityContext, PodSpec, ResourceRequirements, SeccompProfile, SecurityContext, Volume,
         VolumeDevice, VolumeMount,
     },
@@ -211,6 +211,33 @@ impl AgentPod<'_> {
         }
         resources
     }
+}
+
+/// A pod in the operator's namespace that is never scheduled, and that any policy should admit.
+pub(crate) fn marker_pod(settings: &Settings) -> Pod {
+    let metadata = ObjectMeta {
+        name: Some("pvclone-watch-marker".to_owned()),
+        namespace: Some(settings.namespace.clone()),
+        ..ObjectMeta::default()
+    };
+    let agent = AgentPod {
+        metadata,
+        options: PodOptions::default(),
+        user: User::Plain { uid: 1, groups: Vec::new() },
+        sets_fs_group: false,
+        cpu_limit_millis: Some(100),
+        image: &settings.image,
+        arguments: Vec::new(),
+        pvcs: Vec::new(),
+        volumes: Vec::new(),
+        variables: Vec::new(),
+    };
+    let mut pod = agent.build(settings);
+    let spec = pod.spec.get_or_insert_default();
+    spec.scheduling_gates = Some(vec![PodSchedulingGate { name: "pvclone.io/never".to_owned() }]);
+    // OpenShift chooses the user itself.
+    spec.security_context.get_or_insert_default().run_as_user = None;
+    pod
 }
 
 pub fn usual_resources(cpu_request: &str) -> ResourceRequirements {

@@ -147,9 +147,17 @@ pub fn failure_of(pod: &Pod) -> Option<Failure> {
     serde_json::from_str(container_state(pod)?.terminated.as_ref()?.message.as_ref()?).ok()
 }
 
-/// Whether it has ended, and its container was never created.
+/// Whether its deadline has ended it before its container was created. A kubelet that has lost
+/// track of a container, as in an eviction, also reports no ID for it.
 pub fn has_never_run(pod: &Pod) -> bool {
-    has_finished(pod) && container_status(pod).is_some_and(|status| status.container_id.is_none())
+    let reason = pod.status.as_ref().and_then(|status| status.reason.as_deref());
+    let is_unborn = |status: &ContainerStatus| {
+        let has_history = status.last_state.as_ref().is_some_and(|last| last.terminated.is_some());
+        status.container_id.is_none() && status.restart_count == 0 && !has_history
+    };
+    reason == Some("DeadlineExceeded")
+        && !is_evicted(pod)
+        && container_status(pod).is_some_and(is_unborn)
 }
 
 pub fn has_finished(pod: &Pod) -> bool {
@@ -249,6 +257,23 @@ mod tests {
         ] {
             let pod = object(json!({"spec": patched(reader.clone(), change.clone())}));
             assert_eq!(uses(&pod)[0].writes, writes, "{change}");
+        }
+    }
+
+    #[test]
+    fn a_container_that_the_kubelet_has_lost_may_have_run() {
+        for (reason, container, expected) in [
+            ("DeadlineExceeded", json!({}), true),
+            ("Evicted", json!({}), false),
+            ("DeadlineExceeded", json!({"containerID": "a"}), false),
+            ("DeadlineExceeded", json!({"restartCount": 1}), false),
+            ("DeadlineExceeded", json!({"lastState": {"terminated": {}}}), false),
+        ] {
+            let statuses = [patched(json!({"name": CONTAINER}), container)];
+            let pod = object(
+                json!({"status": {"phase": "Failed", "reason": reason, "containerStatuses": statuses}}),
+            );
+            assert_eq!(has_never_run(&pod), expected, "{pod:?}");
         }
     }
 

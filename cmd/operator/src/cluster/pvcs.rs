@@ -120,12 +120,6 @@ pub fn is_being_provisioned(pvc: &Pvc) -> bool {
     pvc.annotation("volume.kubernetes.io/storage-provisioner").is_some()
 }
 
-pub fn has_data_source(pvc: &Pvc) -> bool {
-    pvc.spec
-        .as_ref()
-        .is_some_and(|spec| spec.data_source.is_some() || spec.data_source_ref.is_some())
-}
-
 /// Modes in which a pod can fill a volume. CSI refuses `ReadOnlyMany` beside `ReadWriteOnce`.
 pub fn writable_modes(modes: &[String]) -> Vec<String> {
     let writable: Vec<String> =

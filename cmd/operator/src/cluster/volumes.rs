@@ -37,12 +37,17 @@ impl Volume {
         self.pv.as_ref().is_some_and(|pv| pv.annotation(BOUND_BY_CONTROLLER).is_some())
     }
 
+    /// Whether a provisioner has made its PV for it.
+    pub fn has_own_pv(&self) -> bool {
+        self.pv.as_ref().is_some_and(|pv| pv.annotation(PROVISIONED_BY).is_some())
+            && !self.has_spare_pv()
+    }
+
     /// Has a PV that was made for this PVC deleted with it, even if its class says `Retain`.
     pub fn make_disposable(&self) -> Option<Write> {
         let pv = self.pv.as_ref().filter(|pv| holder_uid(pv) == Some(self.pvc.uid()))?;
-        let is_own = pv.annotation(PROVISIONED_BY).is_some() && !self.has_spare_pv();
         let policy = pv.spec.as_ref()?.persistent_volume_reclaim_policy.as_deref();
-        (is_own && policy == Some("Retain"))
+        (self.has_own_pv() && policy == Some("Retain"))
             .then(|| Write::patch(pv, json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}})))
     }
 

@@ -191,8 +191,10 @@ async fn release(
         return Ok(false);
     }
     if let Some(device) = device {
+        // One that was never handed over holds nothing of the claim's, and may hold another's data.
+        let was_handed_over = device.status.as_ref().is_none_or(|disk| disk.awaits_check.is_none());
         let released = DeviceStatus {
-            phase: DevicePhase::Released,
+            phase: if was_handed_over { DevicePhase::Released } else { DevicePhase::Checking },
             claim: None,
             reason: None,
             message: None,

@@ -101,7 +101,7 @@ async fn step(
         };
     }
     if status.claim.is_none() && status.awaits_check.is_some() {
-        // Its claim has gone during the check, whose pod must not be taken for that of the wipe.
+        // Its claim has gone during the check, whose pod must not be taken for that of the next.
         if worker::remove(context, device).await? {
             *status = DeviceStatus {
                 awaits_check: None,

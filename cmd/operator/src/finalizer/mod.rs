@@ -119,15 +119,6 @@ fn selects(finalizer: &VolumeFinalizer, pvc: &Pvc) -> bool {
 impl Reconcile<'_> {
     async fn all_pvcs(&mut self) -> Result<Vec<HeldClaim>> {
         let Self { context, finalizer, .. } = *self;
-        if !finalizer.is_deleted() {
-            policy::check(context, finalizer).await?;
-            if Selector::try_from(finalizer.spec.selector.clone()).is_err() {
-                wait!(
-                    Reason::InvalidSelector,
-                    "the selector is malformed; use In, NotIn, Exists or DoesNotExist"
-                );
-            }
-        }
         // A PVC whose holder was removed by force may be taken over.
         let is_ours = |pvc: &Pvc| match pvc.label(keys::HELD_BY) {
             Some(uid) if uid == finalizer.uid() => true,
@@ -139,7 +130,17 @@ impl Reconcile<'_> {
             api.list_paged(ListParams::default(), |pvc| is_ours(&pvc).then_some(pvc)).await?;
         let is_wanted = |user: &pods::Use| pvcs.iter().any(|pvc| pvc.name() == user.pvc);
         self.users = pods::uses_in(&context.client, finalizer.namespace(), is_wanted).await?;
+        // Before anything can stop this, since the lease's checkpoint waits for it.
         let mut unrecorded = self.record_sightings(&mut pvcs).await;
+        if !finalizer.is_deleted() {
+            policy::check(context, finalizer).await?;
+            if Selector::try_from(finalizer.spec.selector.clone()).is_err() {
+                wait!(
+                    Reason::InvalidSelector,
+                    "the selector is malformed; use In, NotIn, Exists or DoesNotExist"
+                );
+            }
+        }
         let steps = self.steps(&pvcs).await?;
         let mut held = Vec::new();
         for pvc in &pvcs {
@@ -173,7 +174,8 @@ impl Reconcile<'_> {
     }
 
     /// Whether the pod watch has passed the list of pods, and has nothing on this PVC.
-    fn is_surely_unused(&self, pvc: &Pvc) -> bool {
+    async fn is_surely_unused(&self, pvc: &Pvc) -> bool {
+        self.await_pod_watch().await;
         let watch = &self.context.pod_watch;
         let sightings = watch.sightings(self.finalizer.uid());
         let subjects = [Subject::Gap, Subject::Pvc(pvc.name().to_owned())];
@@ -232,8 +234,7 @@ impl Reconcile<'_> {
             }
             Decision::Start => self.start_step(pvc).await?,
             Decision::Delete => {
-                self.await_pod_watch().await;
-                if !self.is_surely_unused(pvc) {
+                if !self.is_surely_unused(pvc).await {
                     return Ok(cause!(Reason::Working, "recent pods are being checked"));
                 }
                 self.check_archive(pvc).await?;
@@ -246,6 +247,13 @@ impl Reconcile<'_> {
                     .await;
             }
             Decision::Free { retain } => {
+                if pvc.is_deleted()
+                    && !retain
+                    && pvc.has_finalizer(keys::LAST_STEP_FINALIZER)
+                    && !self.is_surely_unused(pvc).await
+                {
+                    return Ok(cause!(Reason::Working, "recent pods are being checked"));
+                }
                 let is_archive_lost = async || match self.check_archive(pvc).await {
                     Err(Error::Objection(_)) => Ok(true),
                     outcome => outcome.map(|()| false),

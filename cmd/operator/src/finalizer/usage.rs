@@ -88,9 +88,7 @@ impl Reconcile<'_> {
         let mut sightings = self.context.pod_watch.sightings(uid).all;
         let has_gap = sightings.contains_key(&Subject::Gap);
         let mut unrecorded = HashMap::new();
-        for pvc in
-            pvcs.iter_mut().filter(|pvc| pvc.label(keys::HELD_BY).is_some() && !pvc.is_deleted())
-        {
+        for pvc in pvcs.iter_mut().filter(|pvc| pvc.label(keys::HELD_BY).is_some()) {
             let subject = Subject::Pvc(pvc.name().to_owned());
             let marks = Marks::of(pvc);
             let annotations = match sightings.get(&subject) {

@@ -22,7 +22,8 @@ pub(crate) fn patched(mut value: Value, patch: Value) -> Value {
 
 /// Seeded variations of a valid text.
 pub(crate) fn mutations(valid: &str) -> impl Iterator<Item = String> {
-    let (mut random, valid) = (fastrand::Rng::with_seed(1), valid.chars().collect::<Vec<_>>());
+    let mut random = fastrand::Rng::with_seed(1);
+    let valid: Vec<char> = valid.chars().collect();
     let spare: Vec<char> = "09-.e\"{}[]:,*&/ \n\0é".chars().collect();
     (0..500).map(move |_| {
         let mut text = valid.clone();

@@ -35,10 +35,12 @@ impl<'a> Machine<'a> {
         if self.uses_agents() {
             let Some(target) = plan.target else {
                 self.write([Write::create(&marks::new_target(clone, &plan.shape, None))]);
-                self.status.record.target_is_blank = self.has_dynamic_class().then_some(true);
+                let is_dynamic = world.target_class.as_ref().is_some_and(pvcs::provisions);
+                self.status.record.target_is_new = is_dynamic.then_some(true);
                 return self.stay(Duration::ZERO);
             };
-            self.accept_target(plan, target);
+            self.status.record.target_uid = Some(target.uid().to_owned());
+            self.write(plan.adopts.then(|| marks::adopt(clone, target)));
             let binds_at_once = !world.target_class.as_ref().is_some_and(pvcs::waits_for_consumer);
             if binds_at_once && !pvcs::is_bound(target) {
                 if let Some(cause) = self.why_unbound(target) {
@@ -71,21 +73,6 @@ impl<'a> Machine<'a> {
         }
         let error = self.world.target_error.as_ref()?;
         Some(cause!(Reason::TargetNotBound, "the PVC {name} has no PV: {}", error.message))
-    }
-
-    fn has_dynamic_class(&self) -> bool {
-        self.world.target_class.as_ref().is_some_and(pvcs::provisions)
-    }
-
-    fn accept_target(&mut self, plan: &Plan<'_>, target: &Pvc) {
-        self.status.record.target_uid = Some(target.uid().to_owned());
-        if pvcs::volume_name(target).is_none()
-            && !pvcs::has_data_source(target)
-            && self.has_dynamic_class()
-        {
-            self.status.record.target_is_blank = Some(true);
-        }
-        self.write(plan.adopts.then(|| marks::adopt(self.clone, target)));
     }
 
     fn launch(self, plan: &Plan<'_>, attempt: &Attempt) -> Step {

@@ -117,6 +117,10 @@ impl<'a> Machine<'a> {
     fn begin_attempt(mut self, plan: &Plan<'_>) -> Step {
         let Self { clone, world, .. } = self;
         let Some(target_users) = &world.target_users else { return self.stay(super::SOON) };
+        // This reconcile acknowledges its sightings, so none may be later than the attempt's start.
+        if world.sightings.all.values().any(|found| found.revision > target_users.revision) {
+            return self.stay(super::SOON);
+        }
         if let Some(user) = target_users.list.iter().find(|user| !user.finished) {
             if plan.target.is_some() {
                 self.status.record.target_used = Some(true);

@@ -156,7 +156,11 @@ impl<'a> Machine<'a> {
     fn note_blank_target(&mut self) -> bool {
         let report = pod_of(&self.world.target_pod).and_then(pods::failure_of);
         let is_empty = report.is_some_and(|report| report.target == Some(TargetState::Empty));
-        is_empty && self.status.record.target_is_blank.replace(true).is_none()
+        let is_news = is_empty && !self.world.may_regroup_target(&self.status.record);
+        if is_empty {
+            self.status.record.target_is_blank = Some(true);
+        }
+        is_news
     }
 
     fn denied(
@@ -173,7 +177,7 @@ impl<'a> Machine<'a> {
         if let Some(pod) = pod_of(&self.world.target_pod)
             .filter(|pod| agent_state(Some(pod)) == AgentState::Running)
             && could_use_fs_group
-            && self.status.record.target_is_blank.is_none()
+            && !self.world.may_regroup_target(&self.status.record)
         {
             self.write(stop(pod));
             return self.stay(SOON);
@@ -191,7 +195,7 @@ impl<'a> Machine<'a> {
                 Role::Source
             },
             foresees_root: layout == Layout::TwoPods
-                && self.status.record.target_is_blank.is_some(),
+                && self.world.may_regroup_target(&self.status.record),
             // Root is no remedy for what `fsGroup` may cure.
             may_choose_root: !self.settings.no_automatic_root && !gains_fs_group,
         };

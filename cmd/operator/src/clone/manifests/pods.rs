@@ -103,7 +103,7 @@ impl<'a> Manifests<'a> {
         pod.pvcs.push(target);
         // A new volume's root directory belongs to root. In any other, `fsGroup` would rewrite
         // the group and the mode of every file.
-        pod.sets_fs_group = is_tree && self.record.target_is_blank.is_some();
+        pod.sets_fs_group = is_tree && self.world.may_regroup_target(self.record);
         // On OVN's user-defined networks, other namespaces reach only the ports named here.
         let ports =
             json!([DATA_PORT, METRICS_PORT].map(|port| json!({"protocol": "tcp", "port": port})));
