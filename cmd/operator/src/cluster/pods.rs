@@ -267,7 +267,7 @@ mod tests {
             ("Evicted", json!({}), false),
             ("DeadlineExceeded", json!({"containerID": "a"}), false),
             ("DeadlineExceeded", json!({"restartCount": 1}), false),
-            ("DeadlineExceeded", json!({"lastState": {"terminated": {}}}), false),
+            ("DeadlineExceeded", json!({"lastState": {"terminated": {"exitCode": 137}}}), false),
         ] {
             let statuses = [patched(json!({"name": CONTAINER}), container)];
             let pod = object(

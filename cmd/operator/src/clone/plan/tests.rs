@@ -95,7 +95,7 @@ fn each_objection_waits_or_fails_with_its_reason() {
         (json!({"target": annotated(keys::CREATED_BY, "c")}), "ok"),
         (json!({"target": {}, "clone": overwrite}), "ok"),
         (
-            json!({"target": {}, "clone": overwrite, "rival": {"metadata": {}, "spec": {"source": {"name": "a"}, "target": {"name": "b"}}}}),
+            json!({"target": {}, "clone": overwrite, "rival": {"metadata": {"name": "other"}, "spec": {"source": {"name": "a"}, "target": {"name": "b"}}}}),
             "fail TargetTaken",
         ),
         (

@@ -52,7 +52,11 @@ fn aged_filesystems_survive_zeroing() {
         let found = image.survey();
         assert_free(&found, &rounded(&listed(&image, cluster_bytes), 0));
         image.zero(&found.free);
-        sh(&format!("ntfsfix -n {0} && ntfsresize --check {0} && ntfsresize -i {0}", image.path()));
+        // With the smallest sectors, ntfsfix rejects even what mkntfs has just made.
+        if sector_bytes >= 512 {
+            sh(&format!("ntfsfix -n {}", image.path()));
+        }
+        sh(&format!("ntfsresize --check {0} && ntfsresize -i {0}", image.path()));
         assert!(total(&found.free) > 40 * MIB && with_mount(&image, "ro", Using::files) == files);
     }
 }
