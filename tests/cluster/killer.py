@@ -36,7 +36,11 @@ def sort_of(method: str, path: str, body: bytes) -> str | None:
     """What a step has in common with the same step of another object. None if it is no step."""
     if method == "GET" or "/leases" in path or "/events" in path:
         return None
-    return re.sub("[-0-9a-f]{8,}", "ID", f"{method} {path} {outline(json.loads(body))}")
+    sent = json.loads(body)
+    if "stage" in sent.get("status", {}):
+        # A clone's other fields come in very many combinations, which its simulation tries.
+        sent = {"name": sent["status"]["stage"]["name"], "reason": sent["status"].get("reason")}
+    return re.sub("[-0-9a-f]{8,}", "ID", f"{method} {path} {outline(sent)}")
 
 
 class Proxy(BaseHTTPRequestHandler):
