@@ -91,6 +91,13 @@ pub(super) fn lock_file(file: &File, filesystem: Filesystem, target: &Path) -> R
     }
 }
 
+/// Linux's SMB client puts the `close` of a file off for seconds, unless it has been asked about
+/// a lock on it. A handle that lingers can take the new mtime of the next update, and the server
+/// then stamps the file with the time at which the other handle closes.
+pub(super) fn prevent_deferred_close(file: &File) {
+    has_locked_byte(file);
+}
+
 /// A network filesystem shows the lock on a directory to no other client, but that on its marker.
 fn has_locked_marker(directory: &File) -> bool {
     let flags = OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;

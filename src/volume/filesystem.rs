@@ -22,8 +22,7 @@ pub(crate) enum Filesystem {
 
 impl Filesystem {
     pub(crate) fn of(file: &File) -> Self {
-        // Only the low 32 bits count: the field is signed, and its width differs between CPUs.
-        match rustix::fs::fstatfs(file).map(|found| i128::from(found.f_type) & 0xffff_ffff) {
+        match type_number(file) {
             Ok(0xef53 | 0x0102_1994) => Self::Plain,
             Ok(0x5846_5342) => Self::Xfs,
             Ok(0x9123_683e | 0xf2f5_2010) => Self::Packing,
@@ -57,6 +56,15 @@ impl Filesystem {
     pub(crate) fn shares_or_compresses(self) -> bool {
         !matches!(self, Self::Plain | Self::Remote)
     }
+}
+
+pub(crate) fn is_smb(file: &File) -> bool {
+    matches!(type_number(file), Ok(0xff53_4d42 | 0xfe53_4d42))
+}
+
+/// Only the low 32 bits count: the field is signed, and its width differs between CPUs.
+fn type_number(file: &File) -> rustix::io::Result<i128> {
+    rustix::fs::fstatfs(file).map(|found| i128::from(found.f_type) & 0xffff_ffff)
 }
 
 fn kernel_version(release: &str) -> Option<(u32, u32)> {

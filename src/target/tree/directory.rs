@@ -30,6 +30,7 @@ use crate::{
     },
     text::quoted,
     volume::{
+        filesystem::is_smb,
         marker::{PARTIAL_IMAGE_NAME, has_directory_marker},
         tree::{Inode, Mounts, Root, TreePath, Walk, first_name_except},
     },
@@ -42,6 +43,7 @@ pub(crate) struct TargetDirectory {
     pub(crate) was_empty: bool,
     /// It was empty, on a local filesystem, and had no xattr or flag to pass on.
     pub(super) was_bare: bool,
+    pub(super) is_on_smb: bool,
     pub(super) policy: Policy,
     pub(super) order: EntryOrder,
     pub(super) names: ExactNames,
@@ -94,6 +96,7 @@ impl TargetDirectory {
         let is_local = root.filesystem.allocates_plainly();
         Ok(Self {
             was_empty,
+            is_on_smb: is_smb(&root.directory),
             was_bare: was_empty && is_local && Inode::Open(&root.directory).is_bare(),
             marker: Marker::new(&root),
             root,

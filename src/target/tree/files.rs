@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    target::{location::replaced_meanwhile, parts::out_of_order},
+    target::{location::replaced_meanwhile, lock::prevent_deferred_close, parts::out_of_order},
     volume::{
         handle::Handle,
         job::{Status, Tracked},
@@ -68,6 +68,9 @@ impl TargetDirectory {
                 created => (created.map_err(fail)?, 0),
             },
         };
+        if self.is_on_smb {
+            prevent_deferred_close(&file);
+        }
         let located = self.root.locate(path);
         let handle = match bulk {
             true => Handle::new(file, located, storage)?,

@@ -153,9 +153,17 @@ class Rig:
         return self.mount(self.server_directory(export))
 
     def mount(self, server: Path, *more_options: str) -> Volume:
+        return Volume(server, self.attach(*self.mount_arguments(server, *more_options)))
+
+    def remount(self, volume: Volume) -> None:
+        """Makes the client close every file that it still holds open."""
+        tool("umount", volume.client)
+        tool("mount", *self.mount_arguments(volume.server), volume.client)
+
+    def mount_arguments(self, server: Path, *more_options: str) -> list[str]:
         address = f"{self.protocol.prefix}/{server.relative_to('/srv')}"
         options = ",".join([self.protocol.options, *more_options])
-        return Volume(server, self.attach("-t", self.protocol.filesystem_type, "-o", options, address))
+        return ["-t", self.protocol.filesystem_type, "-o", options, address]
 
     def bind(self, volume: Volume, name: str) -> Volume:
         return Volume(volume.server / name, self.attach("--bind", volume.client / name))

@@ -93,8 +93,10 @@ def tree_update(rig: Rig) -> None:
     with (source / "sparse").open("r+b") as sparse:
         sparse.write(bytes(MIB) + b"data where the hole was")
     outcome = rig.pvclone("copy", source, target.client, *UPDATE).succeeded()
-    expect_same_tree(source, target.server, rig.protocol, outcome)
     expect_digest(rig, target.client, outcome)
+    # An SMB client may hold a file open after its writer has gone, and the last close can change its time.
+    rig.remount(target)
+    expect_same_tree(source, target.server, rig.protocol, outcome)
 
 
 @on(*ALL)
