@@ -64,6 +64,7 @@ pub mod internals {
         cdi::{snappy::unframe, termination::leave_failure},
         digest::leaves,
         dry_run::DryRun,
+        ingest::local::is_raw_disk,
         transfer::send::dry_run_send,
         volume::{
             drives::{describe_drive, list_drives, wipe_drive},

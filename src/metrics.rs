@@ -4,6 +4,7 @@ use std::{net::SocketAddr, sync::Arc};
 
 use hyper::{Request, StatusCode, body::Incoming, header::ACCEPT};
 use prometheus::{Gauge, IntCounter, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
+use pvclone_api::CAUGHT_UP_PATH;
 
 use crate::{
     error::Result,
@@ -14,7 +15,8 @@ use crate::{
 const JSON: &str = "application/json";
 
 /// Serves one end's metrics over HTTP, on every path, until it is dropped. A request that accepts
-/// only `application/json` gets the [`Progress`].
+/// only `application/json` gets the [`Progress`]. Only the path `/caught-up` differs: it answers 200
+/// once the rounds of [`CutOver::OnRequest`](crate::CutOver::OnRequest) no longer get shorter.
 #[derive(Debug)]
 pub struct MetricsServer(Background);
 
@@ -44,6 +46,12 @@ impl MetricsServer {
             TextEncoder::new().encode_to_string(&registry.gather())
         };
         let routes = Arc::new(move |request: Request<Incoming>, _| {
+            if request.uri().path() == CAUGHT_UP_PATH {
+                return listener::ready(match monitor.has_caught_up() {
+                    true => listener::text(StatusCode::OK, "caught up"),
+                    false => listener::text(StatusCode::SERVICE_UNAVAILABLE, "not caught up"),
+                });
+            }
             let progress = monitor.progress();
             if request.headers().get(ACCEPT).is_some_and(|wanted| wanted == JSON) {
                 let json = serde_json::json!(progress).to_string();

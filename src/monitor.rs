@@ -20,7 +20,7 @@ pub struct Monitor(Arc<State>);
 #[derive(Debug, Default)]
 struct State {
     phase: Mutex<Phase>,
-    counters: [AtomicU64; 8],
+    counters: [AtomicU64; 9],
     cancelled: Arc<AtomicBool>,
     cut_over_requested: OnceLock<Instant>,
     has_changed_target: AtomicBool,
@@ -36,6 +36,8 @@ pub(crate) enum Counter {
     Failures,
     Round,
     CutOverMicros,
+    /// 1 once the rounds of a cut-over no longer get shorter.
+    HasCaughtUp,
 }
 
 impl Monitor {
@@ -73,6 +75,10 @@ impl Monitor {
 
     pub(crate) fn cut_over_requested(&self) -> Option<Instant> {
         self.0.cut_over_requested.get().copied()
+    }
+
+    pub(crate) fn has_caught_up(&self) -> bool {
+        self.get(Counter::HasCaughtUp) > 0
     }
 
     /// Runs `mark`, which marks a target as unfinished, and so is the first change to it.

@@ -8,6 +8,7 @@ use crate::{
     digest::Checksum,
     error::Result,
     monitor::Monitor,
+    net::address::Address,
     scratch_map::default_scratch_directory,
     source::ReadSettings,
     target::{Extras, Policy, Sharing, StreamPolicy},
@@ -101,6 +102,8 @@ pub struct ReceiveOptions {
     pub strict_root: bool,
     /// Whether [`copy`](crate::copy) shares extents. No other way in can.
     pub reflink: Reflink,
+    /// A sender that listens, and that a [`Server`](crate::Server) dials. For a receiver behind NAT.
+    pub sender: Option<Address>,
     /// What is done with entries that the source does not have, unless `delete` is set.
     pub(crate) extras_without_delete: Extras,
     /// Where a directory goes, if not to the target's own path.

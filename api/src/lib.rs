@@ -19,7 +19,7 @@ pub use crate::{
     drive::Drive,
     failure::{ErrorKind, Failure, TargetState},
     owners::{Owners, Permissions},
-    progress::{Phase, Progress},
+    progress::{CAUGHT_UP_PATH, Phase, Progress},
     quantity::{parse_claim_size, parse_quantity},
     summary::Summary,
     text::printable,

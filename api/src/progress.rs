@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+/// On the metrics port. It is for the readiness probe of an agent that follows a live source.
+pub const CAUGHT_UP_PATH: &str = "/caught-up";
+
 /// What an end is doing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

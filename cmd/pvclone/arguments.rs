@@ -23,7 +23,7 @@ Examples:
   pvclone send /dev/vdb --ticket clone.ticket        on the source, with a copy of the ticket
   pvclone digest /dev/vdb --check pv1:xxh3:...       check a copy later
 
-Every option is also read from PVCLONE_<OPTION>, such as PVCLONE_SKIP_FREE=true.
+Every option but `send --listen` is also read from PVCLONE_<OPTION>, such as PVCLONE_SKIP_FREE=true.
 
 Exit codes: 0 done, 1 failed, 2 wrong usage, 75 failed for now (run it again to resume).";
 const COPY_EXAMPLES: &str = "\
@@ -34,10 +34,12 @@ Examples:
 const SERVE_EXAMPLES: &str = "\
 Examples:
   pvclone serve /dev/vdb --ticket clone.ticket --advertise node-2.example
+  pvclone serve disk.img --ticket clone.ticket --from node-1.example    pull, from behind NAT
   pvclone serve /data --cert tls.crt --key tls.key --ca ca.crt --client-name mover";
 const SEND_EXAMPLES: &str = "\
 Examples:
   pvclone send /dev/vdb --ticket clone.ticket --bwlimit 500Mbit
+  pvclone send /dev/vdb --ticket clone.ticket --listen :8443    wait for the server to pull
   pvclone send /data --to node-2.example --cert tls.crt --key tls.key --ca ca.crt";
 const IMPORT_EXAMPLES: &str = "\
 Examples:
@@ -89,6 +91,9 @@ pub(crate) enum Command {
         /// Where to listen [default: 0.0.0.0:8443, or the port of an earlier ticket]
         #[arg(long, value_name = "ADDR:PORT", value_parser = parse_socket)]
         listen: Option<SocketAddr>,
+        /// Dial a sender that runs with --listen, and listen on loopback only unless told otherwise
+        #[arg(long, value_name = "HOST[:PORT]")]
+        from: Option<Address>,
         /// Where the sender reaches this server, for the ticket
         #[arg(long, value_name = "HOST[:PORT]", conflicts_with = "cert")]
         advertise: Option<Address>,
@@ -107,9 +112,12 @@ pub(crate) enum Command {
     Send {
         /// A block device, an image file or a directory
         source: PathBuf,
-        /// The server's address, in place of the ticket's
+        /// The server's address, in place of the ticket's; with --listen, only the name in its certificate
         #[arg(long, value_name = "URL")]
         to: Option<Address>,
+        /// Do not dial the server, but wait here for one that runs with --from
+        #[arg(long = "listen", value_name = "ADDR:PORT", value_parser = parse_socket)]
+        await_server: Option<SocketAddr>,
         #[command(flatten)]
         preview: Preview,
         #[command(flatten)]
@@ -152,6 +160,9 @@ pub(crate) enum Command {
         /// The checksum under the digest
         #[arg(long, value_enum, default_value_t, ignore_case = true)]
         checksum: Checksum,
+        /// Serve Prometheus metrics here
+        #[arg(long, value_name = "ADDR:PORT", value_parser = parse_socket)]
+        metrics: Option<SocketAddr>,
         #[command(flatten)]
         reading: Reading,
     },
@@ -452,6 +463,10 @@ fn with_variable(option: Arg) -> Arg {
     else {
         return option;
     };
+    // The first release's `send` ignored the variable that is meant for `serve`.
+    if option.get_id() == "await_server" {
+        return option;
+    }
     if env::var_os(&name).is_none_or(|value| value.is_empty()) {
         return option;
     }
@@ -470,4 +485,14 @@ fn parse_socket(text: &str) -> Result<SocketAddr, String> {
     };
     address
         .ok_or_else(|| "give an address and a port, such as 0.0.0.0:8443 or [::1]:8443".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_has_the_flags_as_they_are() {
+        pvclone_rig::assert_flag_page("agent-flags.md", Arguments::command());
+    }
 }

@@ -1,5 +1,10 @@
 //! Runs each command.
 
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    time::Duration,
+};
+
 use clap::CommandFactory;
 use indicatif::MultiProgress;
 use pvclone::{
@@ -22,10 +27,13 @@ use crate::{
     progress::showing,
 };
 
+/// Whoever starts a listening sender has yet to start its receiver.
+const WAIT_FOR_RECEIVER: Duration = Duration::from_secs(300);
+
 pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgress) -> Result<()> {
     let output = &arguments.output;
     let run_clone = |shared: &Shared, work: &dyn Fn() -> Result<Summary>| {
-        let _metrics = shared.serve_metrics(monitor)?;
+        let _metrics = serve_metrics(shared.metrics, monitor)?;
         let summary = showing(monitor, screen, work)?;
         output.print(&summary, &summary)
     };
@@ -57,19 +65,30 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
                 false => run_clone(shared, &|| pvclone::copy(source, target, &sending, &receiving)),
             }
         }
-        Command::Serve { target, listen, advertise, client_name, trust, shared, receiving } => {
+        Command::Serve {
+            target,
+            listen,
+            from,
+            advertise,
+            client_name,
+            trust,
+            shared,
+            receiving,
+        } => {
+            let listen = listen.or(from.as_ref().map(|_| (Ipv4Addr::LOCALHOST, 0).into()));
             run_clone(shared, &|| {
-                let options = receiving.options(shared, monitor);
+                let mut options = receiving.options(shared, monitor);
+                options.sender = from.clone();
                 match (trust.identity(), client_name) {
                     (None, _) => Server::with_ticket(
                         target,
-                        *listen,
+                        listen,
                         advertise.clone(),
                         &trust.ticket,
                         &options,
                     ),
                     (Some(identity), Some(name)) => {
-                        Server::with_identity(target, *listen, &identity, name, &options)
+                        Server::with_identity(target, listen, &identity, name, &options)
                     }
                     (Some(_), None) => Err(usage(
                         "with --cert, add --client-name to say whose certificate may write here",
@@ -78,9 +97,23 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
                 .wait()
             })
         }
-        Command::Send { source, to, preview, trust, shared, sending, cutting_over, .. } => {
-            let destination = trust.destination(to.clone())?;
+        Command::Send {
+            source,
+            to,
+            await_server,
+            preview,
+            trust,
+            shared,
+            sending,
+            cutting_over,
+            ..
+        } => {
+            let mut destination = trust.destination(to.clone())?;
             let mut options = sending.options(shared, monitor);
+            if let Some(address) = await_server {
+                destination = destination.listening_on(*address)?;
+                options.retry_for.get_or_insert(WAIT_FOR_RECEIVER);
+            }
             options.cut_over = cutting_over.start(monitor)?;
             match preview.dry_run {
                 true => print_dry_run(dry_run_send(source, &destination, &options)?),
@@ -109,14 +142,16 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
                 format_args!("In that directory, upload with:\n  {curl} {url}"),
             )
         }
-        Command::Digest { path, check: Some(expected), reading, .. } => {
+        Command::Digest { path, check: Some(expected), metrics, reading, .. } => {
+            let _metrics = serve_metrics(*metrics, monitor)?;
             pvclone::check(path, expected, &reading.options(monitor))?;
             tracing::info!(
                 "a digest does not cover owners, modes, times, xattrs, or a device's bytes beyond its length"
             );
             output.print(&json!({"digest": expected}), format_args!("{expected} matches"))
         }
-        Command::Digest { path, check: None, checksum, reading } => {
+        Command::Digest { path, check: None, checksum, metrics, reading } => {
+            let _metrics = serve_metrics(*metrics, monitor)?;
             let mut options = reading.options(monitor);
             options.checksum = *checksum;
             let digest = pvclone::digest(path, &options)?;
@@ -144,7 +179,7 @@ pub(crate) fn run(arguments: &Arguments, monitor: &Monitor, screen: &MultiProgre
             output.print(&summary, &summary)
         }
         Command::CdiUploadserver { shared, receiving } => {
-            let _metrics = shared.serve_metrics(monitor)?;
+            let _metrics = serve_metrics(shared.metrics, monitor)?;
             let options = receiving.options(shared, monitor);
             match showing(monitor, screen, || pvclone::cdi::run_upload_server(&options))? {
                 Some(summary) => output.print(&summary, &summary),
@@ -170,6 +205,11 @@ pub(crate) fn describe(command: &Command, error: &Error, monitor: &Monitor) -> F
         Command::Serve { target, shared, .. } | Command::Import { target, shared, .. } => {
             (None, Some(&**target), shared)
         }
+        Command::Digest { path, .. } => {
+            let mut options = SharedOptions::default();
+            options.monitor = monitor.clone();
+            return describe_failure(error, Some(path), None, &options);
+        }
         _ => return describe_briefly(error),
     };
     describe_failure(error, source, target, &shared.options(monitor))
@@ -178,6 +218,12 @@ pub(crate) fn describe(command: &Command, error: &Error, monitor: &Monitor) -> F
 /// Touches no storage, which may be stuck.
 pub(crate) fn describe_briefly(error: &Error) -> Failure {
     describe_failure(error, None, None, &SharedOptions::default())
+}
+
+fn serve_metrics(address: Option<SocketAddr>, monitor: &Monitor) -> Result<Option<MetricsServer>> {
+    let server = address.map(|address| MetricsServer::start(address, monitor)).transpose()?;
+    Ok(server
+        .inspect(|server| tracing::info!("metrics are at http://{}/metrics", server.address())))
 }
 
 fn usage(message: &str) -> Error {
@@ -189,7 +235,9 @@ impl Trust {
         match (self.identity(), to) {
             (None, to) => Ok(Destination::from_ticket(&Ticket::read(&self.ticket)?, to)),
             (Some(identity), Some(to)) => Ok(Destination::new(to, identity)),
-            (Some(_), None) => Err(usage("with --cert, add --to with the server's address")),
+            (Some(_), None) => {
+                Err(usage("with --cert, add --to with the server's address or name"))
+            }
         }
     }
 
@@ -210,13 +258,6 @@ impl Shared {
         options.metadata = self.metadata;
         options.monitor = monitor.clone();
         options
-    }
-
-    fn serve_metrics(&self, monitor: &Monitor) -> Result<Option<MetricsServer>> {
-        let server =
-            self.metrics.map(|address| MetricsServer::start(address, monitor)).transpose()?;
-        Ok(server
-            .inspect(|server| tracing::info!("metrics are at http://{}/metrics", server.address())))
     }
 }
 

@@ -7,7 +7,7 @@ use pvclone::{CutOver, Monitor, Result};
 
 use crate::signals::no_thread;
 
-/// How often the file of `--follow-until` is looked for.
+/// How often the file that ends the live rounds is looked at.
 const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Args)]
@@ -23,26 +23,33 @@ pub(crate) struct CuttingOver {
     /// The same, and this file says so too by being there
     #[arg(long, value_name = "FILE")]
     follow_until: Option<PathBuf>,
+    /// The same, and this file says so too by not being empty, as one of the downward API can
+    #[arg(long, value_name = "FILE")]
+    follow_until_filled: Option<PathBuf>,
 }
 
 impl CuttingOver {
     /// Also starts to watch for the file, if there is one.
     pub(crate) fn start(&self, monitor: &Monitor) -> Result<Option<CutOver>> {
-        if let Some(file) = &self.follow_until {
-            watch(file.clone(), monitor.clone())?;
+        if let Some(file) = self.follow_until.clone() {
+            watch(move || file.exists(), monitor.clone())?;
         }
-        let follows = self.follow || self.follow_until.is_some();
+        if let Some(file) = self.follow_until_filled.clone() {
+            watch(move || file.metadata().is_ok_and(|found| found.len() > 0), monitor.clone())?;
+        }
+        let follows =
+            self.follow || self.follow_until.is_some() || self.follow_until_filled.is_some();
         Ok(self.cut_over.clone().map(CutOver::Command).or(follows.then_some(CutOver::OnRequest)))
     }
 }
 
-fn watch(file: PathBuf, monitor: Monitor) -> Result<()> {
+fn watch(has_stopped: impl Fn() -> bool + Send + 'static, monitor: Monitor) -> Result<()> {
     // A sender that is restarted after the writer has stopped needs no live round.
-    if file.exists() {
+    if has_stopped() {
         monitor.cut_over();
     }
     let wait = move || {
-        while !file.exists() {
+        while !has_stopped() {
             thread::sleep(POLL);
         }
         monitor.cut_over();

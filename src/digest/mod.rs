@@ -1,4 +1,4 @@
-//! The content digest, as `docs/digest.md` specifies it.
+//! The content digest, as `docs/reference/digest.md` specifies it.
 
 mod checksum;
 mod content;

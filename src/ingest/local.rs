@@ -11,12 +11,14 @@ use memmap2::MmapMut;
 
 use super::{
     ContentCodings, Encoding, Payload, RandomAccess,
+    classify::{HEAD_BYTES, Kind},
     download::{self, Checksum, Verifier},
+    format::{VHD_FOOTER_BYTES, is_fixed_vhd_footer},
     stream::fault,
 };
 use crate::{
     error::{Result, bail},
-    options::ReceiveOptions,
+    options::{ReceiveOptions, SharedOptions},
     source::SourceFile,
     text::quoted,
     volume::{buffer, identity::VolumeIdentity, marker, pages::BLOCK_BYTES, piece::Piece},
@@ -63,6 +65,21 @@ pub(crate) fn open(
         encoding: Encoding::Detected(ContentCodings::default()),
         random_access: Some(RandomAccess::File(file)),
     })
+}
+
+/// Whether an import of this file or device would write just its bytes.
+pub fn is_raw_disk(path: &Path) -> Result<bool> {
+    let file = SourceFile::open(path, false, &SharedOptions::default().storage())?;
+    let Some(before_footer) = file.size.checked_sub(VHD_FOOTER_BYTES as u64) else {
+        return Ok(false);
+    };
+    let mut head =
+        vec![0; usize::try_from(file.size).map_or(HEAD_BYTES, |size| size.min(HEAD_BYTES))];
+    file.handle.read_unaligned(&mut head, 0)?;
+    let mut footer = [0; VHD_FOOTER_BYTES];
+    file.handle.read_unaligned(&mut footer, before_footer)?;
+    Ok(matches!(Kind::of(&head), Kind::Disk | Kind::Unknown)
+        && !is_fixed_vhd_footer(&footer, before_footer))
 }
 
 impl InOrder {

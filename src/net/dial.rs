@@ -1,6 +1,12 @@
 //! Connects to a server and upgrades the connection to our protocol.
 
-use std::{error::Error as _, io, sync::Arc, time::Duration};
+use std::{
+    error::Error as _,
+    io,
+    net::{SocketAddr, TcpListener},
+    sync::Arc,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty};
@@ -19,7 +25,8 @@ use super::{
     address::Address,
     identity::{Identity, Renewed},
     link::{Link, LinkGroup},
-    listener::GREETING_TIMEOUT,
+    listener::{GREETING_TIMEOUT, Listener},
+    reversed,
     ticket::{SERVER_NAME, Ticket},
     tls,
 };
@@ -50,12 +57,14 @@ pub struct Destination {
     identity: Identity,
     /// The name that the server's certificate must have, if not the host's.
     server_name: Option<ServerName<'static>>,
+    /// Where the server calls, if it is not dialled.
+    listener: Option<Arc<TcpListener>>,
 }
 
 impl Destination {
     /// The server at `address`, whose certificate must name that host.
     pub fn new(address: Address, identity: Identity) -> Self {
-        Self { address, identity, server_name: None }
+        Self { address, identity, server_name: None, listener: None }
     }
 
     /// The server that wrote the ticket, at the address in it unless another is given.
@@ -66,7 +75,16 @@ impl Destination {
             address,
             identity: ticket.client_identity(),
             server_name: SERVER_NAME.try_into().ok(),
+            listener: None,
         }
+    }
+
+    /// The same server, which dials this address and is not dialled itself. See
+    /// [`ReceiveOptions::sender`](crate::ReceiveOptions::sender). The port is open from now on.
+    pub fn listening_on(self, address: SocketAddr) -> Result<Self> {
+        let Listener { socket, address, .. } = Listener::bind(address)?;
+        tracing::info!("listening on {address} for the receiver");
+        Ok(Self { listener: Some(Arc::new(socket)), ..self })
     }
 }
 
@@ -74,17 +92,22 @@ pub(crate) struct Dialer {
     pub(crate) address: Address,
     server_name: ServerName<'static>,
     config: Renewed<ClientConfig>,
+    listener: Option<Arc<TcpListener>>,
 }
 
 impl Dialer {
     pub(crate) fn new(destination: &Destination) -> Result<Self> {
-        let Destination { address, identity, server_name } = destination.clone();
+        let Destination { address, identity, server_name, listener } = destination.clone();
         let server_name = server_name.unwrap_or_else(|| address.host.clone());
-        Ok(Self { address, server_name, config: Renewed::new(&identity, tls::client_config)? })
+        let config = Renewed::new(&identity, tls::client_config)?;
+        Ok(Self { address, server_name, config, listener })
     }
 
     pub(crate) fn connect(&self, group: &Arc<LinkGroup>) -> Result<Link> {
-        self.run(|| group.check(), self.in_time(self.upgrade(group)))
+        self.run(|| group.check(), async {
+            let stream = self.open().await?;
+            self.in_time(self.upgrade(stream, group)).await
+        })
     }
 
     /// Sends one ordinary request, and gives the status and the start of the answer.
@@ -96,7 +119,7 @@ impl Dialer {
         check_cancelled: impl FnMut() -> Result<()>,
     ) -> Result<(StatusCode, String)> {
         self.run(check_cancelled, async {
-            let response = self.exchange(self.in_time(self.open()).await?, request, body).await?;
+            let response = self.exchange(self.open().await?, request, body).await?;
             Ok((response.status(), reason_in(response).await))
         })
     }
@@ -133,12 +156,23 @@ impl Dialer {
     async fn open(&self) -> Result<TlsStream<TcpStream>> {
         let config = self.config.get();
         self.config.check_dates()?;
+        let handshake = |socket: TcpStream| {
+            socket.set_nodelay(true).ok();
+            TlsConnector::from(Arc::clone(&config)).connect(self.server_name.clone(), socket)
+        };
+        if let Some(listener) = &self.listener {
+            let mut last_failure = None;
+            let call = reversed::first_trusted(listener, handshake, &mut last_failure);
+            let outcome = time::timeout(GREETING_TIMEOUT, call).await;
+            return match outcome {
+                Ok(stream) => stream.map_err(|cause| self.explain(&cause)),
+                Err(_) => Err(nobody_called(last_failure)),
+            };
+        }
         let place = (self.address.host.to_str().into_owned(), self.address.port());
-        let socket = first_answer(|| TcpStream::connect(place.clone())).await;
-        let socket = socket.map_err(|cause| self.explain(&cause))?;
-        socket.set_nodelay(true).ok();
-        let stream = TlsConnector::from(config).connect(self.server_name.clone(), socket).await;
-        stream.map_err(|cause| self.explain(&cause))
+        let dial =
+            async { handshake(first_answer(|| TcpStream::connect(place.clone())).await?).await };
+        self.in_time(async { dial.await.map_err(|cause| self.explain(&cause)) }).await
     }
 
     async fn exchange<B: RequestBody>(
@@ -163,12 +197,12 @@ impl Dialer {
         .map_err(|cause| self.explain_http(cause))
     }
 
-    async fn upgrade(&self, group: &Arc<LinkGroup>) -> Result<Link> {
+    async fn upgrade(&self, stream: TlsStream<TcpStream>, group: &Arc<LinkGroup>) -> Result<Link> {
         let request = Request::get(CLONE_ROUTE)
             .header(CONNECTION, "upgrade")
             .header(UPGRADE, PROTOCOL)
             .header(REVISION_HEADER, Revision::OURS.as_header());
-        let response = self.exchange(self.open().await?, request, Empty::new()).await?;
+        let response = self.exchange(stream, request, Empty::new()).await?;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             return Err(self.refusal(response.status(), &reason_in(response).await));
         }
@@ -251,6 +285,21 @@ impl Dialer {
              address and the network let us through",
             self.address
         )
+    }
+}
+
+fn nobody_called(last_failure: Option<io::Error>) -> Error {
+    match last_failure.filter(|cause| cause.kind() == io::ErrorKind::InvalidData) {
+        Some(cause) => failure!(
+            Connection,
+            "no receiver that can be trusted has called ({}); check that both ends have the same \
+             ticket or CA",
+            printable(&cause.to_string())
+        ),
+        None => failure!(
+            Connection,
+            "no receiver has called; run `pvclone serve` with --from and this machine's address"
+        ),
     }
 }
 

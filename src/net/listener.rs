@@ -27,12 +27,13 @@ use rustls::{ServerConfig, pki_types::CertificateDer};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
-    sync::oneshot,
+    sync::{mpsc, oneshot},
     task::AbortHandle,
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 
+use super::{address::Address, reversed};
 use crate::{
     error::{Error, Result, failure},
     limits::{out_of_descriptors, out_of_threads},
@@ -58,8 +59,10 @@ pub(crate) struct Peer {
 }
 
 pub(crate) struct Listener {
-    socket: std::net::TcpListener,
+    pub(super) socket: std::net::TcpListener,
     pub(crate) address: SocketAddr,
+    /// A sender to dial, whose connections are then served like any other.
+    pub(crate) dials: Option<Address>,
 }
 
 /// A running listener. Dropping it closes the port and every connection not handed on.
@@ -74,11 +77,11 @@ impl Listener {
         let fail = |cause| cannot_listen(address, cause);
         let socket = std::net::TcpListener::bind(address).map_err(fail)?;
         socket.set_nonblocking(true).map_err(fail)?;
-        Ok(Self { address: socket.local_addr().map_err(fail)?, socket })
+        Ok(Self { address: socket.local_addr().map_err(fail)?, socket, dials: None })
     }
 
     pub(crate) fn spawn(self, tls: Option<TlsSource>, routes: Routes) -> Result<Background> {
-        let Self { socket, address } = self;
+        let Self { socket, address, dials } = self;
         let fail = |cause| cannot_listen(address, cause);
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(fail)?;
@@ -87,8 +90,10 @@ impl Listener {
             TcpListener::from_std(socket).map_err(fail)?
         };
         let (stop, stopped) = oneshot::channel();
-        let accepting = accept(socket, tls, routes);
+        let (greeted, dialled) = mpsc::channel(1);
+        let accepting = accept(socket, dialled, tls, routes);
         let run = move || {
+            dials.map(|sender| runtime.spawn(reversed::keep_dialling(sender, greeted)));
             runtime.spawn(accepting);
             runtime.block_on(stopped).ok();
         };
@@ -134,11 +139,20 @@ fn cannot_listen(address: SocketAddr, cause: std::io::Error) -> Error {
     })
 }
 
-async fn accept(socket: TcpListener, tls: Option<TlsSource>, routes: Routes) {
+async fn accept(
+    socket: TcpListener,
+    mut dialled: mpsc::Receiver<(TcpStream, SocketAddr)>,
+    tls: Option<TlsSource>,
+    routes: Routes,
+) {
     let mut has_warned = false;
     let mut open: VecDeque<(AbortHandle, Arc<Peer>)> = VecDeque::new();
     loop {
-        let (stream, address) = match socket.accept().await {
+        let next = tokio::select! {
+            accepted = socket.accept() => accepted,
+            Some(connection) = dialled.recv() => Ok(connection),
+        };
+        let (stream, address) = match next {
             Ok(accepted) => accepted,
             Err(cause) => {
                 if let Some(error) = out_of_descriptors(&cause)

@@ -6,6 +6,7 @@ pub(crate) mod dial;
 pub(crate) mod identity;
 pub(crate) mod link;
 pub(crate) mod listener;
+mod reversed;
 pub(crate) mod throttle;
 pub(crate) mod ticket;
 pub(crate) mod tls;

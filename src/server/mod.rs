@@ -54,7 +54,7 @@ pub(crate) struct Access<'a> {
 impl Service {
     pub(crate) fn start(
         target: &Path,
-        listener: Listener,
+        mut listener: Listener,
         access: Access<'_>,
         options: &ReceiveOptions,
     ) -> Result<Self> {
@@ -80,6 +80,7 @@ impl Service {
         let receiver = Arc::new(Receiver::new(target.to_owned(), options));
         let routes = Routes::new(&receiver, client_name, other_routes);
         let answer = move |request, peer: Arc<Peer>| routes.answer(request, peer);
+        listener.dials = options.sender.clone();
         let listener = listener.spawn(Some(Arc::new(move || config.get())), Arc::new(answer))?;
         Ok(Self { receiver, listener })
     }

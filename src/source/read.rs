@@ -6,9 +6,10 @@ use super::{file::SourceFile, open::Source, plan::ReadSettings, scan::scan};
 use crate::{
     digest::{Checksum, Digest},
     error::{Result, bail},
-    monitor::Monitor,
+    monitor::{Counter, Monitor, Phase},
     text::quoted,
     volume::{
+        job::{Item, Job},
         marker,
         storage::{Direct, Storage},
         tree::Exclusions,
@@ -29,7 +30,7 @@ pub struct DigestOptions {
     pub live: bool,
     /// Patterns for entries of a directory that are left out.
     pub exclude: Vec<String>,
-    /// Cancels the reading.
+    /// Shows how much has been read, and cancels the reading.
     pub monitor: Monitor,
 }
 
@@ -41,6 +42,17 @@ impl DigestOptions {
     ) -> Result<Source> {
         let storage = Storage::of_kernel(self.direct, &self.monitor);
         Source::open(path, self.live, &Exclusions::new(&self.exclude)?, &storage, prepare)
+    }
+
+    fn read(&self, source: &Source, settings: ReadSettings) -> Result<Digest> {
+        let monitor = &self.monitor;
+        monitor.set(Counter::Done, 0);
+        monitor.enter(Phase::Verifying);
+        let count = |job: &Job| {
+            let pieces = job.items.iter().filter_map(Item::piece);
+            monitor.add(Counter::Done, pieces.map(|piece| piece.length as u64).sum());
+        };
+        Ok(scan(source, settings, count)?.digest())
     }
 
     pub(super) fn settings(&self, checksum: Checksum) -> ReadSettings {
@@ -56,7 +68,7 @@ impl DigestOptions {
 pub fn digest(path: impl AsRef<Path>, options: &DigestOptions) -> Result<Digest> {
     marker::refuse_unfinished(path.as_ref())?;
     let source = options.open(path.as_ref(), |_| Ok(()))?;
-    Ok(scan(&source, options.settings(options.checksum), |_| {})?.digest())
+    options.read(&source, options.settings(options.checksum))
 }
 
 /// Fails unless a volume has the given digest. Of a device or file, only that length is read.
@@ -70,7 +82,7 @@ pub fn check(path: impl AsRef<Path>, expected: &Digest, options: &DigestOptions)
         }
         Ok(())
     })?;
-    let found = scan(&source, settings, |_| {})?.digest();
+    let found = options.read(&source, settings)?;
     if found == *expected {
         return Ok(());
     }

@@ -16,9 +16,11 @@ use crate::{
 const MAX_LIVE_ROUNDS: u64 = 20;
 /// A round counts as shorter if it takes less than this share of the one before.
 const SHORTER: f64 = 0.9;
-/// While it waits to be told, the source rests for three quarters of the time, and a second at least.
+/// Once the rounds have caught up, the source rests for three quarters of the time, and a second at least.
 const REST_PER_ROUND: u32 = 3;
 const LEAST_REST: Duration = SETTLING_TIME;
+/// The time of a shorter round says more about the machine's load than about the source.
+const QUICK_ROUND: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(5);
 
 pub(super) struct Rounds {
@@ -73,7 +75,7 @@ impl Rounds {
             // What was written just before the start can be trusted only from then on.
             CutOver::Command(_) => self.rest_until(self.first_began + SETTLING_TIME, wait),
             CutOver::OnRequest => {
-                self.rest_until(Instant::now() + (took * REST_PER_ROUND).max(LEAST_REST), wait)
+                self.rest_until(Instant::now() + self.rest_after(took, was_incremental), wait)
             }
         };
         self.before = Some((took, was_incremental));
@@ -88,6 +90,17 @@ impl Rounds {
         summary.rounds = self.number;
         summary.cut_over_seconds = self.writer_stopped.map(|time| time.elapsed().as_secs_f64());
         summary
+    }
+
+    /// A long rest after the first round would only give the second more to do.
+    fn rest_after(&self, took: Duration, was_incremental: bool) -> Duration {
+        if self.has_converged(took, was_incremental) || (self.number > 1 && took < QUICK_ROUND) {
+            self.monitor.set(Counter::HasCaughtUp, 1);
+        }
+        match self.monitor.has_caught_up() {
+            true => (took * REST_PER_ROUND).max(LEAST_REST),
+            false => LEAST_REST,
+        }
     }
 
     fn has_converged(&self, took: Duration, was_incremental: bool) -> bool {
@@ -134,5 +147,19 @@ mod tests {
         assert!(rounds.has_converged(seconds(900), false));
         rounds.number = MAX_LIVE_ROUNDS;
         assert!(rounds.has_converged(seconds(1), true));
+    }
+
+    #[test]
+    fn a_follower_rests_for_long_only_once_it_has_caught_up() {
+        let monitor = Monitor::default();
+        let mut rounds = Rounds::new(&CutOver::OnRequest, &monitor);
+        for (seconds, has_caught_up) in [(3600, false), (100, false), (95, true), (10, true)] {
+            let took = Duration::from_secs(seconds);
+            let rest = if has_caught_up { took * 3 } else { LEAST_REST };
+            assert_eq!(rounds.rest_after(took, true), rest);
+            assert_eq!(monitor.has_caught_up(), has_caught_up);
+            rounds.before = Some((took, true));
+            rounds.number += 1;
+        }
     }
 }

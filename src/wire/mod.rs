@@ -1,4 +1,4 @@
-//! The protocol's messages, frames and compression, as `docs/protocol.md` describes them. No I/O.
+//! The protocol's messages, frames and compression, as `docs/reference/protocol.md` describes them. No I/O.
 
 pub(crate) mod codec;
 pub(crate) mod compare;

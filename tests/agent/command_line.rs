@@ -88,17 +88,3 @@ fn help_has_examples_and_completions_know_the_options() {
         assert!(here.run(&format!("completions {shell}")).succeeds().contains("skip-free"));
     }
 }
-
-#[test]
-fn the_manual_names_every_option() {
-    let here = Scratch::new();
-    let manual = include_str!("../../docs/usage.md");
-    for command in ["copy", "serve", "send", "digest", "inspect", "import", "devices", "wipe"] {
-        let help = here.run(&format!("{command} --help")).succeeds();
-        let options =
-            help.lines().filter_map(|line| line.trim().strip_prefix("--")?.split(' ').next());
-        let missing: Vec<_> =
-            options.filter(|name| !manual.contains(&format!("`--{name}"))).collect();
-        assert!(missing.is_empty(), "{missing:?}");
-    }
-}

@@ -86,6 +86,19 @@ fn a_follower_outlasts_kills_of_either_end_and_finishes_when_it_is_told() {
 }
 
 #[test]
+fn a_follower_says_when_it_has_caught_up_and_an_empty_file_does_not_end_it() {
+    let here = Scratch::new();
+    with_tree(&here);
+    here.sh("touch signal");
+    let mut follower =
+        here.start("copy source target --json --follow-until-filled signal --metrics 127.0.0.1:0");
+    pvclone_rig::wait_until("it has caught up", || follower.get("/caught-up").contains("200 OK"));
+    assert!(follower.metric("pvclone_round") >= 2.0);
+    here.sh("echo late > source/late; echo stopped > signal");
+    assert_cut_over(&here, &follower.finish().json());
+}
+
+#[test]
 #[ignore = "needs root, loop devices and bindfs"]
 fn a_change_that_a_caching_filesystem_hides_still_arrives() {
     let here = Scratch::direct();

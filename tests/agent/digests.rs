@@ -4,7 +4,7 @@ use crate::harness::Scratch;
 
 #[test]
 fn the_specified_vectors_hold() {
-    let rows = include_str!("../../docs/digest.md")
+    let rows = include_str!("../../docs/reference/digest.md")
         .lines()
         .filter_map(|line| line.strip_prefix("| `")?.strip_suffix("` |")?.split_once("` | `pv1:"));
     let checked = rows.map(|(script, digest)| {

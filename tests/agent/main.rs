@@ -25,6 +25,7 @@ mod neighbours;
 mod owners;
 mod packed_disks;
 mod pods;
+mod pulls;
 mod reflinks;
 mod resume;
 mod signatures;

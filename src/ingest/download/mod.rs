@@ -1,7 +1,7 @@
 //! An object on an HTTP(S) or S3 server, or a layer in a registry, as a blocking [`Read`].
 //!
 //! A thread of the download's own fetches, resumes and hashes, so all that overlaps with whatever
-//! the reader does with the bytes. The two meet at one bounded queue. `docs/imports.md` describes
+//! the reader does with the bytes. The two meet at one bounded queue. `docs/reference/imports.md` describes
 //! the behaviour.
 
 mod body;

@@ -234,12 +234,18 @@ impl Process {
     }
 
     pub fn metric(&mut self, name: &str) -> f64 {
+        let page = self.get("/metrics");
+        page.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
+    }
+
+    /// The whole answer of the metrics port.
+    pub fn get(&mut self, path: &str) -> String {
         let address = self.wait_for("metrics are at http://").replace("/metrics", "");
         let mut socket = TcpStream::connect(address).unwrap();
         let mut page = String::new();
-        socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        write!(socket, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
         socket.read_to_string(&mut page).unwrap();
-        page.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
+        page
     }
 
     fn has_ended(&mut self) -> bool {

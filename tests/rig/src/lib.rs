@@ -3,6 +3,7 @@
 mod certificates;
 mod devices;
 mod images;
+mod manual;
 mod relay;
 mod trees;
 mod writer;
@@ -17,6 +18,7 @@ pub use crate::{
     certificates::Authority,
     devices::{Device, Mount},
     images::{KIB, MIB, allocated, assert_same, noise, random_image, sparse_image, write_at},
+    manual::{assert_flag_page, assert_generated_page, table_cell},
     relay::{Relay, Verdict},
     trees::{assert_same_tree, change_tree, describe_tree, list_tree, random_tree},
     writer::{Mapping, Writer},
