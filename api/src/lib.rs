@@ -20,7 +20,7 @@ pub use crate::{
     failure::{ErrorKind, Failure, TargetState},
     owners::{Owners, Permissions},
     progress::{CAUGHT_UP_PATH, Phase, Progress},
-    quantity::{parse_claim_size, parse_quantity},
+    quantity::{parse_claim_size, parse_quantity, parse_rate},
     summary::Summary,
     text::printable,
 };

@@ -7,40 +7,78 @@ use kube::{Api, api::Patch};
 use pvclone_api::printable;
 use pvclone_operator::{
     api::{
-        clone::VolumeClone,
         clone_status::{CloneStatus, Phase},
         reason::Reason,
     },
-    cluster::{Calls, patch_options},
+    cluster::{Calls, Object, patch_options},
     error::{Result, other},
     meta::Meta,
 };
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use crate::{arguments::Arguments, remedy, submit::Submitted};
+use crate::{
+    command_line::is_verb,
+    flags::FillFlags,
+    remedy,
+    submit::{Submission, Submitted},
+};
 
-const POLL: Duration = Duration::from_millis(500);
+pub(crate) const POLL: Duration = Duration::from_millis(500);
 const GIVE_UP: Duration = Duration::from_secs(60);
 /// An operator answers within the first of these, and within the second while it changes leader.
-const SLOW_ANSWER: Duration = Duration::from_secs(5);
-const NO_ANSWER: Duration = Duration::from_secs(30);
-const FIND_OPERATOR: &str = "check it with `kubectl get pods -A -l app.kubernetes.io/name=pvclone`";
+pub(crate) const SLOW_ANSWER: Duration = Duration::from_secs(5);
+pub(crate) const NO_ANSWER: Duration = Duration::from_secs(30);
+pub(crate) const FIND_OPERATOR: &str =
+    "check it with `kubectl get pods -A -l app.kubernetes.io/name=pvclone`";
 /// A script can still read a clone that has succeeded for this long.
 const SECONDS_AFTER_SUCCESS: i32 = 60;
 
-pub(crate) struct Follower<'a> {
-    pub(crate) arguments: &'a Arguments,
-    pub(crate) screen: &'a MultiProgress,
+struct Follower<'a> {
+    submission: &'a Submission,
+    timeout: Option<Duration>,
+    has_several: bool,
+    screen: MultiProgress,
+}
+
+/// False if a clone has failed, which has then been reported.
+pub(crate) async fn follow_all(
+    submitted: &[Submitted],
+    submission: &Submission,
+    fill: &FillFlags,
+) -> Result<bool> {
+    if submission.no_wait {
+        return Ok(true);
+    }
+    let timeout = fill.timeout.map(Duration::from);
+    let follower = Follower {
+        submission,
+        timeout,
+        has_several: submitted.len() > 1,
+        screen: MultiProgress::new(),
+    };
+    let all = futures::future::join_all(submitted.iter().map(|found| follower.follow(found)));
+    tokio::select! {
+        outcomes = all => Ok(outcomes.into_iter().all(|has_succeeded| has_succeeded)),
+        _ = tokio::signal::ctrl_c() => {
+            let commands: Vec<String> = submitted.iter().map(|found| remedy::deletion(&found.clone)).collect();
+            Err(other(format!("interrupted, but the work goes on; to stop it:\n  {}", commands.join("\n  "))))
+        }
+    }
+}
+
+pub(crate) fn progress_bar() -> ProgressBar {
+    let style = ProgressStyle::with_template("{prefix:9} [{bar:10}] {percent:>3}% {wide_msg}");
+    ProgressBar::new(100)
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> "))
 }
 
 impl Follower<'_> {
     /// Reports the end, and says whether it is a success.
-    pub(crate) async fn follow(&self, submitted: &Submitted) -> bool {
+    async fn follow(&self, submitted: &Submitted) -> bool {
         let target = &submitted.clone.spec.target.name;
-        let label =
-            if self.arguments.targets.len() > 1 { format!("{target} ") } else { String::new() };
-        let bar = self.screen.add(ProgressBar::new(100));
+        let label = if self.has_several { format!("{target} ") } else { String::new() };
+        let bar = self.screen.add(progress_bar());
         let outcome = self.await_end(submitted, &bar, &label).await;
         bar.finish_and_clear();
         self.screen.suspend(|| match &outcome {
@@ -64,8 +102,6 @@ impl Follower<'_> {
         label: &str,
     ) -> Result<CloneStatus> {
         let Submitted { clones, clone, is_new, .. } = submitted;
-        let style = ProgressStyle::with_template("{prefix:9} [{bar:10}] {percent:>3}% {wide_msg}");
-        bar.set_style(style.map_err(other)?.progress_chars("=> "));
         let began = Instant::now();
         let mut last_said = String::new();
         loop {
@@ -79,12 +115,14 @@ impl Follower<'_> {
             // Most likely a slip of the hand, which should not start by itself some day.
             let is_slip = status.reason == Some(Reason::SourceUnavailable)
                 && status.record.source_uid.is_none();
-            let is_overdue =
-                self.arguments.timeout.is_some_and(|time| began.elapsed() > *time + NO_ANSWER);
+            let is_overdue = self.timeout.is_some_and(|time| began.elapsed() > time + NO_ANSWER);
             if status.phase.is_final() || (is_slip && *is_new) {
                 self.tidy(submitted, &status).await;
                 return if status.phase == Phase::Succeeded {
                     Ok(status)
+                } else if is_slip && is_verb(&clone.spec.source.name) {
+                    let hint = "For the command of that name, write the PVC as pvc/NAME";
+                    Err(other(format!("{}. {hint}", remedy::explain(&status))))
                 } else {
                     Err(other(remedy::explain(&status)))
                 };
@@ -124,7 +162,7 @@ impl Follower<'_> {
         Submitted { clones, clone, outdated, .. }: &Submitted,
         status: &CloneStatus,
     ) {
-        if self.arguments.keep {
+        if self.submission.keep {
             return;
         }
         let has_target = status.record.target_uid.is_some();
@@ -144,12 +182,12 @@ impl Follower<'_> {
     }
 }
 
-/// The clone does not depend on this connection, so a short loss of it is sat out.
-async fn read(clones: &Api<VolumeClone>, name: &str) -> Result<Option<VolumeClone>> {
+/// The work does not depend on this connection, so a short loss of it is sat out.
+pub(crate) async fn read<K: Object>(objects: &Api<K>, name: &str) -> Result<Option<K>> {
     let mut last_error = "no answer".to_owned();
     let attempts = async {
         loop {
-            match clones.get_opt(name).await {
+            match objects.get_opt(name).await {
                 Ok(found) => return found,
                 Err(error) => last_error = error.to_string(),
             }
@@ -157,7 +195,7 @@ async fn read(clones: &Api<VolumeClone>, name: &str) -> Result<Option<VolumeClon
         }
     };
     let outcome = timeout(GIVE_UP, attempts).await;
-    outcome.map_err(|_| other(format!("cannot read the clone, which goes on: {last_error}")))
+    outcome.map_err(|_| other(format!("cannot read {name}, which goes on: {last_error}")))
 }
 
 fn amounts(status: &CloneStatus) -> Option<String> {

@@ -1,24 +1,47 @@
-//! Turns a clone's suggestions into commands that can be typed.
+//! Turns suggestions into commands that can be typed.
 
+use kube::Resource;
 use pvclone_api::printable;
 use pvclone_operator::{
-    api::{clone::VolumeClone, clone_status::CloneStatus, reason::Suggestion},
+    api::{clone_status::CloneStatus, reason::Suggestion},
     meta::Meta,
 };
 
-/// The status's cause, and then this very command with each of its suggestions.
 pub(crate) fn explain(status: &CloneStatus) -> String {
-    let mut text = printable(status.cause().unwrap_or_default());
-    let typed: Vec<String> = std::env::args().skip(1).collect();
-    for (nth, suggestion) in status.suggestions.iter().flatten().enumerate() {
+    with_commands(
+        status.cause().unwrap_or_default(),
+        status.suggestions.as_deref().unwrap_or_default(),
+    )
+}
+
+/// The cause, and then this very command with each of the suggestions.
+pub(crate) fn with_commands(cause: &str, suggestions: &[Suggestion]) -> String {
+    let mut text = printable(cause);
+    for (nth, suggestion) in suggestions.iter().enumerate() {
         text += if nth == 0 { "\nTo go on, run\n  " } else { "\nor\n  " };
-        text += &printable(&command(&typed, suggestion));
+        text += &printable(&command(&typed_words(), suggestion));
     }
     text
 }
 
-pub(crate) fn deletion(clone: &VolumeClone) -> String {
-    format!("kubectl -n {} delete volumeclone {}", clone.namespace(), clone.name())
+/// This very command, without a flag.
+pub(crate) fn command_without(flag: &str) -> String {
+    let mut typed = typed_words();
+    typed.retain(|word| word != flag);
+    printable(&command(&typed, &Suggestion::new()))
+}
+
+pub(crate) fn deletion<K: Resource<DynamicType = ()>>(object: &K) -> String {
+    format!(
+        "kubectl -n {} delete {} {}",
+        object.namespace(),
+        K::kind(&()).to_lowercase(),
+        object.name()
+    )
+}
+
+fn typed_words() -> Vec<String> {
+    std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect()
 }
 
 /// Each field has a flag of the same words, and a later flag wins over an earlier one.
@@ -35,7 +58,7 @@ mod tests {
     use clap::Parser;
 
     use super::*;
-    use crate::arguments::Arguments;
+    use crate::clone::Arguments;
 
     #[test]
     fn every_suggestion_gives_a_command_that_sets_its_field() {

@@ -9,12 +9,9 @@ use clap::{
 use pvclone::{
     Address, Checksum, Compression, Digest, Direct, ImportContent, MetadataPolicy, Reflink,
 };
+use pvclone_api::parse_rate;
 
-use crate::{
-    cut_over::CuttingOver,
-    pod_flags::translate,
-    units::{parse_duration, parse_rate},
-};
+use crate::{cut_over::CuttingOver, pod_flags::translate, units::parse_duration};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -1,30 +1,6 @@
-//! Reads rates and times as people type them.
+//! Reads times as people type them.
 
 use std::time::Duration;
-
-use pvclone_api::parse_quantity;
-
-const RATE_HELP: &str = "give a rate such as 500M, 1.5Gi or 100Mbit; K, M and G are decimal, \
-                         Ki, Mi and Gi binary, and it is in bytes unless it ends in bit";
-/// Below this, TLS and keepalives would be most of the traffic.
-const MIN_RATE: u64 = 1000;
-
-/// Bytes a second, or 0 for no limit.
-pub(crate) fn parse_rate(text: &str) -> Result<u64, String> {
-    let text = text.trim().to_ascii_lowercase();
-    if text.ends_with("bps") {
-        return Err(format!("bps can mean bits or bytes; {RATE_HELP}"));
-    }
-    let text = text.strip_suffix("/s").unwrap_or(&text);
-    let rate = match text.strip_suffix("bit").or_else(|| text.strip_suffix("bits")) {
-        Some(bits) => parse_quantity(bits).map(|bits| bits.div_ceil(8)),
-        None => parse_quantity(text.strip_suffix('b').unwrap_or(text)),
-    };
-    match rate.ok_or(RATE_HELP)? {
-        1..MIN_RATE => Err(format!("that is under {MIN_RATE} bytes a second; {RATE_HELP}")),
-        rate => Ok(rate),
-    }
-}
 
 /// A bare number is seconds.
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
@@ -36,6 +12,8 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
 
 #[cfg(test)]
 mod tests {
+    use pvclone_api::parse_rate;
+
     use super::*;
 
     #[test]
@@ -74,7 +52,7 @@ mod tests {
                 (0..random.usize(..7)).map(|_| parts[random.usize(..parts.len())]).collect();
             parse_duration(&text).ok();
             if let Ok(rate) = parse_rate(&text) {
-                assert!(rate == 0 || rate >= MIN_RATE, "{text}");
+                assert!(rate == 0 || rate >= 1000, "{text}");
                 accepted += 1;
             }
         }

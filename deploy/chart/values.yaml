@@ -29,6 +29,8 @@ cdiApi: false
 deviceClaims: false
 # VolumeFinalizer, with its admission policy.
 volumeFinalizers: false
+# VolumeMove, with its admission policies. The operator may then evict pods and recreate StatefulSets.
+volumeMoves: false
 
 # The operator's own pods. One acts, and any others stand by.
 operator:

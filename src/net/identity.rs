@@ -60,7 +60,8 @@ impl Identity {
     }
 
     /// PEM text for the certificate, the key and the authorities, each after where it came from.
-    pub(crate) fn from_text(parts: [(&str, &str); 3]) -> Self {
+    #[doc(hidden)]
+    pub fn from_text(parts: [(&str, &str); 3]) -> Self {
         let [certificate, key, authorities] = parts
             .map(|(origin, text)| Pem::Text { origin: origin.to_owned(), text: text.to_owned() });
         Self { certificate, key, authorities }

@@ -68,6 +68,15 @@ fn the_operator_has_no_cycle() {
     assert_no_cycle(all);
 }
 
+/// Its package has the engine for the plugin's sake.
+#[test]
+fn the_operator_does_not_link_the_engine() {
+    let top = Path::new(env!("CARGO_MANIFEST_DIR")).join("cmd/operator/src");
+    for path in pvclone_rig::list_tree(&top).iter().filter(|path| path.is_file()) {
+        assert!(!fs::read_to_string(path).unwrap().contains("pvclone::"), "{path:?}");
+    }
+}
+
 fn assert_no_cycle(mut left: Uses) {
     while let Some((name, _)) =
         left.iter().find(|(_, used)| used.iter().all(|name| !left.contains_key(name)))

@@ -21,7 +21,7 @@ def spaces(cluster):
 
     yield make
     for space in made:
-        for kind in ("VolumeClone", "VolumeFinalizer", "BlockDeviceClaim"):
+        for kind in ("VolumeClone", "VolumeMove", "VolumeFinalizer", "BlockDeviceClaim"):
             for found in space.all(kind):
                 print(kind, found["metadata"]["name"], json.dumps(found.get("status")))
         for found in space.all(CLAIM) + space.all("Pod"):

@@ -40,6 +40,10 @@ def sort_of(method: str, path: str, body: bytes) -> str | None:
     if "stage" in sent.get("status", {}):
         # A clone's other fields come in very many combinations, which its simulation tries.
         sent = {"name": sent["status"]["stage"]["name"], "reason": sent["status"].get("reason")}
+    if re.fullmatch(r"/api/v1/namespaces/[^/]+", path):
+        notes = sent["metadata"]["annotations"]
+        # Holding a PVC and releasing it are different steps.
+        path += str(sorted(key for key, value in notes.items() if value is None))
     return re.sub("[-0-9a-f]{8,}", "ID", f"{method} {path} {outline(sent)}")
 
 

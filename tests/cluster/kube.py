@@ -15,7 +15,7 @@ T = TypeVar("T")
 OURS, SNAPSHOTS, RBAC = "pvclone.io/v1alpha1", "snapshot.storage.k8s.io/v1", "rbac.authorization.k8s.io/v1"
 VERSIONS = {
     **dict.fromkeys(["VolumeClone", "VolumeCloneSource", "VolumeImportSource", "VolumeFinalizer"], OURS),
-    **dict.fromkeys(["BlockDevice", "BlockDeviceClaim"], OURS),
+    **dict.fromkeys(["VolumeMove", "BlockDevice", "BlockDeviceClaim"], OURS),
     **dict.fromkeys(["VolumeSnapshot", "VolumeSnapshotContent", "VolumeSnapshotClass"], SNAPSHOTS),
     **dict.fromkeys(["Deployment", "StatefulSet"], "apps/v1"),
     **dict.fromkeys(["Role", "RoleBinding"], RBAC),
@@ -24,6 +24,7 @@ VERSIONS = {
     "Job": "batch/v1",
     "Lease": "coordination.k8s.io/v1",
     "NetworkPolicy": "networking.k8s.io/v1",
+    "PodDisruptionBudget": "policy/v1",
     "StorageClass": "storage.k8s.io/v1",
     "CSIDriver": "storage.k8s.io/v1",
 }

@@ -24,7 +24,7 @@ def test_every_way_in(here, tmp_path):
     url, _, imported = serve_image(here, tmp_path)
     log_in(here)
     golden = here.disk("golden")
-    apply_examples(here, "ways-in.md", {"fast": "loop-shared", "https://images.example/linux.qcow2": url})
+    apply_examples(here, "clone.md", {"fast": "loop-shared", "https://images.example/linux.qcow2": url})
     here.kubectl("wait", "--for=condition=Complete", "--timeout=4m", "volumeclone/web").check_returncode()
     assert [here.read(claim) for claim in ("web-disk", "vm-disk", "linux-disk")] == [golden, golden, imported]
 
@@ -35,7 +35,7 @@ def test_two_pods_and_a_ticket(here, tmp_path):
     here.claim("target")
     subprocess.run(["pvclone", "ticket", "new", "/dev/volume", "--advertise", "clone:8443"], cwd=tmp_path, check=True)
     here.kubectl("create", "secret", "generic", "ticket", f"--from-file={tmp_path}/pvclone.ticket").check_returncode()
-    apply_examples(here, "clusters.md", {})
+    apply_examples(here, "between-clusters.md", {})
     here.output("send")
     assert "pv1:" in here.kubectl("logs", "send").stdout and here.read("target") == checksum
 

@@ -3,12 +3,12 @@
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource,
-    runtime::reflector::{ObjectRef, Store},
+    runtime::reflector::{ObjectRef, Store, store::Writer},
 };
 use parking_lot::Mutex;
 
 use crate::{
-    api::{clone::VolumeClone, finalizer::VolumeFinalizer},
+    api::{clone::VolumeClone, finalizer::VolumeFinalizer, volume_move::VolumeMove},
     cdi_guard::CdiGuard,
     cluster::{events::Events, pvcs::Pvc},
     error::{Result, other},
@@ -22,11 +22,16 @@ use crate::{
 
 pub(crate) struct Context {
     pub(crate) client: Client,
+    /// The other sits out a 429, which is also how a disruption budget refuses an eviction.
+    pub(crate) client_without_retries: Client,
     pub(crate) settings: Settings,
     /// Without the fields whose size their authors choose.
     pub(crate) clones: Store<VolumeClone>,
     /// Empty while that controller is off.
     pub(crate) finalizers: Store<VolumeFinalizer>,
+    /// The same.
+    pub(crate) moves: Store<VolumeMove>,
+    pub(crate) move_trigger: Trigger<VolumeMove>,
     pub(crate) clone_trigger: Trigger<VolumeClone>,
     pub(crate) pvc_trigger: Trigger<Pvc>,
     pub(crate) finalizer_trigger: Trigger<VolumeFinalizer>,
@@ -37,19 +42,25 @@ pub(crate) struct Context {
     pub(crate) metrics: Metrics,
 }
 
+/// What the watches write, and a [`Context`] reads.
+#[derive(Default)]
+pub(crate) struct Caches {
+    pub(crate) clones: Writer<VolumeClone>,
+    pub(crate) finalizers: Writer<VolumeFinalizer>,
+    pub(crate) moves: Writer<VolumeMove>,
+}
+
 impl Context {
-    pub(crate) fn new(
-        client: Client,
-        settings: Settings,
-        clones: Store<VolumeClone>,
-        finalizers: Store<VolumeFinalizer>,
-    ) -> Result<Self> {
+    pub(crate) fn new(client: Client, settings: Settings, caches: &Caches) -> Result<Self> {
         Ok(Self {
             events: Events::new(&client, &settings.identity),
+            client_without_retries: client.clone(),
             client,
             settings,
-            clones,
-            finalizers,
+            clones: caches.clones.as_reader(),
+            finalizers: caches.finalizers.as_reader(),
+            moves: caches.moves.as_reader(),
+            move_trigger: Trigger::new(),
             clone_trigger: Trigger::new(),
             pvc_trigger: Trigger::new(),
             finalizer_trigger: Trigger::new(),

@@ -20,14 +20,15 @@ use kube::{
 use parking_lot::Mutex;
 
 use crate::{
-    api::{clone::VolumeClone, finalizer::VolumeFinalizer},
+    api::clone::VolumeClone,
     clone,
     cluster::{Object, PAGE, agent, pods, pvcs::Pvc},
-    context::Context,
+    context::{Caches, Context},
     devices,
     error::{Error, Result, other},
     finalizer,
     meta::Meta,
+    moves,
     pod_watch::Change,
     populate,
 };
@@ -38,11 +39,8 @@ const WORKERS: u16 = 16;
 const WORKERS_PER_NAMESPACE: usize = 4;
 const TEND_EVERY: Duration = Duration::from_millis(500);
 
-pub(crate) async fn control(
-    context: &Arc<Context>,
-    clones: Writer<VolumeClone>,
-    finalizers: Writer<VolumeFinalizer>,
-) {
+pub(crate) async fn control(context: &Arc<Context>, caches: Caches) {
+    let Caches { clones, finalizers, moves } = caches;
     let settings = &context.settings;
     let clones = controller(clone_events(context), clones);
     let clones = clones.reconcile_on(context.clone_trigger.stream());
@@ -68,19 +66,30 @@ pub(crate) async fn control(
         let finalizers = finalizers.reconcile_on(context.finalizer_trigger.stream());
         tasks.push(drive(finalizers, WORKERS, context, finalizer::reconcile).boxed_local());
     }
+    if settings.volume_moves.is_some() {
+        let moves = controller(watch(context).modify(moves::trim_for_cache), moves);
+        let moves = moves.reconcile_on(context.move_trigger.stream());
+        tasks.push(drive(moves, WORKERS, context, moves::reconcile).boxed_local());
+    }
     future::select_all(tasks).await;
 }
 
-/// A change to a clone concerns the PVC that owns it, too.
+/// A change to a clone concerns the PVC or the move that owns it, too.
 fn clone_events(context: &Arc<Context>) -> impl Events<VolumeClone> + use<> {
     let events = watch::<VolumeClone>(context).modify(clone::trim_for_cache);
     let context = Arc::clone(context);
     events.inspect_ok(move |event| {
         if let Event::Apply(clone) | Event::Delete(clone) = event {
-            let owners = clone.metadata.owner_references.iter().flatten();
-            let pvcs =
-                owners.filter_map(|it| ObjectRef::from_owner_ref(Some(clone.namespace()), it, ()));
-            pvcs.for_each(|pvc| context.pvc_trigger.enqueue(pvc));
+            let namespace = Some(clone.namespace());
+            for owner in clone.metadata.owner_references.iter().flatten() {
+                if let Some(pvc) = ObjectRef::from_owner_ref(namespace, owner, ()) {
+                    context.pvc_trigger.enqueue(pvc);
+                }
+                let request = ObjectRef::from_owner_ref(namespace, owner, ());
+                if let Some(request) = request.filter(|it| context.moves.get(it).is_some()) {
+                    context.move_trigger.enqueue(request);
+                }
+            }
         }
     })
 }
@@ -109,10 +118,14 @@ async fn follow_pods(context: &Context) {
     if context.settings.volume_finalizers.is_some() {
         context.finalizers.wait_until_ready().await.ok();
     }
+    if context.settings.volume_moves.is_some() {
+        context.moves.wait_until_ready().await.ok();
+    }
     clone::restore_queue(context);
     let on_change = |change: Change<'_>| {
         clone::note(context, &change);
         finalizer::note(context, &change);
+        moves::note(context, &change);
         if let Change::Pod { pod, is_gone } = change {
             let ended = pods::uses(pod).into_iter().filter(|it| is_gone || it.finished);
             // The queue keeps clones of one source in turn, so they need not hear of each other.
@@ -140,8 +153,10 @@ async fn follow_pods(context: &Context) {
 fn tend(context: &Context) {
     let clones = context.clones.state();
     let finalizers = context.finalizers.state();
-    let known: HashSet<&str> =
-        clones.iter().map(|it| it.uid()).chain(finalizers.iter().map(|it| it.uid())).collect();
+    let moves = context.moves.state();
+    let mut known: HashSet<&str> = clones.iter().map(|it| it.uid()).collect();
+    known.extend(finalizers.iter().map(|it| it.uid()));
+    known.extend(moves.iter().map(|it| it.uid()));
     context.pod_watch.retain(|uid| known.contains(uid));
     let mut queue = context.queue.lock();
     queue.retain(|uid| known.contains(uid));

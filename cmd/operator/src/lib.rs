@@ -21,10 +21,11 @@ mod trigger;
 
 mod context;
 
-mod clone;
+pub mod clone;
 mod devices;
 mod finalizer;
 
+pub mod moves;
 mod populate;
 
 mod controllers;

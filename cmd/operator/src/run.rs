@@ -3,18 +3,19 @@
 use std::{process::ExitCode, sync::Arc};
 
 use clap::Parser;
-use kube::{Client, runtime::reflector::store::Writer};
+use kube::{Client, Config};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use crate::{
     api::{keys, schema},
-    context::Context,
+    context::{Caches, Context},
     controllers::control,
     error::{Result, other},
     health, leader,
     meta::Meta,
+    moves,
     settings::{Command, Settings},
 };
 
@@ -41,11 +42,15 @@ pub fn run_operator() -> ExitCode {
 }
 
 async fn operate(settings: Settings) -> Result<()> {
-    let clones = Writer::default();
-    let finalizers = Writer::default();
-    let client = Client::try_default().await?;
-    let context = Context::new(client, settings, clones.as_reader(), finalizers.as_reader())?;
-    let context = Arc::new(context);
+    let caches = Caches::default();
+    let mut config = Config::infer().await.map_err(other)?;
+    let context = Context::new(Client::try_from(config.clone())?, settings, &caches)?;
+    config.default_retry = false;
+    let client_without_retries = Client::try_from(config)?;
+    let context = Arc::new(Context { client_without_retries, ..context });
+    if context.settings.volume_moves.is_some() {
+        moves::check_definition(&context).await?;
+    }
     let mut terminate = signal(SignalKind::terminate()).map_err(other)?;
     let lead = async {
         let lease = leader::acquire(&context).await;
@@ -54,7 +59,7 @@ async fn operate(settings: Settings) -> Result<()> {
         context.pod_watch.resume_from(seen.unwrap_or(0));
         tokio::select! {
             lost = leader::keep(&context) => lost,
-            () = control(&context, clones, finalizers) => other("a controller has ended"),
+            () = control(&context, caches) => other("a controller has ended"),
         }
     };
     tokio::select! {

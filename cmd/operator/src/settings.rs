@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use clap::Parser;
 
-use crate::api::options::PodOptions;
+use crate::{api::options::PodOptions, cluster::pvcs::USUAL_OVERHEAD_PERCENT};
 
 /// Creates the pods that clone Kubernetes volumes.
 #[derive(Debug, Parser)]
@@ -44,7 +44,7 @@ pub(crate) struct Settings {
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) max_clones_per_node: u16,
     /// The filesystem's share of a new PVC that is to hold a disk, beside a fixed 64 MiB
-    #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u8).range(..=100))]
+    #[arg(long, default_value_t = USUAL_OVERHEAD_PERCENT, value_parser = clap::value_parser!(u8).range(..=100))]
     pub(crate) filesystem_overhead_percent: u8,
     /// How long a clone's certificates last. They are renewed halfway
     #[arg(long, default_value = "24h", value_name = "TIME")]
@@ -67,6 +67,9 @@ pub(crate) struct Settings {
     /// Run the controller for VolumeFinalizer, while the admission policy of this name is in force
     #[arg(long, value_name = "POLICY")]
     pub(crate) volume_finalizers: Option<String>,
+    /// Run the controller for VolumeMove, while the admission policy of this name is in force
+    #[arg(long, value_name = "POLICY")]
+    pub(crate) volume_moves: Option<String>,
     /// The least important lines to log
     #[arg(long, default_value = "info")]
     pub(crate) log_level: tracing::Level,
@@ -77,5 +80,15 @@ impl Default for Settings {
     fn default() -> Self {
         let line = "run --image agent --importer-image importer --namespace ops --identity one";
         Self::parse_from(line.split(' '))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_manual_has_the_flags_as_they_are() {
+        pvclone_rig::assert_flag_page("operator-flags.md", super::Command::command());
     }
 }

@@ -104,6 +104,14 @@ spec:
                   Keep this namespace's finished pods, for their logs, until the VolumeClone is
                   deleted.
                 type: boolean
+              live:
+                description: |-
+                  Copy a source that is in use, in rounds. Follow keeps the target close behind it. Finish does
+                  so until no pod can write to the source, and then makes the last round.
+                enum:
+                - Follow
+                - Finish
+                type: string
               networkPolicy:
                 default: false
                 description: >-
@@ -1211,6 +1219,8 @@ spec:
               rule: self.overwrite == oldSelf.overwrite
             - message: strategy is immutable; create another VolumeClone
               rule: self.strategy == oldSelf.strategy
+            - message: live needs the strategy copy, and a source that is a PVC and names no namespace
+              rule: "!has(self.live) || (self.strategy == 'copy' && self.source.kind == 'PersistentVolumeClaim' && !has(self.source.__namespace__))"
           status:
             description: How far the clone has got.
             properties:
@@ -4609,6 +4619,1280 @@ spec:
         required:
         - spec
         title: VolumeFinalizer
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumemoves.pvclone.io
+spec:
+  group: pvclone.io
+  names:
+    categories:
+    - pvclone
+    kind: VolumeMove
+    plural: volumemoves
+    shortNames:
+    - vmove
+    singular: volumemove
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.subject.kind
+      name: Kind
+      type: string
+    - jsonPath: .spec.subject.name
+      name: Subject
+      type: string
+    - jsonPath: .spec.to.storageClassName
+      name: Class
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Gives PVCs new volumes under the same names, and stops their pods only briefly.
+        properties:
+          spec:
+            description: Whose PVCs to move, and to what storage.
+            properties:
+              activeDeadlineSeconds:
+                description: Fail if not done this long after creation, waiting included.
+                format: int32
+                maximum: 2147483647
+                minimum: 1.0
+                type: integer
+              backoffLimit:
+                default: 6
+                description: How often a pod may fail or be lost. Each retry resumes.
+                format: int32
+                maximum: 1000000.0
+                minimum: 0.0
+                type: integer
+              bandwidthLimit:
+                description: >-
+                  Bytes a second, such as 50M or 1.5Gi; or bits, such as 500Mbit. It holds for
+                  the last round too.
+                pattern: ^[0-9]{1,15}(\.[0-9]{1,9})?([kKMGT]i?)?(B|bit)?$
+                type: string
+              bestEffortMetadata:
+                default: false
+                description: >-
+                  Go on where an owner, mode, time or xattr cannot be kept, and count it in the
+                  status.
+                type: boolean
+              digestChecksum:
+                description: >-
+                  The checksum under the digest. xxh3, the default, catches accidents, and sha256
+                  forgery too.
+                enum:
+                - xxh3
+                - sha256
+                type: string
+              networkPolicy:
+                default: false
+                description: Add NetworkPolicies that let two pods talk, for namespaces that deny by default.
+                type: boolean
+              preallocate:
+                default: false
+                description: Leave the target fully allocated.
+                type: boolean
+              prepare:
+                default: false
+                description: Stay in live rounds, and stop no pod, until this is set to false.
+                type: boolean
+              sourcePod:
+                description: The pod that reads.
+                properties:
+                  affinity:
+                    description: As in a pod. The operator adds its own terms.
+                    properties:
+                      nodeAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                preference:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                weight:
+                                  format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
+                                  type: integer
+                              required:
+                              - preference
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            properties:
+                              nodeSelectorTerms:
+                                items:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                type: array
+                            required:
+                            - nodeSelectorTerms
+                            type: object
+                        type: object
+                      podAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                podAffinityTerm:
+                                  properties:
+                                    labelSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                labelSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                      podAntiAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                podAffinityTerm:
+                                  properties:
+                                    labelSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                labelSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                    type: object
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Multus, Istio and Linkerd annotations. Sidecars are off unless asked for here.
+                    maxProperties: 4
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        only k8s.v1.cni.cncf.io/networks, v1.multus-cni.io/default-network,
+                        sidecar.istio.io/inject, linkerd.io/inject are passed on
+                      rule: >-
+                        self.all(key, key in ["k8s.v1.cni.cncf.io/networks",
+                        "v1.multus-cni.io/default-network", "sidecar.istio.io/inject", "linkerd.io/inject"])
+                  imagePullSecrets:
+                    description: As in a pod.
+                    items:
+                      properties:
+                        name:
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: As in a pod.
+                    type: object
+                  priorityClassName:
+                    description: As in a pod.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  resources:
+                    description: "As in a container. Default: requests of 100m and 64Mi, and a memory limit of 600M."
+                    properties:
+                      claims:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            request:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                    type: object
+                  runAsGroup:
+                    description: "The group. Default: the user's number."
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0.0
+                    type: integer
+                  runAsRoot:
+                    description: >-
+                      Run as root with few capabilities, to keep mixed owners or open a device. Needs
+                      the baseline level.
+                    type: boolean
+                  runAsUser:
+                    description: "The user. Default: the files' owner, or root if there are several and that is allowed."
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 1.0
+                    type: integer
+                  tolerations:
+                    description: As in a pod.
+                    items:
+                      properties:
+                        effect:
+                          type: string
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        tolerationSeconds:
+                          format: int64
+                          type: integer
+                        value:
+                          type: string
+                      type: object
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: set runAsRoot or runAsUser, not both
+                  rule: "!(has(self.runAsRoot) && self.runAsRoot && has(self.runAsUser))"
+              subject:
+                description: A PVC, or the workload whose PVCs are moved, in this namespace. Immutable.
+                properties:
+                  kind:
+                    default: PersistentVolumeClaim
+                    description: What the name names.
+                    enum:
+                    - PersistentVolumeClaim
+                    - StatefulSet
+                    - Deployment
+                    type: string
+                  name:
+                    description: Its name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  only:
+                    description: "Only these claim templates of a StatefulSet, or these PVCs of a Deployment. Default: all."
+                    items:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                required:
+                - name
+                type: object
+              targetPod:
+                description: The pod that writes.
+                properties:
+                  affinity:
+                    description: As in a pod. The operator adds its own terms.
+                    properties:
+                      nodeAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                preference:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                weight:
+                                  format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
+                                  type: integer
+                              required:
+                              - preference
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            properties:
+                              nodeSelectorTerms:
+                                items:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                type: array
+                            required:
+                            - nodeSelectorTerms
+                            type: object
+                        type: object
+                      podAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                podAffinityTerm:
+                                  properties:
+                                    labelSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                labelSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                      podAntiAffinity:
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                podAffinityTerm:
+                                  properties:
+                                    labelSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      properties:
+                                        matchExpressions:
+                                          items:
+                                            properties:
+                                              key:
+                                                type: string
+                                              operator:
+                                                type: string
+                                              values:
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            items:
+                              properties:
+                                labelSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  properties:
+                                    matchExpressions:
+                                      items:
+                                        properties:
+                                          key:
+                                            type: string
+                                          operator:
+                                            type: string
+                                          values:
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                    type: object
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Multus, Istio and Linkerd annotations. Sidecars are off unless asked for here.
+                    maxProperties: 4
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        only k8s.v1.cni.cncf.io/networks, v1.multus-cni.io/default-network,
+                        sidecar.istio.io/inject, linkerd.io/inject are passed on
+                      rule: >-
+                        self.all(key, key in ["k8s.v1.cni.cncf.io/networks",
+                        "v1.multus-cni.io/default-network", "sidecar.istio.io/inject", "linkerd.io/inject"])
+                  imagePullSecrets:
+                    description: As in a pod.
+                    items:
+                      properties:
+                        name:
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: As in a pod.
+                    type: object
+                  priorityClassName:
+                    description: As in a pod.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  resources:
+                    description: "As in a container. Default: requests of 100m and 64Mi, and a memory limit of 600M."
+                    properties:
+                      claims:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            request:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                    type: object
+                  runAsGroup:
+                    description: "The group. Default: the user's number."
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0.0
+                    type: integer
+                  runAsRoot:
+                    description: >-
+                      Run as root with few capabilities, to keep mixed owners or open a device. Needs
+                      the baseline level.
+                    type: boolean
+                  runAsUser:
+                    description: "The user. Default: the files' owner, or root if there are several and that is allowed."
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 1.0
+                    type: integer
+                  tolerations:
+                    description: As in a pod.
+                    items:
+                      properties:
+                        effect:
+                          type: string
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        tolerationSeconds:
+                          format: int64
+                          type: integer
+                        value:
+                          type: string
+                      type: object
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: set runAsRoot or runAsUser, not both
+                  rule: "!(has(self.runAsRoot) && self.runAsRoot && has(self.runAsUser))"
+              to:
+                description: What the new volumes are to be. A PVC that is so already stays. Immutable.
+                properties:
+                  accessModes:
+                    description: "Default: each PVC's own, without ReadOnlyMany."
+                    items:
+                      pattern: ^(ReadWrite(Once|OncePod|Many)|ReadOnlyMany)$
+                      type: string
+                    maxItems: 3
+                    minItems: 1
+                    type: array
+                  size:
+                    description: "Default: each PVC's own. A Filesystem PVC may shrink, if its files fit."
+                    pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[kMGTPE]|[eE][0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                  storageClassName:
+                    description: "Default: each PVC's own."
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                type: object
+              verify:
+                default: false
+                description: Read the volumes again, and compare, before reporting success.
+                type: boolean
+            required:
+            - subject
+            - to
+            type: object
+            x-kubernetes-validations:
+            - message: subject is immutable; create another VolumeMove
+              rule: self.subject == oldSelf.subject
+            - message: to is immutable; create another VolumeMove
+              rule: self.to == oldSelf.to
+            - message: set to.storageClassName or to.size
+              rule: has(self.to.storageClassName) || has(self.to.size)
+          status:
+            description: How far the move has got.
+            properties:
+              completionTime:
+                description: When it succeeded or failed.
+                format: date-time
+                type: string
+              conditions:
+                description: Prepared while the phase is that, and in the end Complete or Failed.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              message:
+                description: The cause, and the remedy.
+                type: string
+              percent:
+                description: Of the first copy of the PVC that the message names.
+                format: int64
+                type: integer
+              phase:
+                default: Pending
+                description: >-
+                  Pods are down only while it is Switching, or Waiting in a switch. Succeeded and
+                  Failed are final.
+                enum:
+                - Pending
+                - Waiting
+                - Copying
+                - Prepared
+                - Switching
+                - Succeeded
+                - Failed
+                type: string
+              reason:
+                description: One word for the cause of the phase.
+                type: string
+              stage:
+                description: What the operator is doing. Programs should not read it.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              suggestions:
+                description: The remedies of the message that are fields to set. Any one will do.
+                items:
+                  additionalProperties:
+                    type: string
+                  type: object
+                type: array
+              templateUpdated:
+                description: >-
+                  Whether the StatefulSet's claim templates name the new storage, once that has
+                  been tried.
+                type: boolean
+              volumes:
+                default: []
+                description: The PVCs, in the order in which they are moved.
+                items:
+                  properties:
+                    digest:
+                      description: >-
+                        What `pvclone digest --check` accepted for both volumes when the pods were
+                        stopped.
+                      type: string
+                    downtimeSeconds:
+                      description: >-
+                        From when its pods were told to stop until one was Ready again, or could start
+                        again.
+                      format: double
+                      type: number
+                    interruptions:
+                      default: 0
+                      description: How often its pods were stopped and then put back on the old PV.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
+                      type: integer
+                    isCopiedLive:
+                      description: False for a ReadWriteOncePod PVC, whose pod is down for the whole copy.
+                      type: boolean
+                    name:
+                      description: The PVC's name.
+                      type: string
+                    newVolume:
+                      description: The PV that it has, once it is moved.
+                      type: string
+                    notes:
+                      description: Anything else to know about the copy.
+                      items:
+                        type: string
+                      type: array
+                    oldVolume:
+                      description: >-
+                        The PV that it had. After the move that is kept, whatever its reclaim policy
+                        was.
+                      type: string
+                    outdatedCopies:
+                      default: 0
+                      description: How many finished copies were outdated before they could be used.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
+                      type: integer
+                  required:
+                  - isCopiedLive
+                  - name
+                  - oldVolume
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: VolumeMove
         type: object
     served: true
     storage: true

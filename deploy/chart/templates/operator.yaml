@@ -63,6 +63,9 @@ spec:
             {{- if .Values.volumeFinalizers }}
             - --volume-finalizers=pvclone-volume-finalizers
             {{- end }}
+            {{- if .Values.volumeMoves }}
+            - --volume-moves=pvclone-volume-moves
+            {{- end }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}

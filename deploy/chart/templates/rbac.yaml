@@ -45,6 +45,19 @@ rules:
     resourceNames: [pvclone-volume-finalizers]
     verbs: [get]
   {{- end }}
+  {{- if .Values.volumeMoves }}
+  - {apiGroups: [pvclone.io], resources: [volumemoves], verbs: [get, list, watch, patch]}
+  - {apiGroups: [pvclone.io], resources: [volumemoves/status], verbs: [update]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, patch, delete, create]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get, patch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [pvclone-volume-moves]
+    verbs: [get]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -67,6 +80,7 @@ subjects: [{kind: ServiceAccount, name: pvclone, namespace: {{ .Release.Namespac
 {{- $resources := list "volumeclones" "volumeclonesources" "volumeimportsources" }}
 {{- if .Values.deviceClaims }}{{ $resources = append $resources "blockdeviceclaims" }}{{ end }}
 {{- if .Values.volumeFinalizers }}{{ $resources = append $resources "volumefinalizers" }}{{ end }}
+{{- if .Values.volumeMoves }}{{ $resources = append $resources "volumemoves" }}{{ end }}
 {{- range $role, $verbs := dict "view" "[get, list, watch]" "edit" "[create, update, patch, delete, deletecollection]" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

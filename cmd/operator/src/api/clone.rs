@@ -11,7 +11,7 @@ use super::{
     clone_stage::Attempt,
     clone_status::{CloneStatus, Phase},
     options::{CopyOptions, FillOptions},
-    schema::{CLASS, NAME, NAMESPACE, size},
+    schema::{ACCESS_MODE, CLASS, NAME, NAMESPACE, size},
 };
 use crate::meta::Meta;
 
@@ -51,6 +51,10 @@ use crate::meta::Meta;
     {"rule": "self.target == oldSelf.target", "message": "target is immutable; create another VolumeClone"},
     {"rule": "self.overwrite == oldSelf.overwrite", "message": "overwrite is immutable; create another VolumeClone"},
     {"rule": "self.strategy == oldSelf.strategy", "message": "strategy is immutable; create another VolumeClone"},
+    {
+        "rule": "!has(self.live) || (self.strategy == 'copy' && self.source.kind == 'PersistentVolumeClaim' && !has(self.source.__namespace__))",
+        "message": "live needs the strategy copy, and a source that is a PVC and names no namespace",
+    },
 ]))]
 pub struct CloneSpec {
     /// What to copy. It is only ever read. Immutable.
@@ -63,6 +67,9 @@ pub struct CloneSpec {
     /// Who copies: the agents, the storage, or with auto whichever suits. Immutable.
     #[serde(default)]
     pub strategy: Strategy,
+    /// Copy a source that is in use, in rounds. Follow keeps the target close behind it. Finish does
+    /// so until no pod can write to the source, and then makes the last round.
+    pub live: Option<Live>,
     /// Keep this namespace's finished pods, for their logs, until the VolumeClone is deleted.
     #[serde(default)]
     pub keep_pods: bool,
@@ -115,10 +122,7 @@ pub struct Target {
     #[schemars(schema_with = "size")]
     pub size: Option<Quantity>,
     /// Default: the source's.
-    #[schemars(
-        length(min = 1, max = 3),
-        inner(pattern("^(ReadWrite(Once|OncePod|Many)|ReadOnlyMany)$"))
-    )]
+    #[schemars(length(min = 1, max = 3), inner(pattern(ACCESS_MODE)))]
     pub access_modes: Option<Vec<String>>,
     /// Default: none.
     #[schemars(extend("maxProperties" = 64))]
@@ -148,6 +152,12 @@ pub enum Strategy {
     Copy,
     CsiClone,
     Snapshot,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Live {
+    Follow,
+    Finish,
 }
 
 impl Strategy {

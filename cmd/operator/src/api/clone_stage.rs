@@ -44,6 +44,10 @@ pub struct Attempt {
     pub pods_revision: u64,
     /// The source was in use, so a snapshot is read.
     pub is_crash_consistent: bool,
+    /// The agents copy in rounds, and have not been told that the source's writer has stopped.
+    pub is_live: bool,
+    /// Where they have been, no pod could write to the source at this revision of pods.
+    pub writer_stopped_revision: u64,
     /// Where another pod reads the source.
     pub reader_node: Option<String>,
     /// The versions of the clone, and of the import source, that it began with.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     clone::Strategy,
     clone_stage::{Record, Stage},
-    reason::{Cause, Reason, Suggestion, as_advice},
+    reason::{Cause, Reason, Suggestion, without_advice},
     schema::{builtin, open_object},
 };
 
@@ -118,14 +118,7 @@ impl CloneStatus {
     }
 
     pub fn finish(&mut self, phase: Phase, cause: Cause, now: Timestamp) {
-        self.conditions = vec![Condition {
-            type_: if phase == Phase::Succeeded { "Complete" } else { "Failed" }.to_owned(),
-            status: "True".to_owned(),
-            reason: cause.reason.to_string(),
-            message: cause.to_string(),
-            last_transition_time: Time(now),
-            observed_generation: None,
-        }];
+        self.conditions = vec![cause.as_final_condition(phase == Phase::Succeeded, now)];
         self.completion_time = Some(Time(now));
         if phase == Phase::Succeeded {
             self.percent = Some(100);
@@ -136,9 +129,7 @@ impl CloneStatus {
 
     /// The message without its suggestions.
     pub fn cause(&self) -> Option<&str> {
-        let message = self.message.as_deref()?;
-        let advice = as_advice(self.suggestions.as_deref().unwrap_or_default());
-        Some(message.strip_suffix(&advice).unwrap_or(message))
+        Some(without_advice(self.message.as_deref()?, self.suggestions.as_deref()))
     }
 
     /// Every way in which the copy differs from its source.

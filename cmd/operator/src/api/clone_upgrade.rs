@@ -22,9 +22,9 @@ impl VolumeClone {
             since: old.since.map_or(self.created(), |time| time.0),
             pods_revision: old.pods_revision.unwrap_or(0).unsigned_abs(),
             is_crash_consistent: old.crash_consistent.is_some(),
-            reader_node: None,
             generation: self.metadata.generation,
             import_generation: old.import_generation,
+            ..Attempt::default()
         };
         let agents = Agents {
             layout: if self.is_import() { Layout::OnePod } else { Layout::TwoPods },

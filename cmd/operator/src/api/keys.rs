@@ -47,6 +47,22 @@ pub const IDLE_SINCE: &str = "pvclone.io/idle-since";
 /// The UID of the PVC that the three above are about.
 pub const HELD_PVC: &str = "pvclone.io/held-pvc";
 
+/// On the pod that reads a live source, once its writer has stopped.
+pub const WRITER_STOPPED: &str = "pvclone.io/writer-stopped";
+
+/// On a namespace, each followed by a move's UID. The admission policy reads them. The first lists
+/// PVCs that only the operator may create or delete, and the second one that no new pod may name.
+pub const GUARDED_PVCS: &str = "guarded.pvclone.io/";
+pub const HELD_PVC_OF_MOVE: &str = "held.pvclone.io/";
+/// On a PVC that a move has created: that move's UID.
+pub const MOVED_BY: &str = "pvclone.io/moved-by";
+/// On a PV that a move has retained: the namespace and name of its PVC.
+pub const MOVED_FROM: &str = "pvclone.io/moved-from";
+/// On a move's clone: the generation of the move whose options it has.
+pub const MOVE_GENERATION: &str = "pvclone.io/move-generation";
+/// Set and removed at once, to make a controller look at an object again.
+pub const WAKE_UP: &str = "pvclone.io/wake-up";
+
 /// On a populator's clone: the node for which it fills the PVC.
 pub const FOR_NODE: &str = "pvclone.io/for-node";
 

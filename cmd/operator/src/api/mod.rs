@@ -12,9 +12,11 @@ mod clone_upgrade;
 pub mod devices;
 pub mod finalizer;
 pub mod keys;
+pub mod move_stage;
 pub mod options;
 pub mod reason;
 pub mod schema;
 pub mod sources;
+pub mod volume_move;
 
 pub const GROUP: &str = "pvclone.io";

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::schema::{NAME, builtin};
+use super::schema::{NAME, RATE, builtin};
 
 /// What CDI passes on to its pods. Other annotations could loosen a pod's confinement.
 pub const POD_ANNOTATIONS: [&str; 4] = [
@@ -57,7 +57,7 @@ pub struct CopyOptions {
     #[serde(default)]
     pub image_only: bool,
     /// Bytes a second, such as 50M or 1.5Gi; or bits, such as 500Mbit.
-    #[schemars(pattern(r"^[0-9]{1,15}(\.[0-9]{1,9})?([kKMGT]i?)?(B|bit)?$"))]
+    #[schemars(pattern(RATE))]
     pub bandwidth_limit: Option<String>,
     /// Copy a source that is in use from a temporary snapshot, as if its writer had crashed.
     #[serde(default)]

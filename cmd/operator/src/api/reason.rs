@@ -2,6 +2,10 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use k8s_openapi::{
+    apimachinery::pkg::apis::meta::v1::{Condition, Time},
+    jiff::Timestamp,
+};
 use pvclone_api::printable;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +19,7 @@ pub enum Reason {
     ChangingUser,
     NeedsScratch,
     Copying,
+    CaughtUp,
     Flushing,
     Verifying,
     Rebinding,
@@ -122,6 +127,18 @@ pub enum Reason {
     NoAdmissionPolicy,
     NotAdmitted,
 
+    // A move.
+    Prepared,
+    Stopping,
+    LastRound,
+    Resuming,
+    UpdatingTemplate,
+    WorkloadNotReady,
+    DisruptionBudget,
+    PodsMustBeStopped,
+    MoveConflict,
+    Interrupted,
+
     /// From a later release.
     #[serde(other)]
     Unknown,
@@ -171,6 +188,18 @@ impl Cause {
         Self { reason, message: printable(message.trim()), suggestions: Vec::new() }
     }
 
+    /// Complete or Failed, as in a Job.
+    pub fn as_final_condition(&self, has_succeeded: bool, now: Timestamp) -> Condition {
+        Condition {
+            type_: if has_succeeded { "Complete" } else { "Failed" }.to_owned(),
+            status: "True".to_owned(),
+            reason: self.reason.to_string(),
+            message: self.to_string(),
+            last_transition_time: Time(now),
+            observed_generation: None,
+        }
+    }
+
     pub fn suggesting(mut self, field: &str, value: impl ToString) -> Self {
         self.suggestions.push([(field.to_owned(), value.to_string())].into());
         self
@@ -183,8 +212,13 @@ impl fmt::Display for Cause {
     }
 }
 
+/// The cause in a status's message.
+pub fn without_advice<'a>(message: &'a str, suggestions: Option<&[Suggestion]>) -> &'a str {
+    message.strip_suffix(&as_advice(suggestions.unwrap_or_default())).unwrap_or(message)
+}
+
 /// What follows a cause in a status's message.
-pub fn as_advice(suggestions: &[Suggestion]) -> String {
+fn as_advice(suggestions: &[Suggestion]) -> String {
     let describe = |suggestion: &Suggestion| {
         let fields: Vec<_> =
             suggestion.iter().map(|(key, value)| format!("{key}: {value}")).collect();

@@ -9,10 +9,13 @@ use super::{
     devices::{BlockDevice, BlockDeviceClaim},
     finalizer::VolumeFinalizer,
     sources::{VolumeCloneSource, VolumeImportSource},
+    volume_move::VolumeMove,
 };
 
 pub(super) const NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 pub(super) const NAMESPACE: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+pub(super) const ACCESS_MODE: &str = "^(ReadWrite(Once|OncePod|Many)|ReadOnlyMany)$";
+pub(super) const RATE: &str = r"^[0-9]{1,15}(\.[0-9]{1,9})?([kKMGT]i?)?(B|bit)?$";
 /// Empty asks for a volume without a class.
 pub(super) const CLASS: &str = "^([a-z0-9]([-.a-z0-9]*[a-z0-9])?)?$";
 
@@ -25,6 +28,7 @@ pub fn definitions() -> Result<String, Box<dyn std::error::Error>> {
         BlockDevice::crd(),
         BlockDeviceClaim::crd(),
         VolumeFinalizer::crd(),
+        VolumeMove::crd(),
     ];
     let document = |definition| {
         let mut definition = serde_json::to_value(definition)?;

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Secret;
 use kube::runtime::controller::Action;
 use pvclone_api::Authority;
 
@@ -17,7 +16,7 @@ use crate::{
         clone_status::{CloneStatus, Phase},
         keys,
     },
-    cluster::{Calls, Role, events::Notice, metadata_for, strings, write::Write},
+    cluster::{Calls, Role, agent::identity_secret, events::Notice, metadata_for, write::Write},
     context::Context,
     error::{Result, other},
     meta::Meta,
@@ -85,13 +84,8 @@ async fn issue_certificates(context: &Context, clone: &VolumeClone, address: &st
         (Role::Target, clone.namespace(), vec![address.to_owned()]),
         (Role::Source, clone.source_namespace(), Vec::new()),
     ] {
-        let (certificate, key) = authority.issue(role.as_str(), hosts).map_err(other)?;
-        let files = [("tls.crt", &*certificate), ("tls.key", &key), ("ca.crt", &authority.pem())];
-        let secret = Secret {
-            metadata: metadata_for(clone, role, namespace),
-            string_data: Some(strings(files)),
-            ..Secret::default()
-        };
+        let secret =
+            identity_secret(metadata_for(clone, role, namespace), &authority, role, hosts)?;
         // Replacing it this way spares the operator any right to read Secrets.
         Write::delete(&secret).apply(&context.client).await?;
         Write::create(&secret).apply(&context.client).await?;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{
-        clone::VolumeClone,
+        clone::{Target, VolumeClone},
         clone_status::{CloneStatus, Phase},
         keys,
         reason::Reason,
@@ -96,26 +96,31 @@ pub(super) fn has_earlier_result(
     )
 }
 
-/// A target that does not exist yet.
+/// A clone's target that does not exist yet.
 pub(super) fn new_target(clone: &VolumeClone, shape: &Shape, volume: Option<&str>) -> Pvc {
-    let wanted = &clone.spec.target;
+    let mut pvc = unfinished_pvc(clone.namespace(), &clone.spec.target, shape, &as_writer(clone));
+    pvc.metadata
+        .annotations
+        .get_or_insert_default()
+        .extend(strings([(keys::CREATED_BY, clone.uid())]));
+    pvc.spec.get_or_insert_default().volume_name = volume.map(String::from);
+    pvc
+}
+
+/// The same for any writer.
+pub fn unfinished_pvc(namespace: &str, wanted: &Target, shape: &Shape, writer: &str) -> Pvc {
     let mut labels = wanted.labels.clone().unwrap_or_default();
     labels.extend(strings([(keys::STATE, keys::INCOMPLETE)]));
     let mut annotations = wanted.annotations.clone().unwrap_or_default();
     annotations.retain(|key, _| {
         !key.starts_with("pvclone.io/") || [keys::GRANT, keys::SOURCE_POD].contains(&&**key)
     });
-    annotations.extend(strings([
-        (keys::STATE, keys::INCOMPLETE),
-        (keys::WRITER, &as_writer(clone)),
-        (keys::CREATED_BY, clone.uid()),
-    ]));
+    annotations.extend(strings([(keys::STATE, keys::INCOMPLETE), (keys::WRITER, writer)]));
     let mut spec = shape.spec();
-    spec.volume_name = volume.map(String::from);
     spec.volume_attributes_class_name = wanted.volume_attributes_class_name.clone();
     let metadata = ObjectMeta {
         name: Some(wanted.name.clone()),
-        namespace: Some(clone.namespace().to_owned()),
+        namespace: Some(namespace.to_owned()),
         labels: Some(labels),
         annotations: Some(annotations),
         ..ObjectMeta::default()
@@ -130,7 +135,7 @@ pub(super) fn adopt(clone: &VolumeClone, target: &Pvc) -> Write {
 }
 
 /// For an existing target, just before a pod may write to it. It remembers what it replaces.
-pub(super) fn mark_incomplete(clone: &VolumeClone, target: &Pvc) -> Write {
+pub fn mark_incomplete(writer: String, target: &Pvc) -> Write {
     let now = |key| target.annotation(key).map(String::from);
     let earlier = EarlierMarks {
         state: now(keys::STATE),
@@ -139,7 +144,7 @@ pub(super) fn mark_incomplete(clone: &VolumeClone, target: &Pvc) -> Write {
     };
     let marks = EarlierMarks {
         state: Some(keys::INCOMPLETE.to_owned()),
-        writer: Some(as_writer(clone)),
+        writer: Some(writer),
         digest: None,
     };
     set_marks(target, &marks, Some(json!(earlier).to_string()))
@@ -150,19 +155,23 @@ pub(super) fn can_restore(clone: &VolumeClone, target: &Pvc) -> bool {
 }
 
 /// Only with proof that nothing was written.
-pub(super) fn restore(target: &Pvc) -> Option<Write> {
+pub fn restore(target: &Pvc) -> Option<Write> {
     earlier_marks(target).map(|earlier| set_marks(target, &earlier, None))
 }
 
 /// For a target that may have been written.
-pub(super) fn forget_earlier(target: &Pvc) -> Write {
+pub fn forget_earlier(target: &Pvc) -> Write {
     Write::patch(target, json!({"metadata": {"annotations": {keys::EARLIER_MARKS: null}}}))
 }
 
 pub(super) fn mark_complete(clone: &VolumeClone, status: &CloneStatus, target: &Pvc) -> Write {
-    let own = identity(clone);
+    mark_filled_by(&identity(clone), status, target)
+}
+
+/// `own` stands for whatever has filled the target, and has no comma.
+pub fn mark_filled_by(own: &str, status: &CloneStatus, target: &Pvc) -> Write {
     let others = filled_by(target).filter(|earlier| *earlier != own);
-    let all: Vec<&str> = std::iter::once(&*own).chain(others).take(REMEMBERED).collect();
+    let all: Vec<&str> = std::iter::once(own).chain(others).take(REMEMBERED).collect();
     let notes = status.all_notes().join("; ");
     let mut metadata = completion(target);
     let annotations = &mut metadata["annotations"];
@@ -199,7 +208,7 @@ fn earlier_marks(target: &Pvc) -> Option<EarlierMarks> {
     serde_json::from_str(target.annotation(keys::EARLIER_MARKS)?).ok()
 }
 
-fn as_writer(clone: &VolumeClone) -> String {
+pub(super) fn as_writer(clone: &VolumeClone) -> String {
     format!("{}/{}", clone.name(), clone.uid())
 }
 

@@ -7,9 +7,9 @@ mod apply;
 mod layout;
 mod machine;
 mod manifests;
-pub(crate) mod marks;
+pub mod marks;
 mod observe;
-mod plan;
+pub mod plan;
 mod progress;
 #[cfg(test)]
 mod released;
@@ -17,10 +17,11 @@ mod sightings;
 #[cfg(test)]
 mod simulation;
 mod source;
+mod stand_in;
 mod step;
 mod strategy;
-mod users;
-mod verdict;
+pub mod users;
+pub mod verdict;
 mod world;
 
 use std::sync::Arc;
@@ -28,7 +29,8 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 use kube::runtime::controller::Action;
 
-pub(crate) use self::{observe::is_granted, sightings::note};
+pub use self::progress::record_result;
+pub(crate) use self::{observe::is_granted, sightings::note, stand_in::stand_in_for};
 use crate::{api::clone::VolumeClone, context::Context, error::Result, meta::Meta, queue::Request};
 
 pub(crate) async fn reconcile(cached: Arc<VolumeClone>, context: Arc<Context>) -> Result<Action> {

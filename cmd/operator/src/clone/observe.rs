@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     api::{
-        clone::{self as api, SourceKind, Strategy, VolumeClone},
+        clone::{self as api, Live, SourceKind, Strategy, VolumeClone},
         clone_stage::{Layout, Stage},
     },
     cluster::{
@@ -102,7 +102,10 @@ impl Observer<'_> {
                     self.world.service = self.context.api(clone.namespace()).get_opt(&name).await?;
                 }
             }
-            Stage::Running { agents, .. } => {
+            Stage::Running { attempt, agents } => {
+                if attempt.is_live && clone.spec.live != Some(Live::Follow) {
+                    self.read_source_users().await?;
+                }
                 self.read_pods().await?;
                 self.read_target_error().await?;
                 if progress::is_due(&agents, self.world.now) {
@@ -212,13 +215,16 @@ impl Observer<'_> {
     }
 
     async fn read_users(&mut self) -> Result<()> {
-        let clone = self.clone;
         self.world.target_users = Some(self.list_target_users().await?);
+        self.read_source_users().await
+    }
+
+    async fn read_source_users(&mut self) -> Result<()> {
+        let Self { context, clone, world } = self;
         if clone.spec.source.kind == SourceKind::PersistentVolumeClaim {
             let wanted = |user: &Use| user.pvc == clone.spec.source.name && !user.finished;
-            let found =
-                pods::uses_in(&self.context.client, clone.source_namespace(), wanted).await?;
-            self.world.source_users = found.list;
+            world.source_users =
+                Some(pods::uses_in(&context.client, clone.source_namespace(), wanted).await?);
         }
         Ok(())
     }

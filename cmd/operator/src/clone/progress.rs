@@ -12,13 +12,15 @@ use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use pvclone_api::{Progress, Summary, printable};
 use tokio::time::timeout;
 
-use super::manifests::METRICS_PORT;
 use crate::{
     api::{
         clone_stage::Agents,
         clone_status::{CloneStatus, Phase},
     },
-    cluster::pods::{self, AgentState},
+    cluster::{
+        agent::METRICS_PORT,
+        pods::{self, AgentState},
+    },
     meta::since,
 };
 
@@ -73,7 +75,7 @@ pub(super) fn record_progress(
     status.done_bytes = Some(count(done_bytes));
 }
 
-pub(super) fn record_result(status: &mut CloneStatus, summary: &Summary<String>, is_strict: bool) {
+pub fn record_result(status: &mut CloneStatus, summary: &Summary<String>, is_strict: bool) {
     let mut notes: Vec<String> = summary.notes.iter().map(|note| printable(note)).collect();
     if summary.free_bytes > 0 {
         notes

@@ -27,22 +27,35 @@ const MAX_CHANGES: u8 = 6;
 const REGROUPED_MODE: u32 = 0o2775;
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Users {
-    pub(super) reader: User,
-    pub(super) writer: User,
+pub struct Users {
+    pub reader: User,
+    pub writer: User,
+}
+
+/// What the choice of users must know about a copy.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Constraints<'a> {
+    pub keeps_owners: bool,
+    pub is_strict: bool,
+    pub is_import: bool,
+    pub is_reader_named: bool,
+    pub is_writer_named: bool,
+    /// One pod cannot do the work, so the ends need not have the same user.
+    pub are_ends_apart: bool,
+    /// The namespace and the name of a source that is not the author's.
+    pub foreign_source: Option<(&'a str, &'a str)>,
 }
 
 /// An attempt that permissions have stopped.
-pub(super) struct Denial<'a> {
-    pub(super) clone: &'a VolumeClone,
-    pub(super) plan: &'a Plan<'a>,
-    pub(super) users: Users,
-    pub(super) failure: &'a Failure,
-    /// The end at which it happened. With one pod, that is the target.
-    pub(super) at: Role,
+pub struct Denial<'a> {
+    pub constraints: Constraints<'a>,
+    pub users: Users,
+    pub failure: &'a Failure,
+    /// The end that told of it. With one pod, that is the target.
+    pub reporter: Role,
     /// With two pods, a root directory that is too open would show only at the end of the copy.
-    pub(super) foresees_root: bool,
-    pub(super) may_choose_root: bool,
+    pub foresees_root: bool,
+    pub may_choose_root: bool,
 }
 
 impl Users {
@@ -63,6 +76,21 @@ impl Users {
     }
 }
 
+impl<'a> Constraints<'a> {
+    pub(super) fn of(clone: &'a VolumeClone, plan: &Plan<'_>) -> Self {
+        let source = (clone.source_namespace(), clone.spec.source.name.as_str());
+        Self {
+            keeps_owners: keeps_owners(clone, plan),
+            is_strict: !clone.spec.fill.best_effort_metadata,
+            is_import: clone.is_import(),
+            is_reader_named: plan.source_pod.names_user(),
+            is_writer_named: plan.target_pod.names_user(),
+            are_ends_apart: clone.crosses_namespaces(),
+            foreign_source: clone.crosses_namespaces().then_some(source),
+        }
+    }
+}
+
 /// Whether the copy must have the source's owners.
 pub(super) fn keeps_owners(clone: &VolumeClone, plan: &Plan<'_>) -> bool {
     let is_tree = [plan.source.shape.mode, plan.shape.mode] == [VolumeMode::Filesystem; 2];
@@ -71,10 +99,10 @@ pub(super) fn keeps_owners(clone: &VolumeClone, plan: &Plan<'_>) -> bool {
 
 impl Denial<'_> {
     /// The users for the next attempt. None if nothing is left to try.
-    pub(super) fn choose(&self, earlier: Option<&ChosenUsers>) -> Option<ChosenUsers> {
+    pub fn choose(&self, earlier: Option<&ChosenUsers>) -> Option<ChosenUsers> {
         let changes = earlier.map_or(0, |earlier| earlier.changes) + 1;
         // What is downloaded is not trusted, so only its author may have it handled as root.
-        if self.clone.is_import() || changes > MAX_CHANGES {
+        if self.constraints.is_import || changes > MAX_CHANGES {
             return None;
         }
         let is_new = |users: &Users| *users != self.users;
@@ -85,16 +113,16 @@ impl Denial<'_> {
     }
 
     /// Why the clone fails, with what its author can set.
-    pub(super) fn cause(&self) -> Cause {
+    pub fn cause(&self) -> Cause {
         let mut cause = explain(self.failure);
         let owners = self.failure.source_owners.as_ref();
         if let Some(owners) = owners.filter(|owners| !owners.users.is_empty()) {
             let users: Vec<String> = owners.users.iter().map(u32::to_string).collect();
             cause.message += &format!(". The source's files belong to user {}", users.join(", "));
         }
-        if self.clone.crosses_namespaces() && self.cannot_read() {
-            let source = &self.clone.spec.source.name;
-            let namespace = self.clone.source_namespace();
+        if let Some((namespace, source)) =
+            self.constraints.foreign_source.filter(|_| self.cannot_read())
+        {
             cause.message += &format!(
                 ". Its owner can allow root with `kubectl -n {namespace} annotate pvc {source} {}='runAsRoot: true'`",
                 keys::SOURCE_POD
@@ -111,8 +139,10 @@ impl Denial<'_> {
             cause = cause.suggesting("runAsRoot", true);
         }
         let could_read = !self.cannot_read() || self.owner().is_some();
-        let is_strict = !self.clone.spec.fill.best_effort_metadata;
-        if is_strict && could_read && (cause.reason == Reason::MetadataLost || owners.is_some()) {
+        if self.constraints.is_strict
+            && could_read
+            && (cause.reason == Reason::MetadataLost || owners.is_some())
+        {
             cause = cause.suggesting("bestEffortMetadata", true);
         }
         cause
@@ -121,7 +151,7 @@ impl Denial<'_> {
     fn cannot_read(&self) -> bool {
         match &self.failure.source_owners {
             Some(owners) => !owners.is_readable,
-            None => self.at == Role::Source,
+            None => self.failure.at_peer != (self.reporter == Role::Source),
         }
     }
 
@@ -154,11 +184,11 @@ impl Denial<'_> {
             self.foresees_root && !owner.is_root() && regrouped.is_more_open_than(root);
         let writer = match &self.users.writer {
             User::Plain { .. }
-                if keeps_owners(self.clone, self.plan) && needs_root && self.may_choose_root =>
+                if self.constraints.keeps_owners && needs_root && self.may_choose_root =>
             {
                 User::Root
             }
-            User::Plain { .. } if keeps_owners(self.clone, self.plan) => owner.clone(),
+            User::Plain { .. } if self.constraints.keeps_owners => owner.clone(),
             writer => writer.clone(),
         };
         Some(Users { reader: owner, writer })
@@ -173,7 +203,7 @@ impl Denial<'_> {
         if self.cannot_read() {
             reader = User::Root;
         }
-        if !self.cannot_read() || (is_mixed && keeps_owners(self.clone, self.plan)) {
+        if !self.cannot_read() || (is_mixed && self.constraints.keeps_owners) {
             writer = match writer {
                 User::Plain { .. } => User::Root,
                 User::Root if self.failure.kind == ErrorKind::Metadata => User::RootForSpecialFiles,
@@ -187,11 +217,11 @@ impl Denial<'_> {
     /// pod can do the work.
     fn admissible(&self, Users { reader, writer }: Users) -> Users {
         let current = self.users.clone();
-        match (self.plan.source_pod.names_user(), self.plan.target_pod.names_user()) {
+        match (self.constraints.is_reader_named, self.constraints.is_writer_named) {
             (true, true) => current,
             (true, false) => Users { writer, ..current },
             (false, true) => Users { reader, ..current },
-            _ if self.clone.crosses_namespaces() => Users { reader, writer },
+            _ if self.constraints.are_ends_apart => Users { reader, writer },
             _ if writer != current.writer && reader != User::Root => {
                 Users { reader: writer.clone(), writer }
             }
@@ -223,7 +253,8 @@ pub(super) fn not_admitted(
     Cause { suggestions, ..cause!(chosen.denial.reason, "{}. {why}", chosen.denial.message) }
 }
 
-fn user_for(options: &PodOptions, chosen: Option<&User>, namespace: &ObjectMeta) -> User {
+/// The named user, else the chosen one, else the namespace's usual one.
+pub fn user_for(options: &PodOptions, chosen: Option<&User>, namespace: &ObjectMeta) -> User {
     // OpenShift admits only a range of users in each namespace, such as 1000650000/10000.
     let first_of = |key| annotation(namespace, key)?.split(['/', '-']).next()?.parse::<u32>().ok();
     let named = options.run_as_user.map(i32::unsigned_abs);

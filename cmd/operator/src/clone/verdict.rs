@@ -22,7 +22,7 @@ const FIELDS: [(&str, &str); 6] = [
 ];
 
 #[derive(Debug)]
-pub(super) enum Verdict {
+pub enum Verdict {
     Starting,
     Running,
     /// It gave up on a target pod that has yet to start, which is no failure of the clone.
@@ -37,7 +37,7 @@ pub(super) enum Verdict {
 }
 
 /// `source` is None where one pod does all the work.
-pub(super) fn judge(source: Option<AgentState>, target: AgentState) -> Verdict {
+pub fn judge(source: Option<AgentState>, target: AgentState) -> Verdict {
     let is_alone = source.is_none();
     let ends = source.iter().map(|state| (Role::Source, state)).chain([(Role::Target, &target)]);
     for (role, state) in ends.clone() {
@@ -92,7 +92,7 @@ pub(super) fn judge(source: Option<AgentState>, target: AgentState) -> Verdict {
 }
 
 /// The agent's words, with only those remedies that the author of a clone can use.
-pub(super) fn explain(failure: &Failure) -> Cause {
+pub fn explain(failure: &Failure) -> Cause {
     let reason = match failure.kind {
         ErrorKind::Denied => Reason::PermissionDenied,
         ErrorKind::Metadata => Reason::MetadataLost,

@@ -12,13 +12,12 @@ use pvclone_api::Progress;
 
 use super::source::Source;
 use crate::{
-    api::{clone::VolumeClone, clone_stage::Record, reason::Cause},
-    cluster::{
-        obstacles::ProvisioningError,
-        pods::{Use, Uses},
-        snapshots::Snapshot,
-        volumes::Volume,
+    api::{
+        clone::VolumeClone,
+        clone_stage::{Layout, Record},
+        reason::Cause,
     },
+    cluster::{obstacles::ProvisioningError, pods::Uses, snapshots::Snapshot, volumes::Volume},
     pod_watch::Sightings,
     queue::Slot,
 };
@@ -40,7 +39,7 @@ pub(super) struct World {
     pub(super) source_driver: Option<String>,
     pub(super) snapshot_class: Option<String>,
     /// The unfinished pods that name the source.
-    pub(super) source_users: Vec<Use>,
+    pub(super) source_users: Option<Uses>,
 
     pub(super) target: Option<Volume>,
     /// The class that it has, or is to have.
@@ -65,6 +64,11 @@ pub(super) struct World {
 }
 
 impl World {
+    /// The agent's pod that has the source.
+    pub(super) fn reading_pod(&self, layout: Layout) -> Option<&Pod> {
+        pod_of(if layout == Layout::OnePod { &self.target_pod } else { &self.source_pod })
+    }
+
     /// Whether the target holds nothing but this clone's work, so that `fsGroup` can harm nothing.
     pub(super) fn may_regroup_target(&self, record: &Record) -> bool {
         let has_old_pv = self.target.as_ref().is_some_and(|it| it.pv.is_some() && !it.has_own_pv());

@@ -3,24 +3,30 @@
 use k8s_openapi::{
     api::core::v1::{
         Capabilities, Container, EnvVar, PersistentVolumeClaimVolumeSource, Pod, PodSchedulingGate,
-        PodSecurityContext, PodSpec, ResourceRequirements, SeccompProfile, SecurityContext, Volume,
-        VolumeDevice, VolumeMount,
+        PodSecurityContext, PodSpec, Probe, ResourceRequirements, SeccompProfile, Secret,
+        SecretVolumeSource, SecurityContext, Volume, VolumeDevice, VolumeMount,
     },
     apimachinery::pkg::api::resource::Quantity,
 };
 use kube::api::ObjectMeta;
 
-use super::strings;
+use pvclone_api::Authority;
+
+use super::{Role, strings};
 use crate::{
     api::{
         clone::VolumeMode,
         clone_stage::User,
         options::{POD_ANNOTATIONS, PodOptions},
     },
+    error::{Result, other},
     settings::Settings,
 };
 
 pub const CONTAINER: &str = "pvclone";
+pub const DATA_PORT: u16 = 8443;
+pub const METRICS_PORT: u16 = 9090;
+const IDENTITY: [&str; 3] = ["--cert=/tls/tls.crt", "--key=/tls/tls.key", "--ca=/tls/ca.crt"];
 /// The baseline level allows all of these. It does not allow the weaker DAC_READ_SEARCH.
 const TO_READ_TREES: &[&str] = &["DAC_OVERRIDE"];
 const TO_WRITE_TREES: &[&str] = &["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID"];
@@ -33,7 +39,8 @@ const ANNOTATIONS: [(&str, &str); 4] = [
     ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
 ];
 
-pub(crate) struct AgentPod<'a> {
+#[derive(Clone)]
+pub struct AgentPod<'a> {
     pub metadata: ObjectMeta,
     /// Only those on placement, resources and annotations count.
     pub options: PodOptions,
@@ -47,9 +54,11 @@ pub(crate) struct AgentPod<'a> {
     /// Each is mounted at its name, below the root.
     pub volumes: Vec<Volume>,
     pub variables: Vec<EnvVar>,
+    pub readiness_probe: Option<Probe>,
 }
 
 /// A PVC in an agent's pod.
+#[derive(Clone)]
 pub struct Attachment {
     volume: &'static str,
     pvc: String,
@@ -96,8 +105,56 @@ pub fn literal(text: &str) -> String {
     text.replace('$', "$$")
 }
 
-impl AgentPod<'_> {
-    pub(crate) fn build(mut self, settings: &Settings) -> Pod {
+/// The flags among these that are set.
+pub fn switches<const N: usize>(all: [(&str, bool); N]) -> impl Iterator<Item = String> {
+    all.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| format!("--{name}"))
+}
+
+/// The Secret for [`AgentPod::add_identity`]. With `hosts` it is a server's.
+pub fn identity_secret(
+    metadata: ObjectMeta,
+    authority: &Authority,
+    role: Role,
+    hosts: Vec<String>,
+) -> Result<Secret> {
+    let (certificate, key) = authority.issue(role.as_str(), hosts).map_err(other)?;
+    let files = [("tls.crt", &*certificate), ("tls.key", &key), ("ca.crt", &authority.pem())];
+    Ok(Secret { metadata, string_data: Some(strings(files)), ..Secret::default() })
+}
+
+impl<'a> AgentPod<'a> {
+    pub fn new(metadata: ObjectMeta, user: User, image: &'a str) -> Self {
+        Self {
+            metadata,
+            options: PodOptions::default(),
+            user,
+            sets_fs_group: false,
+            cpu_limit_millis: None,
+            image,
+            arguments: Vec::new(),
+            pvcs: Vec::new(),
+            volumes: Vec::new(),
+            variables: Vec::new(),
+            readiness_probe: None,
+        }
+    }
+
+    pub fn add_identity(&mut self, secret: String) {
+        let source =
+            SecretVolumeSource { secret_name: Some(secret), ..SecretVolumeSource::default() };
+        self.volumes.push(Volume {
+            name: "tls".to_owned(),
+            secret: Some(source),
+            ..Volume::default()
+        });
+        self.arguments.extend(IDENTITY.map(String::from));
+    }
+
+    pub(crate) fn build(self, settings: &Settings) -> Pod {
+        self.build_with_pull_policy(settings.image_pull_policy.clone())
+    }
+
+    pub fn build_with_pull_policy(mut self, policy: Option<String>) -> Pod {
         let annotations = self.metadata.annotations.get_or_insert_default();
         annotations.extend(strings(ANNOTATIONS));
         let asked = self.options.annotations.clone().into_iter().flatten();
@@ -107,7 +164,7 @@ impl AgentPod<'_> {
             automount_service_account_token: Some(false),
             enable_service_links: Some(false),
             security_context: Some(self.security_context()),
-            containers: vec![self.container(settings)],
+            containers: vec![self.container(policy)],
             volumes: Some(self.pvcs.iter().map(Attachment::volume).chain(self.volumes).collect()),
             node_selector: self.options.node_selector,
             tolerations: Some(self.options.tolerations),
@@ -142,7 +199,7 @@ impl AgentPod<'_> {
         }
     }
 
-    fn container(&self, settings: &Settings) -> Container {
+    fn container(&self, image_pull_policy: Option<String>) -> Container {
         let mount = |name: &str, mount_path: String, read_only: Option<bool>| VolumeMount {
             name: name.to_owned(),
             mount_path,
@@ -170,7 +227,8 @@ impl AgentPod<'_> {
         Container {
             name: CONTAINER.to_owned(),
             image: Some(self.image.to_owned()),
-            image_pull_policy: settings.image_pull_policy.clone(),
+            image_pull_policy,
+            readiness_probe: self.readiness_probe.clone(),
             args: Some(std::iter::once(result_file).chain(arguments).collect()),
             env: Some(self.variables.clone()),
             termination_message_policy: Some("FallbackToLogsOnError".to_owned()),
@@ -220,18 +278,9 @@ pub(crate) fn marker_pod(settings: &Settings) -> Pod {
         namespace: Some(settings.namespace.clone()),
         ..ObjectMeta::default()
     };
-    let agent = AgentPod {
-        metadata,
-        options: PodOptions::default(),
-        user: User::Plain { uid: 1, groups: Vec::new() },
-        sets_fs_group: false,
-        cpu_limit_millis: Some(100),
-        image: &settings.image,
-        arguments: Vec::new(),
-        pvcs: Vec::new(),
-        volumes: Vec::new(),
-        variables: Vec::new(),
-    };
+    let user = User::Plain { uid: 1, groups: Vec::new() };
+    let agent =
+        AgentPod { cpu_limit_millis: Some(100), ..AgentPod::new(metadata, user, &settings.image) };
     let mut pod = agent.build(settings);
     let spec = pod.spec.get_or_insert_default();
     spec.scheduling_gates = Some(vec![PodSchedulingGate { name: "pvclone.io/never".to_owned() }]);

@@ -1,16 +1,17 @@
 //! The API server's objects: calls on them, and facts about them.
 
-pub(crate) mod agent;
+pub(crate) mod admission;
+pub mod agent;
 mod calls;
 pub(crate) mod events;
 mod names;
-pub(crate) mod obstacles;
-pub(crate) mod placement;
-pub(crate) mod pods;
+pub mod obstacles;
+pub mod placement;
+pub mod pods;
 pub mod pvcs;
 pub(crate) mod snapshots;
-pub(crate) mod volumes;
-pub(crate) mod write;
+pub mod volumes;
+pub mod write;
 
 pub use self::{
     calls::{Calls, Object, PAGE, finalizers_with, patch_options, post_options, pruned},

@@ -6,9 +6,9 @@ use k8s_openapi::{
 };
 use kube::{Api, Client, api::ListParams};
 use pvclone_api::{ErrorKind, Failure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{PAGE, agent::CONTAINER};
+use super::{PAGE, agent::CONTAINER, write::Write};
 use crate::{
     api::keys,
     error::{Result, other},
@@ -90,15 +90,27 @@ pub async fn uses_in(
     namespace: &str,
     wanted: impl Fn(&Use) -> bool,
 ) -> Result<Uses> {
+    let mut list = Vec::new();
+    let revision =
+        visit_all(client, namespace, |pod| list.extend(uses(pod).into_iter().filter(&wanted)))
+            .await?;
+    Ok(Uses { list, revision })
+}
+
+/// Gives the revision of the list.
+pub async fn visit_all(
+    client: &Client,
+    namespace: &str,
+    mut visit: impl FnMut(&Pod),
+) -> Result<u64> {
     let pods = Api::<Pod>::namespaced(client.clone(), namespace);
     let mut page = ListParams::default().limit(PAGE);
-    let mut list = Vec::new();
     loop {
         let found = pods.list(&page).await?;
-        list.extend(found.items.iter().flat_map(uses).filter(&wanted));
+        found.items.iter().for_each(&mut visit);
         page.continue_token = found.metadata.continue_.filter(|token| !token.is_empty());
         if page.continue_token.is_none() {
-            return Ok(Uses { list, revision: parse_revision(found.metadata.resource_version)? });
+            return parse_revision(found.metadata.resource_version);
         }
     }
 }
@@ -147,9 +159,20 @@ pub fn failure_of(pod: &Pod) -> Option<Failure> {
     serde_json::from_str(container_state(pod)?.terminated.as_ref()?.message.as_ref()?).ok()
 }
 
+/// Ends a pod, and keeps its result.
+pub fn stop(pod: &Pod) -> Option<Write> {
+    let is_stopping = pod.spec.as_ref().is_some_and(|spec| spec.active_deadline_seconds == Some(1));
+    (!is_stopping).then(|| Write::patch(pod, json!({"spec": {"activeDeadlineSeconds": 1}})))
+}
+
+/// Whether an agent's pod has ended, and is known to have written nothing.
+pub fn has_left_target_unchanged(pod: &Pod) -> bool {
+    has_never_run(pod) || failure_of(pod).is_some_and(|failure| failure.target.is_some())
+}
+
 /// Whether its deadline has ended it before its container was created. A kubelet that has lost
 /// track of a container, as in an eviction, also reports no ID for it.
-pub fn has_never_run(pod: &Pod) -> bool {
+fn has_never_run(pod: &Pod) -> bool {
     let reason = pod.status.as_ref().and_then(|status| status.reason.as_deref());
     let is_unborn = |status: &ContainerStatus| {
         let has_history = status.last_state.as_ref().is_some_and(|last| last.terminated.is_some());
@@ -162,6 +185,10 @@ pub fn has_never_run(pod: &Pod) -> bool {
 
 pub fn has_finished(pod: &Pod) -> bool {
     matches!(phase(pod), "Succeeded" | "Failed")
+}
+
+pub fn is_ready(pod: &Pod) -> bool {
+    condition(pod, "Ready").is_some_and(|found| found.status == "True")
 }
 
 /// By a drain, an autoscaler, preemption or a node's shutdown.
@@ -228,8 +255,6 @@ fn may_write(pod: &Pod, volume: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
     use crate::testing::{mutations, object, patched};
 

@@ -19,9 +19,16 @@ use crate::{
 
 pub type Pvc = PersistentVolumeClaim;
 
+pub const MIB: u64 = 1 << 20;
+pub const USUAL_OVERHEAD_PERCENT: u8 = 6;
+/// The journal and tables of a small ext4 or XFS outgrow any usual percentage.
+const FIXED_OVERHEAD_BYTES: u64 = 64 * MIB;
+
 pub const READ_ONLY_MANY: &str = "ReadOnlyMany";
 /// Kubernetes puts this on a PVC whose PV it chose, and on a PV whose PVC it chose.
 pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
+/// It outranks `storageClassName`.
+pub const LEGACY_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 /// The label that keeps a temporary PVC out of Velero's backups.
 pub const NO_BACKUP: &str = "velero.io/exclude-from-backup";
 
@@ -47,7 +54,7 @@ impl Shape {
     pub fn of(pvc: &Pvc) -> Self {
         let spec = pvc.spec.clone().unwrap_or_default();
         let capacity = pvc.status.as_ref().and_then(|status| status.capacity.as_ref());
-        let legacy_class = pvc.annotation("volume.beta.kubernetes.io/storage-class");
+        let legacy_class = pvc.annotation(LEGACY_CLASS);
         Self {
             class: legacy_class.map(String::from).or(spec.storage_class_name),
             mode: if spec.volume_mode.as_deref() == Some("Block") {
@@ -91,6 +98,16 @@ pub fn quantity(bytes: u64) -> String {
     let units = [(40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")];
     let unit = units.into_iter().find(|(shift, _)| bytes.trailing_zeros() >= *shift);
     unit.map_or(bytes.to_string(), |(shift, name)| format!("{}{name}", bytes >> shift))
+}
+
+/// The size of a filesystem that can hold so many bytes.
+pub fn with_overhead(bytes: u64, percent: u8) -> u64 {
+    let share = (bytes / 100).saturating_mul(percent.into());
+    bytes
+        .saturating_add(share)
+        .saturating_add(FIXED_OVERHEAD_BYTES)
+        .div_ceil(MIB)
+        .saturating_mul(MIB)
 }
 
 pub fn requested(pvc: &Pvc) -> u64 {

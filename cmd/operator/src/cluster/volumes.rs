@@ -16,6 +16,7 @@ use crate::{
 };
 
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+pub const RETAIN: &str = "Retain";
 
 #[derive(Debug, Clone)]
 pub struct Volume {
@@ -46,8 +47,7 @@ impl Volume {
     /// Has a PV that was made for this PVC deleted with it, even if its class says `Retain`.
     pub fn make_disposable(&self) -> Option<Write> {
         let pv = self.pv.as_ref().filter(|pv| holder_uid(pv) == Some(self.pvc.uid()))?;
-        let policy = pv.spec.as_ref()?.persistent_volume_reclaim_policy.as_deref();
-        (self.has_own_pv() && policy == Some("Retain"))
+        (self.has_own_pv() && reclaim_policy(pv) == Some(RETAIN))
             .then(|| Write::patch(pv, json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}})))
     }
 
@@ -93,4 +93,8 @@ pub async fn pv_of(client: &Client, pvc: &Pvc) -> Result<Option<PersistentVolume
 
 pub fn holder_uid(pv: &PersistentVolume) -> Option<&str> {
     pv.spec.as_ref()?.claim_ref.as_ref()?.uid.as_deref()
+}
+
+pub fn reclaim_policy(pv: &PersistentVolume) -> Option<&str> {
+    pv.spec.as_ref()?.persistent_volume_reclaim_policy.as_deref()
 }

@@ -27,11 +27,11 @@ pub enum Verb {
     /// A conflict if the name is taken.
     Create(Value),
     CreateIfMissing(Value),
-    /// Asks whether a creation would be admitted.
+    /// Asks whether a creation would be admitted, were the name free.
     DryRun(Value),
-    /// A merge patch that names the version which it is for.
+    /// A merge patch, which may name the version that it is for.
     Patch(Value),
-    Delete(Option<Preconditions>),
+    Delete(DeleteParams),
 }
 
 pub trait Kind: Resource<DynamicType = ()> + Serialize {}
@@ -57,19 +57,27 @@ impl Write {
         Self::of(object, Verb::Patch(patch))
     }
 
+    /// Whatever its version is by now.
+    pub fn patch_named<K: Kind>(namespace: &str, name: &str, patch: Value) -> Self {
+        Self::new::<K>(namespace, name, Verb::Patch(patch))
+    }
+
     pub fn delete(object: &impl Kind) -> Self {
-        Self::of(object, Verb::Delete(None))
+        Self::of(object, Verb::Delete(DeleteParams::background()))
     }
 
     /// A conflict if the object has changed since it was read.
     pub fn delete_exactly(object: &impl Kind) -> Self {
-        let uid = object.meta().uid.clone();
-        let resource_version = object.meta().resource_version.clone();
-        Self::of(object, Verb::Delete(Some(Preconditions { uid, resource_version })))
+        Self::of(object, Verb::Delete(DeleteParams::background().preconditions(exactly(object))))
+    }
+
+    /// The same, and what it owns stays.
+    pub fn orphan(object: &impl Kind) -> Self {
+        Self::of(object, Verb::Delete(DeleteParams::orphan().preconditions(exactly(object))))
     }
 
     pub fn delete_named<K: Kind>(namespace: &str, name: &str) -> Self {
-        Self::new::<K>(namespace, name, Verb::Delete(None))
+        Self::new::<K>(namespace, name, Verb::Delete(DeleteParams::background()))
     }
 
     pub fn creates<K: Kind>(&self) -> bool {
@@ -89,18 +97,17 @@ impl Write {
         };
         match &self.verb {
             Verb::Create(object) => create(object, false).await?,
-            Verb::DryRun(object) => create(object, true).await?,
-            Verb::CreateIfMissing(object) => match create(object, false).await {
-                Err(error) if error.code() == Some(409) => {}
-                outcome => outcome?,
-            },
+            Verb::CreateIfMissing(object) | Verb::DryRun(object) => {
+                match create(object, matches!(self.verb, Verb::DryRun(_))).await {
+                    Err(error) if error.code() == Some(409) => {}
+                    outcome => outcome?,
+                }
+            }
             Verb::Patch(patch) => {
                 api.patch(&self.name, &patch_options(), &Patch::Merge(patch)).await?;
             }
-            Verb::Delete(preconditions) => {
-                let preconditions = preconditions.clone();
-                let options = DeleteParams { preconditions, ..DeleteParams::background() };
-                api.delete_opt(&self.name, &options).await?;
+            Verb::Delete(options) => {
+                api.delete_opt(&self.name, options).await?;
             }
         }
         Ok(())
@@ -114,4 +121,9 @@ impl Write {
         let resource = ApiResource::erase::<K>(&());
         Self { resource, namespace: namespace.to_owned(), name: name.to_owned(), verb }
     }
+}
+
+fn exactly(object: &impl Kind) -> Preconditions {
+    let metadata = object.meta();
+    Preconditions { uid: metadata.uid.clone(), resource_version: metadata.resource_version.clone() }
 }

@@ -95,17 +95,12 @@ fn manifest(context: &Context, device: &BlockDevice, task: Task) -> Pod {
         affinity: None,
         ..settings.pod_defaults.clone()
     };
+    let metadata = metadata_for(device, ROLE, &settings.namespace);
     let pod = AgentPod {
-        metadata: metadata_for(device, ROLE, &settings.namespace),
         options,
-        user: User::Root,
-        sets_fs_group: false,
-        cpu_limit_millis: None,
-        image: &settings.image,
         arguments,
         pvcs: vec![disk],
-        volumes: Vec::new(),
-        variables: Vec::new(),
+        ..AgentPod::new(metadata, User::Root, &settings.image)
     };
     pod.build(settings)
 }

@@ -1,7 +1,6 @@
 //! The `VolumeFinalizer` controller: holds PVCs, and deletes each only after its last step.
 
 mod decide;
-mod policy;
 mod referrers;
 mod step;
 mod usage;
@@ -28,7 +27,7 @@ use crate::{
         reason::{Cause, Reason, cause},
     },
     cluster::{
-        Calls,
+        Calls, admission,
         events::Notice,
         finalizers_with,
         pods::{self, Uses},
@@ -133,7 +132,8 @@ impl Reconcile<'_> {
         // Before anything can stop this, since the lease's checkpoint waits for it.
         let mut unrecorded = self.record_sightings(&mut pvcs).await;
         if !finalizer.is_deleted() {
-            policy::check(context, finalizer).await?;
+            let policy = context.settings.volume_finalizers.as_deref().unwrap_or_default();
+            admission::check_author(&context.client, policy, finalizer).await?;
             if Selector::try_from(finalizer.spec.selector.clone()).is_err() {
                 wait!(
                     Reason::InvalidSelector,

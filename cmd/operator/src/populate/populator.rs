@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use k8s_openapi::{
     api::{core::v1::Node, storage::v1::StorageClass},
-    apimachinery::pkg::api::resource::Quantity,
     jiff::Timestamp,
 };
 use serde_json::json;
@@ -12,18 +11,19 @@ use serde_json::json;
 use super::{Populate, Request, helper_name, mirror::Report, remove_temporary};
 use crate::{
     api::{
-        clone::{CloneSpec, Source, SourceKind, Target, VolumeClone},
+        clone::{CloneSpec, Source, SourceKind, VolumeClone},
         clone_status::Phase,
         keys,
         options::PodOptions,
         reason::{Reason, cause},
         sources::{CloneSourceSpec, VolumeCloneSource, VolumeImportSource},
     },
+    clone::stand_in_for,
     cluster::{
-        Calls, Role, Strings,
+        Calls,
         agent::usual_resources,
         is_name, placement,
-        pvcs::{self, NO_BACKUP, Pvc, Shape, quantity},
+        pvcs::{self, Shape},
         strings,
         volumes::{Volume, pv_of},
     },
@@ -35,9 +35,6 @@ const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 const CDI_BIND_NOW: &str = "cdi.kubevirt.io/storage.bind.immediate.requested";
 /// After this long without a PV on the selected node, the scheduler is asked to choose again.
 const TO_BIND_ON_NODE: Duration = Duration::from_secs(300);
-/// Keys that would make a controller or a GitOps tool take the temporary PVC for its own.
-const NOT_PASSED_ON: [&str; 6] =
-    ["kubernetes.io", "k8s.io", "pvclone.io", "kubevirt.io", "argoproj.io", "helm.sh"];
 
 impl Populate<'_> {
     pub(super) async fn populate(&mut self) -> Result<Report> {
@@ -222,7 +219,7 @@ impl Populate<'_> {
             }
             None => {}
         }
-        spec.target = temporary_target(&self.pvc);
+        spec.target = stand_in_for(&self.pvc, helper_name(&self.pvc));
         let annotations = strings(node.map(|node| (keys::FOR_NODE, node)));
         self.create_clone(spec, annotations).await
     }
@@ -236,46 +233,5 @@ fn pin(options: &mut PodOptions, defaults: &PodOptions, node: &str) {
     options.tolerations.push(placement::any_no_schedule_taint());
     if defaults.resources.is_none() {
         options.resources.get_or_insert_with(|| usual_resources("10m"));
-    }
-}
-
-fn temporary_target(pvc: &Pvc) -> Target {
-    // A provisioner may choose a Secret or a key by these.
-    let passed_on = |all: &Option<Strings>| -> Strings {
-        let domain =
-            |key: &str| key.split_once('/').map_or(String::new(), |(domain, _)| domain.to_owned());
-        let is_own = |key: &str| !NOT_PASSED_ON.iter().any(|other| domain(key).ends_with(other));
-        all.clone().into_iter().flatten().filter(|(key, _)| is_own(key)).take(60).collect()
-    };
-    let shape = Shape::of(pvc);
-    let mut labels = passed_on(&pvc.metadata.labels);
-    labels.extend(strings([(keys::ROLE, Role::Temporary.as_str()), (NO_BACKUP, "true")]));
-    let attributes = pvc.spec.as_ref().and_then(|spec| spec.volume_attributes_class_name.clone());
-    Target {
-        name: helper_name(pvc),
-        volume_attributes_class_name: attributes.filter(|name| !name.is_empty()),
-        volume_mode: Some(shape.mode),
-        access_modes: Some(pvcs::writable_modes(&shape.access_modes)),
-        size: Some(Quantity(quantity(shape.bytes))),
-        storage_class_name: shape.class,
-        labels: Some(labels),
-        annotations: Some(passed_on(&pvc.metadata.annotations)),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::object;
-
-    #[test]
-    fn the_temporary_pvc_is_writable_and_has_only_the_authors_own_keys() {
-        let keys = json!({"team": "a", "example.com/key": "b", "app.kubernetes.io/instance": "c", "argocd.argoproj.io/tracking-id": "d"});
-        let pvc = object(
-            json!({"metadata": {"annotations": keys}, "spec": {"accessModes": ["ReadOnlyMany"]}}),
-        );
-        let target = temporary_target(&pvc);
-        assert_eq!(target.annotations, Some(strings([("team", "a"), ("example.com/key", "b")])));
-        assert_eq!(target.access_modes.unwrap(), ["ReadWriteOnce"]);
     }
 }

@@ -1,6 +1,7 @@
 //! What the unit tests share.
 
 pub(crate) mod api_server;
+mod manual;
 pub(crate) mod released;
 
 use serde::de::DeserializeOwned;

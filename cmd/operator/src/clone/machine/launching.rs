@@ -47,7 +47,7 @@ impl<'a> Machine<'a> {
             }
             if !marks::is_written_by(clone, target) {
                 writes.extend(missing().map(Write::dry_run));
-                writes.push(marks::mark_incomplete(clone, target));
+                writes.push(marks::mark_incomplete(marks::as_writer(clone), target));
             }
         }
         writes.extend(missing().map(Write::create));

@@ -7,6 +7,7 @@
 //! ```
 
 mod finishing;
+mod following;
 mod launching;
 mod preparing;
 mod queued;
@@ -148,8 +149,12 @@ impl<'a> Machine<'a> {
         if let Some(found) = self.sighting(Subject::TargetUsed, attempt) {
             return Some(format!("the pod {} has named the target", found.latest.pod));
         }
+        if attempt.is_live {
+            return self.writer_on_other_node(plan, attempt);
+        }
         if let Some(found) = self.sighting(Subject::SourceWritten, attempt)
             && self.clone.reads_source_pvc(attempt)
+            && found.revision > attempt.writer_stopped_revision
         {
             return Some(format!(
                 "{} may have written to the source",

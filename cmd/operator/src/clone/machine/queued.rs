@@ -7,7 +7,7 @@ use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use super::Machine;
 use crate::{
     api::{
-        clone::{SourceKind, Strategy, VolumeClone},
+        clone::{Live, SourceKind, Strategy, VolumeClone},
         clone_stage::{Attempt, Stage},
         clone_status::Phase,
         keys,
@@ -131,7 +131,15 @@ impl<'a> Machine<'a> {
         // The queue keeps the pods of other clones in turn.
         let is_exclusive = plan.source.shape.is_for_one_pod() && self.uses_agents();
         let is_in_the_way = |user: &&Use| user.writes || (is_exclusive && !user.is_read_by_clone());
-        let holder = world.source_users.iter().find(is_in_the_way);
+        let source_users = || world.source_users.iter().flat_map(|users| &users.list);
+        let holder = source_users().find(is_in_the_way);
+        let is_live = match clone.spec.live {
+            _ if is_exclusive || clone.crosses_namespaces() || !self.uses_agents() => false,
+            Some(Live::Follow) => true,
+            Some(Live::Finish) => holder.is_some(),
+            None => false,
+        };
+        let holder = holder.filter(|_| !is_live);
         if let Some(user) = holder
             .filter(|_| !clone.spec.copy.allow_crash_consistent || world.snapshot_class.is_none())
         {
@@ -140,11 +148,13 @@ impl<'a> Machine<'a> {
         }
         let reads_pvc =
             clone.spec.source.kind == SourceKind::PersistentVolumeClaim && holder.is_none();
-        let readers = world.source_users.iter().filter(|user| !user.is_read_by_clone());
+        let readers = source_users().filter(|user| !user.is_read_by_clone());
         let attempt = Attempt {
             since: world.now,
             pods_revision: target_users.revision,
             is_crash_consistent: holder.is_some(),
+            is_live,
+            writer_stopped_revision: 0,
             reader_node: (readers.filter_map(|user| user.node.clone()).next())
                 .filter(|_| reads_pvc && plan.source.shape.is_for_one_node()),
             generation: clone.metadata.generation,

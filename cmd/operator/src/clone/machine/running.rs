@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use pvclone_api::{ErrorKind, Failure, Phase as AgentPhase, TargetState};
 
-use super::{Machine, POLL, SOON, finishing::CRASH_NOTE, tearing_down::stop};
+use super::{Machine, POLL, SOON, finishing::CRASH_NOTE};
 use crate::{
     api::{
         clone::VolumeMode,
@@ -14,17 +14,17 @@ use crate::{
         reason::{Cause, Reason, cause},
     },
     clone::{
-        manifests::DATA_PORT,
         plan::Plan,
         progress,
         step::{Effect, Step},
-        users::{Denial, Users},
+        users::{Constraints, Denial, Users},
         verdict::{Verdict, explain, judge},
         world::pod_of,
     },
     cluster::{
         Role,
-        pods::{self, AgentState, agent_state},
+        agent::DATA_PORT,
+        pods::{self, AgentState, agent_state, stop},
         volumes::Volume,
         write::Write,
     },
@@ -65,6 +65,9 @@ impl<'a> Machine<'a> {
         match verdict {
             Verdict::Done(_) | Verdict::Failed(..) | Verdict::Invalid(_) if !is_watched => {
                 self.stay(SOON / 5)
+            }
+            Verdict::Done(_) if attempt.is_live => {
+                self.retry("the agents finished before the source's writer had stopped")
             }
             Verdict::Done(summary) => {
                 progress::record_result(
@@ -119,8 +122,10 @@ impl<'a> Machine<'a> {
                     Request::Settle(demand)
                 };
                 self.renew_certificates(&mut agents);
+                self.start_last_round(attempt, &agents);
                 match verdict {
                     Verdict::Starting => self.starting(plan, attempt, agents),
+                    _ if attempt.is_live => self.following(attempt, agents),
                     _ => self.copying(attempt, agents),
                 }
             }
@@ -133,7 +138,7 @@ impl<'a> Machine<'a> {
         self.end_attempt(Duration::ZERO)
     }
 
-    fn retry(mut self, what: &str) -> Step {
+    pub(super) fn retry(mut self, what: &str) -> Step {
         let retries = self.status.retries;
         let limit = self.clone.spec.fill.backoff_limit;
         if retries >= limit {
@@ -185,15 +190,10 @@ impl<'a> Machine<'a> {
         let gains_fs_group =
             self.note_blank_target() && could_use_fs_group && failure.kind == ErrorKind::Denied;
         let denial = Denial {
-            clone: self.clone,
-            plan,
+            constraints: Constraints::of(self.clone, plan),
             users,
             failure,
-            at: if failure.at_peer == (reporter == Role::Source) {
-                Role::Target
-            } else {
-                Role::Source
-            },
+            reporter,
             foresees_root: layout == Layout::TwoPods
                 && self.world.may_regroup_target(&self.status.record),
             // Root is no remedy for what `fsGroup` may cure.
@@ -255,7 +255,7 @@ impl<'a> Machine<'a> {
         self.await_start(attempt)
     }
 
-    fn copying(mut self, attempt: &Attempt, mut agents: Agents) -> Step {
+    pub(super) fn copying(mut self, attempt: &Attempt, mut agents: Agents) -> Step {
         let world = self.world;
         if !progress::is_due(&agents, world.now) {
             self.stage = Stage::Running { attempt: attempt.clone(), agents };

@@ -9,7 +9,6 @@ use k8s_openapi::{
     },
     jiff::Timestamp,
 };
-use serde_json::json;
 
 use super::{Machine, SOON};
 use crate::{
@@ -21,7 +20,7 @@ use crate::{
     clone::{marks, step::Step, world::pod_of},
     cluster::{
         Role, name_for,
-        pods::{self, AgentState},
+        pods::{self, AgentState, stop},
         pvcs::{self, Pvc},
         write::Write,
     },
@@ -35,12 +34,6 @@ pub(super) const TO_TERMINATE: Duration = Duration::from_secs(60);
 const TO_STOP: Duration = Duration::from_secs(180);
 /// What is deleted while a driver is still making it may be left behind, so that gets this long.
 const TO_PROVISION: Duration = Duration::from_secs(30);
-
-/// Ends a pod, and keeps its result.
-pub(super) fn stop(pod: &Pod) -> Option<Write> {
-    let is_stopping = pod.spec.as_ref().is_some_and(|spec| spec.active_deadline_seconds == Some(1));
-    (!is_stopping).then(|| Write::patch(pod, json!({"spec": {"activeDeadlineSeconds": 1}})))
-}
 
 impl Machine<'_> {
     pub(super) fn tearing_down(mut self, began: Timestamp, not_before: Option<Timestamp>) -> Step {
@@ -116,12 +109,9 @@ impl Machine<'_> {
 
     /// Only the target pod can tell whether it has written.
     fn settle_marks(&mut self, target: &Pvc, waited: Duration) {
-        let is_unchanged = |pod: &Pod| {
-            pods::has_never_run(pod) || pods::failure_of(pod).is_some_and(|it| it.target.is_some())
-        };
         let is_alive = |pod: &Pod| !pods::has_finished(pod) && !pod.is_deleted();
         match pod_of(&self.world.target_pod) {
-            Some(pod) if is_unchanged(pod) => self.write(marks::restore(target)),
+            Some(pod) if pods::has_left_target_unchanged(pod) => self.write(marks::restore(target)),
             // The deletion fails if the pod has got a node meanwhile.
             Some(pod) if pods::node_of(pod).is_none() => {
                 self.write([Write::delete_exactly(pod)]);

@@ -9,8 +9,12 @@ use kube::api::ObjectMeta;
 use super::Manifests;
 use crate::{
     api::{clone::VolumeMode, sources::ImportSourceSpec},
-    clone::plan::with_overhead,
-    cluster::{Role, agent::literal, labels_for, pvcs::Shape},
+    cluster::{
+        Role,
+        agent::literal,
+        labels_for,
+        pvcs::{Shape, with_overhead},
+    },
 };
 
 impl Manifests<'_> {
@@ -59,7 +63,7 @@ impl Manifests<'_> {
         let class = import.scratch_storage_class_name.clone().or(self.plan.shape.class.clone());
         let shape = Shape {
             class: class.filter(|name| !name.is_empty()),
-            bytes: with_overhead(self.plan.shape.bytes, self.settings),
+            bytes: with_overhead(self.plan.shape.bytes, self.settings.filesystem_overhead_percent),
             ..Shape::default()
         };
         let labels = Some(labels_for(self.clone, Role::Scratch));

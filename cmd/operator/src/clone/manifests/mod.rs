@@ -14,9 +14,6 @@ use crate::{
     settings::Settings,
 };
 
-pub(super) const DATA_PORT: u16 = 8443;
-pub(super) const METRICS_PORT: u16 = 9090;
-
 pub(super) struct Manifests<'a> {
     pub(super) clone: &'a VolumeClone,
     pub(super) plan: &'a Plan<'a>,

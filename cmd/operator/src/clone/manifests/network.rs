@@ -11,10 +11,14 @@ use k8s_openapi::{
     apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
 };
 
-use super::{DATA_PORT, METRICS_PORT, Manifests};
+use super::Manifests;
 use crate::{
     api::options::DEFAULT_NETWORK,
-    cluster::{Role, Strings, labels_for, metadata_for, strings},
+    cluster::{
+        Role, Strings,
+        agent::{DATA_PORT, METRICS_PORT},
+        labels_for, metadata_for, strings,
+    },
     meta::Meta,
 };
 

@@ -1,21 +1,26 @@
 //! The pods that copy.
 
-use k8s_openapi::api::core::v1::{Pod, SecretVolumeSource, Volume, WeightedPodAffinityTerm};
+use k8s_openapi::{
+    api::core::v1::{
+        DownwardAPIVolumeFile, DownwardAPIVolumeSource, EmptyDirVolumeSource, EnvVar,
+        HTTPGetAction, ObjectFieldSelector, Pod, Probe, Volume, WeightedPodAffinityTerm,
+    },
+    apimachinery::pkg::util::intstr::IntOrString,
+};
+use pvclone_api::CAUGHT_UP_PATH;
 use serde_json::json;
 
-use super::{DATA_PORT, METRICS_PORT, Manifests};
+use super::Manifests;
 use crate::{
     api::{clone::VolumeMode, clone_stage::User, keys, options::PodOptions},
     clone::users::{Users, keeps_owners},
     cluster::{
         Role,
-        agent::{Access, AgentPod, Attachment},
+        agent::{Access, AgentPod, Attachment, DATA_PORT, METRICS_PORT, switches},
         labels_for, metadata_for, name_for, placement, strings,
     },
     meta::Meta,
 };
-
-const IDENTITY: [&str; 3] = ["--cert=/tls/tls.crt", "--key=/tls/tls.key", "--ca=/tls/ca.crt"];
 
 impl<'a> Manifests<'a> {
     /// The one pod of a download, or of a copy on one node.
@@ -29,6 +34,7 @@ impl<'a> Manifests<'a> {
         pod.arguments.extend(self.reading_options());
         pod.pvcs.push(source);
         self.join_other_readers(&mut pod);
+        self.follow_live_source(&mut pod);
         pod.build(self.settings)
     }
 
@@ -36,8 +42,9 @@ impl<'a> Manifests<'a> {
         let mut pod = self.writer(&["serve"]);
         pod.arguments.push(format!("--client-name={}", Role::Source.as_str()));
         pod.arguments.push(format!("--listen=:{DATA_PORT}"));
-        self.add_identity(&mut pod, Role::Target);
+        pod.add_identity(name_for(self.clone, Role::Target));
         self.prefer_source_nodes(&mut pod.options);
+        self.keep_records(&mut pod);
         pod.build(self.settings)
     }
 
@@ -51,8 +58,9 @@ impl<'a> Manifests<'a> {
         pod.arguments.extend(self.reading_options());
         pod.arguments.extend(switches([("metadata=strict", keeps_owners(clone, self.plan))]));
         pod.pvcs.push(source);
-        self.add_identity(&mut pod, Role::Source);
+        pod.add_identity(name_for(clone, Role::Source));
         self.join_other_readers(&mut pod);
+        self.follow_live_source(&mut pod);
         let mut near_target = placement::beside(labels_for(clone, Role::Target));
         // Naming namespaces at all would put the pod under quotas on affinity across them.
         near_target.namespaces =
@@ -70,16 +78,9 @@ impl<'a> Manifests<'a> {
         let namespace =
             if role == Role::Target { clone.namespace() } else { clone.source_namespace() };
         AgentPod {
-            metadata: metadata_for(clone, role, namespace),
             options,
-            user,
-            sets_fs_group: false,
             cpu_limit_millis: self.record.cpu_limit_millis,
-            image: &self.settings.image,
-            arguments: Vec::new(),
-            pvcs: Vec::new(),
-            volumes: Vec::new(),
-            variables: Vec::new(),
+            ..AgentPod::new(metadata_for(clone, role, namespace), user, &self.settings.image)
         }
     }
 
@@ -141,6 +142,48 @@ impl<'a> Manifests<'a> {
             .collect()
     }
 
+    /// The pod is Ready once it has caught up, and finishes once it has an annotation. Both go
+    /// through the kubelet, so no NetworkPolicy is in the way.
+    fn follow_live_source(&self, pod: &mut AgentPod<'_>) {
+        if !self.attempt.is_live {
+            return;
+        }
+        let field_path = format!("metadata.annotations['{}']", keys::WRITER_STOPPED);
+        let file = DownwardAPIVolumeFile {
+            path: "writer-stopped".to_owned(),
+            field_ref: Some(ObjectFieldSelector { field_path, api_version: None }),
+            ..DownwardAPIVolumeFile::default()
+        };
+        let downward_api =
+            Some(DownwardAPIVolumeSource { items: Some(vec![file]), default_mode: None });
+        pod.volumes.push(Volume { name: "signals".to_owned(), downward_api, ..Volume::default() });
+        pod.arguments.push("--follow-until-filled=/signals/writer-stopped".to_owned());
+        pod.arguments.push(format!("--metrics=:{METRICS_PORT}"));
+        let http_get = HTTPGetAction {
+            path: Some(CAUGHT_UP_PATH.to_owned()),
+            port: IntOrString::Int(METRICS_PORT.into()),
+            ..HTTPGetAction::default()
+        };
+        pod.readiness_probe = Some(Probe {
+            http_get: Some(http_get),
+            initial_delay_seconds: Some(2),
+            period_seconds: Some(2),
+            timeout_seconds: Some(10),
+            ..Probe::default()
+        });
+        self.keep_records(pod);
+    }
+
+    /// Without room for its records of earlier rounds, an agent would compare large volumes in full.
+    fn keep_records(&self, pod: &mut AgentPod<'_>) {
+        if self.attempt.is_live {
+            let empty_dir = Some(EmptyDirVolumeSource::default());
+            pod.volumes.push(Volume { name: "records".to_owned(), empty_dir, ..Volume::default() });
+            let value = Some("/records".to_owned());
+            pod.variables.push(EnvVar { name: "TMPDIR".to_owned(), value, value_from: None });
+        }
+    }
+
     /// All pods on a `ReadWriteOnce` source must share a node.
     fn join_other_readers(&self, pod: &mut AgentPod<'_>) {
         let source = self.plan.source;
@@ -158,15 +201,4 @@ impl<'a> Manifests<'a> {
             placement::require_nodes(&mut pod.options, &placement::node_named(node));
         }
     }
-
-    fn add_identity(&self, pod: &mut AgentPod<'_>, role: Role) {
-        let secret_name = Some(name_for(self.clone, role));
-        let secret = Some(SecretVolumeSource { secret_name, ..SecretVolumeSource::default() });
-        pod.volumes.push(Volume { name: "tls".to_owned(), secret, ..Volume::default() });
-        pod.arguments.extend(IDENTITY.map(String::from));
-    }
-}
-
-fn switches<const N: usize>(all: [(&str, bool); N]) -> impl Iterator<Item = String> {
-    all.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| format!("--{name}"))
 }

@@ -5,22 +5,18 @@ use kube::api::ObjectMeta;
 use super::{marks, source::Source, world::World};
 use crate::{
     api::{
-        clone::{Strategy, VolumeClone, VolumeMode},
+        clone::{Strategy, Target, VolumeClone, VolumeMode},
         keys::{self, cdi},
         options::PodOptions,
         reason::{Cause, Reason, cause},
     },
-    cluster::pvcs::{self, Pvc, READ_ONLY_MANY, Shape, quantity},
+    cluster::pvcs::{self, MIB, Pvc, READ_ONLY_MANY, Shape, quantity},
     error::{Objection, fail, wait},
     meta::Meta,
     settings::Settings,
 };
 
 type Result<T> = std::result::Result<T, Objection>;
-
-const MIB: u64 = 1 << 20;
-/// The journal and tables of a small ext4 or XFS outgrow any usual percentage.
-const FIXED_OVERHEAD_BYTES: u64 = 64 * MIB;
 
 #[derive(Debug)]
 pub(super) struct Plan<'a> {
@@ -110,16 +106,6 @@ pub(super) fn grants(object: &ObjectMeta, namespace: &str) -> bool {
     list.is_some_and(|list| list.split(separates).any(|name| name == "*" || name == namespace))
 }
 
-/// The size of a filesystem that can hold a disk.
-pub(super) fn with_overhead(bytes: u64, settings: &Settings) -> u64 {
-    let share = (bytes / 100).saturating_mul(settings.filesystem_overhead_percent.into());
-    bytes
-        .saturating_add(share)
-        .saturating_add(FIXED_OVERHEAD_BYTES)
-        .div_ceil(MIB)
-        .saturating_mul(MIB)
-}
-
 /// Says the same of a missing source and of one that is not granted.
 fn unavailable(clone: &VolumeClone) -> Objection {
     let source = &clone.spec.source;
@@ -199,7 +185,7 @@ fn new_shape(
     let bytes = match (asked_bytes(clone, source), source.shape.mode, mode) {
         (Some(bytes), ..) => bytes,
         (None, VolumeMode::Block, VolumeMode::Filesystem) => {
-            with_overhead(source.shape.bytes, settings)
+            pvcs::with_overhead(source.shape.bytes, settings.filesystem_overhead_percent)
         }
         (None, ..) => source.least_clone_bytes(),
     };
@@ -234,13 +220,27 @@ fn existing_shape(
     target: &Pvc,
     left_by: Option<&VolumeClone>,
 ) -> Result<Shape> {
-    let wanted = &clone.spec.target;
+    let Some(has) = mismatch(&clone.spec.target, asked_bytes(clone, source), target) else {
+        return Ok(Shape::of(target));
+    };
+    let remedy = match left_by {
+        Some(earlier) => format!("remove that unfinished PVC with `{}`", delete_command(earlier)),
+        None => "ask for what it has, or name a new target".to_owned(),
+    };
+    fail!(
+        Reason::TargetMismatch,
+        "the PVC {} exists with {has}, which a clone cannot change; {remedy}",
+        target.name()
+    )
+}
+
+/// What an existing target has that differs from what is wanted.
+pub fn mismatch(wanted: &Target, asked_bytes: Option<u64>, target: &Pvc) -> Option<String> {
     let shape = Shape::of(target);
     let class = shape.class.clone().unwrap_or_default();
     let is_too_small =
         wanted.size.as_ref().and_then(pvcs::bytes).is_some_and(|size| size > shape.bytes);
-    let is_too_large =
-        asked_bytes(clone, source).is_some_and(|size| size < pvcs::requested(target));
+    let is_too_large = asked_bytes.is_some_and(|size| size < pvcs::requested(target));
     let lacks_mode =
         wanted.access_modes.iter().flatten().any(|mode| !shape.access_modes.contains(mode));
     let has = match () {
@@ -254,17 +254,9 @@ fn existing_shape(
         () if lacks_mode || shape.access_modes == [READ_ONLY_MANY] => {
             format!("the access modes {}", shape.access_modes.join(", "))
         }
-        () => return Ok(shape),
+        () => return None,
     };
-    let remedy = match left_by {
-        Some(earlier) => format!("remove that unfinished PVC with `{}`", delete_command(earlier)),
-        None => "ask for what it has, or name a new target".to_owned(),
-    };
-    fail!(
-        Reason::TargetMismatch,
-        "the PVC {} exists with {has}, which a clone cannot change; {remedy}",
-        target.name()
-    )
+    Some(has)
 }
 
 fn check_fit(source: &Source, shape: &Shape, target: Option<&Pvc>) -> Result<()> {

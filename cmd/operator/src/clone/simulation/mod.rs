@@ -15,7 +15,7 @@ use self::cluster::{Cluster, DRIVER, PVCS};
 use super::{apply, machine, note, observe, restore_queue};
 use crate::{
     api::{clone::VolumeClone, clone_stage::Stage, clone_status::CloneStatus, keys},
-    context::Context,
+    context::{Caches, Context},
     meta::after,
     pod_watch::Change,
     settings::Settings,
@@ -176,14 +176,12 @@ fn start_operator(
     settings: Settings,
     seen: u64,
 ) -> (Arc<Context>, Writer<VolumeClone>) {
-    let mut cache = Writer::default();
+    let mut caches = Caches::default();
     for (_, clone) in api.lock().all("volumeclones") {
-        cache.apply_watcher_event(&Event::Apply(object(clone)));
+        caches.clones.apply_watcher_event(&Event::Apply(object(clone)));
     }
-    let context =
-        Context::new(client(api), settings, cache.as_reader(), Writer::default().as_reader())
-            .unwrap();
+    let context = Context::new(client(api), settings, &caches).unwrap();
     context.pod_watch.resume_from(seen);
     restore_queue(&context);
-    (Arc::new(context), cache)
+    (Arc::new(context), caches.clones)
 }
