@@ -5,7 +5,7 @@ use kube::Api;
 use pvclone_operator::{
     api::clone::{Strategy, VolumeClone},
     cluster::{pruned, pvcs::Pvc},
-    error::Result,
+    error::{Error, Result},
 };
 use serde_json::{Value, json};
 
@@ -63,6 +63,7 @@ pub(crate) struct Arguments {
 
 /// False if a clone has failed, which has then been reported.
 pub(crate) async fn run(mut arguments: Arguments) -> Result<bool> {
+    arguments.elsewhere.check_unused()?;
     if arguments.submission.dry_run {
         return print_manifests(arguments.targets.iter().map(|it| arguments.manifest(it)))
             .map(|()| true);
@@ -72,7 +73,10 @@ pub(crate) async fn run(mut arguments: Arguments) -> Result<bool> {
     if let Some(kind) = arguments.source.kind.clone() {
         let found =
             Api::<Pvc>::namespaced(client.clone(), &kind).get_opt(&arguments.source.name).await;
-        arguments.source.namespace = found.ok().flatten().map(|_| kind);
+        arguments.source.namespace = match found.map_err(Error::from) {
+            Err(error) if error.code() == Some(403) => None,
+            found => found?.map(|_| kind),
+        };
     }
     let mut submitted = Vec::new();
     for target in &arguments.targets {

@@ -24,6 +24,11 @@ pub(crate) fn with_commands(cause: &str, suggestions: &[Suggestion]) -> String {
     text
 }
 
+/// The same, for one suggestion that is a switch.
+pub(crate) fn with_switch(cause: &str, field: &str) -> String {
+    with_commands(cause, &[[(field.to_owned(), "true".to_owned())].into()])
+}
+
 /// This very command, without a flag.
 pub(crate) fn command_without(flag: &str) -> String {
     let mut typed = typed_words();

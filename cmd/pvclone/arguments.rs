@@ -20,7 +20,8 @@ Examples:
   pvclone send /dev/vdb --ticket clone.ticket        on the source, with a copy of the ticket
   pvclone digest /dev/vdb --check pv1:xxh3:...       check a copy later
 
-Every option but `send --listen` is also read from PVCLONE_<OPTION>, such as PVCLONE_SKIP_FREE=true.
+Every option is also read from PVCLONE_<OPTION>, such as PVCLONE_SKIP_FREE=true, except for
+`send --listen` and `digest --metrics`.
 
 Exit codes: 0 done, 1 failed, 2 wrong usage, 75 failed for now (run it again to resume).";
 const COPY_EXAMPLES: &str = "\
@@ -158,7 +159,7 @@ pub(crate) enum Command {
         #[arg(long, value_enum, default_value_t, ignore_case = true)]
         checksum: Checksum,
         /// Serve Prometheus metrics here
-        #[arg(long, value_name = "ADDR:PORT", value_parser = parse_socket)]
+        #[arg(id = "digest_metrics", long = "metrics", value_name = "ADDR:PORT", value_parser = parse_socket)]
         metrics: Option<SocketAddr>,
         #[command(flatten)]
         reading: Reading,
@@ -460,8 +461,8 @@ fn with_variable(option: Arg) -> Arg {
     else {
         return option;
     };
-    // The first release's `send` ignored the variable that is meant for `serve`.
-    if option.get_id() == "await_server" {
+    // Their variables are meant for other commands, and are often set for a whole pod or script.
+    if ["await_server", "digest_metrics"].contains(&option.get_id().as_str()) {
         return option;
     }
     if env::var_os(&name).is_none_or(|value| value.is_empty()) {

@@ -28,7 +28,8 @@ def assert_left_alone(here, *claims):
         lambda: sorted(it["metadata"]["name"] for it in here.all(CLAIM)) == sorted(claims),
     )
     assert not here.all("VolumeClone") and not here.made()
-    assert not [key for key in annotations(here.cluster.get("Namespace", here.namespace)) if "pvclone" in key]
+    space = here.cluster.get("Namespace", here.namespace)
+    assert not [key for key in annotations(space) | space["metadata"]["labels"] if "pvclone" in key]
 
 
 def assert_retained(here, volume):
@@ -174,11 +175,12 @@ def test_a_move_that_cannot_work_stops_no_pod(here):
 
 
 def test_a_pvc_for_one_pod_is_moved_while_its_pod_is_down(here):
+    here.create("LimitRange", "least", spec={"limits": [{"type": "PersistentVolumeClaim", "min": {"storage": "8Mi"}}]})
     here.claim("data", "Filesystem", accessModes=["ReadWriteOncePod"])
     deployment(here, "data")
     witness = Witness(here)
     assert "the downtime is the whole copy" in move(here, "pvc/data", *TO_SHARED, "--dry-run").stdout
-    assert "down for the whole copy" in move(here, "pvc/data", *TO_SHARED).stderr
+    assert "downtime will be the whole copy" in move(here, "pvc/data", *TO_SHARED).stderr
     witness.check(pods=1, stops=1)
     assert here.get(CLAIM, "data")["spec"]["accessModes"] == ["ReadWriteOncePod"]
 
@@ -225,3 +227,31 @@ def test_only_those_who_could_do_it_themselves_may_ask_for_a_move(here):
     operator = ("--as=system:serviceaccount:pvclone:pvclone", "namespace", here.namespace, "--overwrite")
     for change in (("label", "pod-security.kubernetes.io/enforce=privileged"), ("annotate", "linkerd.io/inject=enabled")):
         assert "only its own annotations" in here.kubectl(change[0], *operator, change[1]).stderr
+    here.create("VolumeMove", "odd", spec={"subject": {"name": "absent"}, "to": {"size": "1Gi"}})
+    with pytest.raises(Refused, match="only pvclone's operator may write"):
+        here.patch("VolumeMove", "odd/status", status={"phase": "Succeeded"})
+
+
+def test_a_pod_that_is_removed_by_force_gets_its_grace_period_before_the_last_round(here):
+    here.claim("data", "Filesystem")
+    here.create("Pod", "db", **pod_template(here, volumes=using("data"), stop_seconds=1, terminationGracePeriodSeconds=6))
+    ready_pods(here, 1)
+    name = start_move(here, "pvc/data", *TO_SHARED)
+    reach(here, name, "PodsMustBeStopped")
+    here.delete("Pod", "db", "gracePeriodSeconds=0")
+    until("the move waits for it", lambda: "removed by force" in here.get("VolumeMove", name)["status"]["message"])
+    assert reach(here, name, "Succeeded")["volumes"][0]["interruptions"] == 0
+
+
+def test_replicas_may_come_and_go_during_a_move(here):
+    stateful_set(here, 2, "48Mi")
+    here.patch("StatefulSet", "db", spec={"persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"}})
+    move(here, "statefulset/db", *TO_SHARED, "--prepare")
+    here.patch("StatefulSet", "db", spec={"replicas": 1})
+    here.gone(CLAIM, "data-db-1")
+    here.patch("StatefulSet", "db", spec={"replicas": 2})
+    ready_pods(here, 2)
+    witness = Witness(here)
+    move(here, "statefulset/db", *TO_SHARED)
+    witness.check(pods=2, stops=2)
+    assert {it["spec"]["storageClassName"] for it in here.all(CLAIM)} == {SHARED_CLASS}

@@ -26,11 +26,11 @@ def refusal(here, *arguments):
 
 
 def interrupt(here, *arguments, how=signal.SIGINT):
-    """Stops the plugin once it has shown progress."""
+    """Stops the plugin once it has shown progress twice."""
     command = ["kubectl-pvclone", *map(str, arguments), "-n", here.namespace, "--bandwidth-limit=100K"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as running:
         said = []
-        while not said or " copying " not in said[-1]:
+        while sum(" copying " in line for line in said) < 2:
             said.append(running.stderr.readline())
             assert said[-1], said
         running.send_signal(how)
@@ -113,3 +113,24 @@ def test_an_import_leaves_only_its_pvc(here, tmp_path):
     assert here.read("vm") == imported and digest in plugin(here, "verify", "pvc/vm").stdout
     here.remove("VolumeClone", here.all("VolumeClone")[0]["metadata"]["name"])
     until("the source has gone with its clone", lambda: not here.all("VolumeImportSource"))
+
+
+def test_a_target_that_a_killed_run_has_written_never_gets_its_old_marks_back(here, tmp_path):
+    make_disk(disk := tmp_path / "disk.raw")
+    upload = ("upload", disk, "pvc/vm", *IN_CLASS, "--volume-mode=Block", "--overwrite")
+    plugin(here, *upload)
+    make_disk(disk)
+    interrupt(here, *upload, how=signal.SIGKILL)
+    assert "--timeout" in refusal(here, *upload, "--node-selector=no=where", "--timeout=3s")
+    marks = annotations(here.get(CLAIM, "vm"))
+    assert marks[STATE] == "incomplete" and "pvclone.io/digest" not in marks
+
+
+def test_a_resumed_upload_deletes_nothing_that_others_have_put_there(here, tmp_path):
+    (tree := tmp_path / "tree").mkdir()
+    make_disk(tree / "table")
+    upload = ("upload", tree, "pvc/files", *IN_CLASS)
+    interrupt(here, *upload)
+    here.run("files", "echo mine >/v/notes")
+    assert "notes" in refusal(here, *upload)
+    assert here.read("files", "cat /v/notes") == "mine\n"

@@ -76,6 +76,7 @@ def test_a_disk_is_relayed_through_port_forwards_and_resumes_after_a_kill(here, 
     assert annotations(there.get(CLAIM, "copy"))[STATE] == "incomplete"
 
     done = plugin(here, *command)
+    assert "already held" in done.stderr
     marks = annotations(there.get(CLAIM, "copy"))
     assert (marks[STATE], marks["pvclone.io/digest"]) == ("complete", done.stdout.strip())
     assert there.read("copy") == checksum and not here.made() + there.made()

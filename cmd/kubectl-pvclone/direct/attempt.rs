@@ -44,6 +44,8 @@ const TO_CONNECT: Duration = Duration::from_secs(15);
 
 pub(super) struct Attempt<'a> {
     transfer: &'a Transfer<'a>,
+    users: Users,
+    may_overwrite: bool,
     authority: Authority,
     endpoint: Option<&'a Endpoint>,
     /// It is dropped before the forwarding, so that it can still tell its peer why it ends.
@@ -51,6 +53,12 @@ pub(super) struct Attempt<'a> {
     forwarding: Option<Forwarding>,
     /// Since when all pods run.
     running_since: Option<Instant>,
+}
+
+pub(super) struct Ending {
+    pub(super) verdict: Verdict,
+    /// The receiver has finished, and so has taken its marker off the target.
+    pub(super) has_received: bool,
 }
 
 impl<'a> Attempt<'a> {
@@ -62,20 +70,20 @@ impl<'a> Attempt<'a> {
         let authority = Authority::new(CERTIFICATE_LIFETIME).map_err(other)?;
         let attempt = Self {
             transfer,
+            users: transfer.users(lessons),
+            may_overwrite: lessons.may_overwrite,
             authority,
             endpoint,
             local: None,
             forwarding: None,
             running_since: None,
         };
-        let users = transfer.users(lessons);
-        attempt.start_source(&users).await?;
-        attempt.start_target(users.writer, lessons.may_regroup).await?;
+        attempt.start_source().await?;
+        attempt.start_target(lessons.may_regroup).await?;
         Ok(attempt)
     }
 
-    /// Gives a verdict that ends the attempt.
-    pub(super) async fn follow(mut self, display: &mut Display) -> Result<Verdict> {
+    pub(super) async fn follow(mut self, display: &mut Display) -> Result<Ending> {
         let source = self.transfer.pvc_source().map(|it| &it.agent);
         let target = self.transfer.pvc_target().map(|it| &it.agent);
         loop {
@@ -91,16 +99,20 @@ impl<'a> Attempt<'a> {
                 self.running_since = Some(Instant::now());
             }
             self.forwarding.as_mut().map_or(Ok(()), Forwarding::check)?;
+            let has_received = matches!(target_state, AgentState::Succeeded(_));
             match judge(Some(source_state), target_state) {
                 Verdict::Starting => display.starting(),
                 Verdict::Running => self.show_progress(display).await,
-                ending => return Ok(ending),
+                // It has given up on a target pod that is slow to start.
+                Verdict::ReplaceSource => self.start_source().await?,
+                verdict => return Ok(Ending { verdict, has_received }),
             }
             sleep(POLL).await;
         }
     }
 
-    async fn start_source(&self, users: &Users) -> Result<()> {
+    async fn start_source(&self) -> Result<()> {
+        let users = &self.users;
         let Transfer { read, .. } = self.transfer;
         let Some(source) = self.transfer.pvc_source() else { return Ok(()) };
         let keeps_owners = self.transfer.keeps_owners();
@@ -131,18 +143,20 @@ impl<'a> Attempt<'a> {
             .await
     }
 
-    async fn start_target(&self, user: User, may_regroup: bool) -> Result<()> {
+    async fn start_target(&self, may_regroup: bool) -> Result<()> {
         let Transfer { fill, .. } = self.transfer;
         let Some(target) = self.transfer.pvc_target() else { return Ok(()) };
-        let (mut pod, path) = target.pod(user, may_regroup);
-        pod.arguments = ["serve", path, "--delete", "--zero-tail"].map(String::from).to_vec();
+        let (mut pod, path) = target.pod(self.users.writer.clone(), may_regroup);
+        let may_overwrite = self.may_overwrite || target.pvc.overwrite;
+        pod.arguments = ["serve", path, "--zero-tail"].map(String::from).to_vec();
         pod.arguments.push(format!("--client-name={}", Role::Source.as_str()));
         pod.arguments.push(format!(
             "--listen={}:{DATA_PORT}",
             if self.endpoint.is_some() { "" } else { LOOPBACK }
         ));
         pod.arguments.extend(switches([
-            ("overwrite", target.pvc.may_overwrite),
+            ("overwrite", may_overwrite),
+            ("delete", may_overwrite),
             ("verify", fill.verify),
             ("preallocate", fill.preallocate),
             ("strict-root", self.transfer.keeps_owners()),
@@ -199,7 +213,7 @@ impl<'a> Attempt<'a> {
             (Source::Pvc(source), Destination::Local { path, overwrite, delete }) => {
                 let mut options = ReceiveOptions::default();
                 options.shared = shared;
-                options.overwrite = *overwrite;
+                options.overwrite = *overwrite || self.may_overwrite;
                 options.delete = *delete;
                 options.sender = Some(self.forward_to(&source.agent).await?);
                 let identity =

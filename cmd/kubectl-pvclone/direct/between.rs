@@ -51,6 +51,16 @@ impl Elsewhere {
     pub(crate) fn is_wanted(&self) -> bool {
         self.target_context.is_some() || self.target_kubeconfig.is_some()
     }
+
+    /// For a clone within one cluster.
+    pub(crate) fn check_unused(&self) -> Result<()> {
+        match self.image.are_given() {
+            true => Err(other(
+                "a clone runs the operator's image; leave --image and --image-pull-secret out",
+            )),
+            false => Ok(()),
+        }
+    }
 }
 
 pub(crate) async fn copy_between_clusters(arguments: &Arguments) -> Result<()> {
@@ -97,5 +107,5 @@ pub(crate) async fn copy_between_clusters(arguments: &Arguments) -> Result<()> {
         .as_deref()
         .map(|kind| ServiceRequest { kind, advertised: elsewhere.advertise.as_ref() });
     let (source, destination) = (Source::Pvc(Box::new(source)), Destination::Pvc(Box::new(target)));
-    Transfer { source, destination, service, fill, read }.run("Copying").await
+    Transfer { source, destination, service, fill, read, notes: Vec::new() }.run("Copying").await
 }

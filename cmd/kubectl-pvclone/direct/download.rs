@@ -46,7 +46,14 @@ pub(crate) async fn download(arguments: &DownloadArguments, cluster: &Cluster) -
     let source =
         PvcSource::open(&site, &arguments.pvc, &path.to_string_lossy(), &pods.writer()).await?;
     let destination = Destination::Local { path, overwrite: *overwrite, delete: *delete };
-    Transfer { source: Source::Pvc(Box::new(source)), destination, service: None, fill, read }
-        .run("Fetching")
-        .await
+    Transfer {
+        source: Source::Pvc(Box::new(source)),
+        destination,
+        service: None,
+        fill,
+        read,
+        notes: Vec::new(),
+    }
+    .run("Fetching")
+    .await
 }

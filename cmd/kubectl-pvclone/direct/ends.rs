@@ -94,7 +94,7 @@ impl<'a> PvcTarget<'a> {
         Exclusive { site, pvc: &wanted.name, owner: &agent.owner, allows_readers: false }
             .check()
             .await?;
-        let pvc = TargetPvc::prepare(site, wanted, overwrite, load).await?;
+        let pvc = TargetPvc::prepare(site, wanted, overwrite, load, &agent.name()).await?;
         Ok(Self { pvc, agent, options: site.pod_defaults.under(Some(options)) })
     }
 

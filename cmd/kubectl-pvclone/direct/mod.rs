@@ -13,6 +13,7 @@ mod service;
 mod site;
 mod target;
 mod transfer;
+mod unpack;
 mod upload;
 mod verify;
 

@@ -1,6 +1,6 @@
 //! A namespace in which the plugin runs agents, and the PVCs that they use there.
 
-use std::pin::pin;
+use std::{env, pin::pin};
 
 use clap::Args;
 use futures::StreamExt;
@@ -32,8 +32,8 @@ const OPERATOR: &str = "app.kubernetes.io/name=pvclone,app.kubernetes.io/compone
 #[derive(Args)]
 #[command(next_help_heading = "The pods")]
 pub(crate) struct ImageFlags {
-    /// pvclone's image, where no operator runs the pods [default: the operator's, if there is one]
-    #[arg(long, env = "PVCLONE_IMAGE", hide_env_values = true)]
+    /// pvclone's image, where no operator runs the pods [default: $PVCLONE_IMAGE, or the operator's]
+    #[arg(long)]
     pub(super) image: Option<String>,
     /// A Secret with which to pull it; may be given again
     #[arg(long, value_name = "NAME")]
@@ -59,6 +59,12 @@ pub(super) struct Exclusive<'a> {
     pub(super) allows_readers: bool,
 }
 
+impl ImageFlags {
+    pub(super) fn are_given(&self) -> bool {
+        self.image.is_some() || !self.image_pull_secret.is_empty()
+    }
+}
+
 impl Site {
     pub(super) async fn new(
         client: Client,
@@ -76,6 +82,8 @@ impl Site {
             }
             found => found?.metadata,
         };
+        let from_variable = env::var("PVCLONE_IMAGE").ok().filter(|name| !name.is_empty());
+        let image = image.or(from_variable.as_deref());
         let operator = match image {
             Some(_) => None,
             None => find_operator(&client).await,

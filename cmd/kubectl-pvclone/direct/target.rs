@@ -13,12 +13,12 @@ use pvclone_operator::{
     cluster::{
         pods, post_options,
         pvcs::{self, MIB, Pvc, Shape, USUAL_OVERHEAD_PERCENT, quantity},
-        volumes::Volume,
         write::Write,
     },
-    error::{Error, Result, other},
+    error::{Result, other},
     meta::Meta,
 };
+use serde_json::json;
 
 use super::site::Site;
 use crate::remedy;
@@ -43,29 +43,32 @@ pub(super) struct TargetPvc<'a> {
     pub(super) pvc: Pvc,
     writer: String,
     origin: String,
-    /// The agent may replace what it finds. Otherwise it only resumes what it has marked as unfinished.
-    pub(super) may_overwrite: bool,
-    /// A provisioner makes an empty volume for it, so `fsGroup` can harm nothing.
-    pub(super) is_blank: bool,
+    pub(super) overwrite: bool,
+    is_created_by_this_run: bool,
 }
 
 impl<'a> TargetPvc<'a> {
+    /// `pod` is the name of the pod that a killed run may have left on it.
     pub(super) async fn prepare(
         site: &'a Site,
         wanted: &Target,
         overwrite: bool,
         load: &Load,
+        pod: &str,
     ) -> Result<Self> {
         let writer = writer_for(&load.origin);
         let origin = load.origin.clone();
         let name = &wanted.name;
         let Some(pvc) = check_replaceable(site, name, overwrite, &origin).await? else {
-            let (pvc, is_blank) = create(site, wanted, load, &writer).await?;
-            return Ok(Self { site, pvc, writer, origin, may_overwrite: true, is_blank });
+            let pvc = create(site, wanted, load, &writer).await?;
+            return Ok(Self { site, pvc, writer, origin, overwrite, is_created_by_this_run: true });
         };
         if let Some(has) = mismatch(wanted, wanted.size.as_ref().and_then(pvcs::bytes), &pvc) {
             let remedy = match is_marked_by(&pvc, &writer) && !overwrite {
-                true => format!("remove that unfinished PVC with `{}`", remedy::deletion(&pvc)),
+                true => format!(
+                    "remove that unfinished PVC with `kubectl -n {} delete --ignore-not-found pod/{pod} pvc/{name}`",
+                    site.name()
+                ),
                 false => "ask for what it has, or name a new target".to_owned(),
             };
             return Err(other(format!(
@@ -73,17 +76,28 @@ impl<'a> TargetPvc<'a> {
             )));
         }
         check_fit(&Shape::of(&pvc), load)?;
-        Ok(Self { site, pvc, writer, origin, may_overwrite: overwrite, is_blank: false })
+        let target = Self { site, pvc, writer, origin, overwrite, is_created_by_this_run: false };
+        // A killed run may have written, so the marks that it has replaced must never come back.
+        target.settle(None, true).await?;
+        Ok(target)
     }
 
     pub(super) fn mode(&self) -> VolumeMode {
         Shape::of(&self.pvc).mode
     }
 
-    /// Kubernetes may have bound a spare PV of the class, which can hold data.
-    pub(super) async fn has_spare_pv(&self) -> bool {
-        let volume = Volume::read(&self.site.client, self.site.name(), self.pvc.name()).await;
-        volume.ok().flatten().is_some_and(|it| it.pv.is_some() && !it.has_own_pv())
+    /// Whether this run has created it, and Kubernetes has found no spare PV for it, which could hold data.
+    pub(super) async fn is_new_volume(&self) -> Result<bool> {
+        let pvc = self.site.api::<Pvc>().get_opt(self.pvc.name()).await?;
+        Ok(self.is_created_by_this_run && pvc.as_ref().is_some_and(pvcs::is_being_provisioned))
+    }
+
+    /// For a target that another pod has used. Only `--overwrite` fills it after this.
+    pub(super) async fn give_up_resuming(&self) -> Result<()> {
+        let patch =
+            json!({"metadata": {"annotations": {keys::WRITER: null, keys::EARLIER_MARKS: null}}});
+        self.update(|pvc| is_marked_by(pvc, &self.writer).then(|| Write::patch(pvc, patch.clone())))
+            .await
     }
 
     /// Just before a pod may write to it.
@@ -160,10 +174,7 @@ pub(super) async fn check_replaceable(
     }
     if !overwrite && !is_marked_by(&pvc, &writer_for(origin)) {
         let cause = format!("the PVC {name} exists, and this would replace all that it holds");
-        return Err(other(remedy::with_commands(
-            &cause,
-            &[[("overwrite".to_owned(), "true".to_owned())].into()],
-        )));
+        return Err(other(remedy::with_switch(&cause, "overwrite")));
     }
     Ok(Some(pvc))
 }
@@ -178,8 +189,7 @@ fn is_marked_by(pvc: &Pvc, writer: &str) -> bool {
         && pvc.annotation(keys::STATE) == Some(keys::INCOMPLETE)
 }
 
-/// Also says whether its volume will be empty.
-async fn create(site: &Site, wanted: &Target, load: &Load, writer: &str) -> Result<(Pvc, bool)> {
+async fn create(site: &Site, wanted: &Target, load: &Load, writer: &str) -> Result<Pvc> {
     let mode = wanted.volume_mode.unwrap_or(load.shape.mode);
     let needed = match mode == VolumeMode::Filesystem && load.needs_overhead {
         true => pvcs::with_overhead(load.shape.bytes, USUAL_OVERHEAD_PERCENT),
@@ -195,22 +205,19 @@ async fn create(site: &Site, wanted: &Target, load: &Load, writer: &str) -> Resu
         bytes: wanted.size.as_ref().and_then(pvcs::bytes).unwrap_or(needed),
     };
     check_fit(&shape, load)?;
-    find_class(site, shape.class.as_deref()).await?;
+    check_class(site, shape.class.as_deref()).await?;
     let pvc = marks::unfinished_pvc(site.name(), wanted, &shape, writer);
-    let pvc = site.api::<Pvc>().create(&post_options(), &pvc).await?;
-    // The API server has filled the default class in.
-    let class = find_class(site, Shape::of(&pvc).class.as_deref()).await?;
-    Ok((pvc, class.as_ref().is_some_and(pvcs::provisions)))
+    Ok(site.api::<Pvc>().create(&post_options(), &pvc).await?)
 }
 
-/// None too if the user may not read classes.
-async fn find_class(site: &Site, name: Option<&str>) -> Result<Option<StorageClass>> {
-    let Some(name) = name.filter(|name| !name.is_empty()) else { return Ok(None) };
-    match Api::<StorageClass>::all(site.client.clone()).get(name).await.map_err(Error::from) {
-        Err(error) if error.code() == Some(404) => Err(other(format!(
+/// A user who may not read classes learns of a wrong one from the pod that waits for it.
+async fn check_class(site: &Site, name: Option<&str>) -> Result<()> {
+    let Some(name) = name.filter(|name| !name.is_empty()) else { return Ok(()) };
+    match Api::<StorageClass>::all(site.client.clone()).get_opt(name).await {
+        Ok(None) => Err(other(format!(
             "the storage class {name:?} does not exist; name one from `kubectl get storageclass`"
         ))),
-        found => Ok(found.ok()),
+        _ => Ok(()),
     }
 }
 

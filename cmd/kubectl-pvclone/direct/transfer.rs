@@ -52,14 +52,20 @@ pub(super) struct Transfer<'a> {
     pub(super) service: Option<ServiceRequest<'a>>,
     pub(super) fill: &'a FillFlags,
     pub(super) read: &'a ReadFlags,
+    /// What is known about the copy beforehand.
+    pub(super) notes: Vec<String>,
 }
 
 /// What earlier attempts have taught.
 #[derive(Default)]
 pub(super) struct Lessons {
     pub(super) chosen: Option<ChosenUsers>,
+    is_new_volume: bool,
     /// The target is new, or its agent has found it empty, so `fsGroup` can harm nothing.
     pub(super) may_regroup: bool,
+    /// The target holds only this run's work, or what a new volume came with. Otherwise an agent
+    /// without `--overwrite` resumes only what it has marked as unfinished, and deletes nothing else.
+    pub(super) may_overwrite: bool,
 }
 
 impl<'a> Transfer<'a> {
@@ -122,28 +128,37 @@ impl<'a> Transfer<'a> {
     async fn attempts(&self, display: &mut Display) -> Result<Summary<String>> {
         let mut lessons = Lessons::default();
         let mut endpoint = None;
-        if let Some(target) = self.pvc_target() {
-            lessons.may_regroup = target.pvc.is_blank && !target.pvc.has_spare_pv().await;
-            if let Some(service) = &self.service {
-                endpoint = Some(service.open(&target.agent, &target.pvc.pvc, display).await?);
-            }
+        if let Some((target, service)) = self.pvc_target().zip(self.service.as_ref()) {
+            endpoint = Some(service.open(&target.agent, &target.pvc.pvc, display).await?);
         }
         let mut retries = 0;
         loop {
+            self.look_at_target(&mut lessons).await?;
             let attempt = Attempt::start(self, &lessons, endpoint.as_ref()).await?;
-            let what = match attempt.follow(display).await? {
+            let ending = attempt.follow(display).await?;
+            // A class that waits for a pod has been asked for a volume only now.
+            let is_known_to_be_new = self.look_at_target(&mut lessons).await?;
+            lessons.may_overwrite |= ending.has_received;
+            let what = match ending.verdict {
                 Verdict::Done(summary) => return self.finish(*summary).await,
                 Verdict::Failed(reporter, failure)
                     if matches!(failure.kind, ErrorKind::Denied | ErrorKind::Metadata) =>
                 {
-                    self.learn(&mut lessons, reporter, &failure).await?;
+                    self.learn(&mut lessons, reporter, &failure, is_known_to_be_new).await?;
                     display.say("Starting again, as a user who can copy the volume");
+                    continue;
+                }
+                Verdict::Failed(_, failure)
+                    if is_known_to_be_new && failure.error.contains("--overwrite") =>
+                {
                     continue;
                 }
                 Verdict::Failed(_, failure) => return Err(self.explain(&failure)),
                 Verdict::Invalid(cause) => return Err(other(cause)),
                 Verdict::Retry(what) => what,
-                _ => "the source's agent could not reach the target's".to_owned(),
+                verdict => {
+                    return Err(other(format!("an agent has ended unexpectedly: {verdict:?}")));
+                }
             };
             self.settle_target().await?;
             if retries == MAX_RETRIES {
@@ -157,20 +172,41 @@ impl<'a> Transfer<'a> {
         }
     }
 
+    /// True if the target has just proved to be a new volume.
+    async fn look_at_target(&self, lessons: &mut Lessons) -> Result<bool> {
+        let Some(target) = self.pvc_target().filter(|_| !lessons.is_new_volume) else {
+            return Ok(false);
+        };
+        lessons.is_new_volume = target.pvc.is_new_volume().await?;
+        lessons.may_overwrite |= lessons.is_new_volume;
+        lessons.may_regroup |= lessons.is_new_volume;
+        Ok(lessons.is_new_volume)
+    }
+
     /// The watch may have missed a pod while it had no connection.
-    async fn finish(&self, summary: Summary<String>) -> Result<Summary<String>> {
+    async fn finish(&self, mut summary: Summary<String>) -> Result<Summary<String>> {
+        summary.notes.extend_from_slice(&self.notes);
         if let Some(source) = self.pvc_source() {
             source.exclusive().check().await?;
         }
         if let Some(target) = self.pvc_target() {
-            target.exclusive().check().await?;
+            if let Err(error) = target.exclusive().check().await {
+                target.pvc.give_up_resuming().await?;
+                return Err(error);
+            }
             target.pvc.mark_complete(&summary).await?;
         }
         Ok(summary)
     }
 
     /// Chooses the users of the next attempt as the operator would, or fails.
-    async fn learn(&self, lessons: &mut Lessons, reporter: Role, failure: &Failure) -> Result<()> {
+    async fn learn(
+        &self,
+        lessons: &mut Lessons,
+        reporter: Role,
+        failure: &Failure,
+        has_proved_new: bool,
+    ) -> Result<()> {
         let users = self.users(lessons);
         let (source, target) = (self.pvc_source(), self.pvc_target());
         let is_at_source = failure.at_peer != (reporter == Role::Source);
@@ -179,7 +215,8 @@ impl<'a> Transfer<'a> {
         }
         let is_empty =
             self.settle_target().await?.is_some_and(|it| it.target == Some(TargetState::Empty));
-        let gains_fs_group = is_empty && !lessons.may_regroup && !users.writer.is_root();
+        let gains_fs_group =
+            (has_proved_new || (is_empty && !lessons.may_regroup)) && !users.writer.is_root();
         lessons.may_regroup |= is_empty;
         // Root would give the files of an upload the owners that they have on this machine.
         let is_upload_of_files =
@@ -238,12 +275,17 @@ impl<'a> Transfer<'a> {
     }
 
     async fn intrusion(&self) -> Error {
-        let pvcs = [
-            self.pvc_source().map(|it| it.exclusive()),
-            self.pvc_target().map(|it| it.exclusive()),
-        ];
-        let watches = pvcs.iter().flatten().map(|pvc| Box::pin(pvc.watch()));
-        futures::future::select_all(watches).await.0
+        let at_source = async { Some(self.pvc_source()?.exclusive().watch().await) };
+        let at_target = async {
+            let target = self.pvc_target()?;
+            let error = target.exclusive().watch().await;
+            Some(target.pvc.give_up_resuming().await.err().unwrap_or(error))
+        };
+        tokio::select! {
+            Some(error) = at_source => error,
+            Some(error) = at_target => error,
+            else => other("neither end is a PVC"),
+        }
     }
 
     async fn clean_up(&self, has_succeeded: bool) -> Result<()> {

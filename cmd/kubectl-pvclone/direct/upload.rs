@@ -1,35 +1,29 @@
 //! `kubectl pvclone upload`: a disk image or a directory from this machine into a PVC.
 
 use std::{
-    env,
     fs::File,
     io::{Seek, SeekFrom},
     path::{Path, PathBuf},
 };
 
 use clap::Args;
-use pvclone::{ImportContent, ImportOptions, ReceiveOptions, internals::is_raw_disk};
+use pvclone::{ImportContent, ImportOptions, internals::is_raw_disk};
 use pvclone_api::printable;
 use pvclone_operator::{
-    cluster::{fingerprint, pods::AgentState, pvcs::Shape},
+    cluster::{fingerprint, pvcs::Shape},
     error::{Result, other},
 };
-use tempfile::TempDir;
-use tokio::time::sleep;
 use walkdir::WalkDir;
 
 use super::{
-    display::Display,
     ends::PvcTarget,
-    local::{LocalEnd, absolute},
+    local::absolute,
     site::{ImageFlags, Site},
     target::{Load, check_replaceable},
-    transfer::{Destination, Source, Transfer, interruption},
+    transfer::{Destination, Source, Transfer},
+    unpack::Unpacked,
 };
-use crate::{
-    flags::{Cluster, FillFlags, PodFlags, ReadFlags, TargetFlags, parse_typed_pvc},
-    follow::POLL,
-};
+use crate::flags::{Cluster, FillFlags, PodFlags, ReadFlags, TargetFlags, parse_typed_pvc};
 
 const BLOCK_BYTES: u64 = 4096;
 /// ext4 has one inode for this many bytes.
@@ -75,10 +69,14 @@ pub(crate) async fn upload(arguments: &UploadArguments, cluster: &Cluster) -> Re
     // A refusal should not come after a long conversion.
     check_replaceable(&site, &arguments.pvc, target.overwrite, &origin).await?;
     let unpacked = match needs_unpacking {
-        true => Some(arguments.unpack(&path).await?),
+        true => Some(
+            Unpacked::new(&path, arguments.import_options(), arguments.scratch.as_deref(), fill)
+                .await?,
+        ),
         false => None,
     };
-    let path = unpacked.as_ref().map_or(path, |(_directory, volume)| volume.clone());
+    let path = unpacked.as_ref().map_or(path, Unpacked::volume);
+    let notes = unpacked.as_ref().map(|it| it.notes.clone()).unwrap_or_default();
     let is_disk = !path.is_dir();
     let shape = Shape {
         bytes: if is_disk { disk_bytes(&path)? } else { tree_bytes(&path)? },
@@ -94,13 +92,16 @@ pub(crate) async fn upload(arguments: &UploadArguments, cluster: &Cluster) -> Re
     )
     .await?;
     let destination = Destination::Pvc(Box::new(target));
-    Transfer { source: Source::Local(path), destination, service: None, fill, read }
+    Transfer { source: Source::Local(path), destination, service: None, fill, read, notes }
         .run("Uploading")
         .await
 }
 
 impl UploadArguments {
     fn needs_unpacking(&self, path: &Path) -> Result<bool> {
+        if path.is_dir() && (self.member.is_some() || self.content != ImportContent::Auto) {
+            return Err(other("a directory is sent as it is; leave --content and --member out"));
+        }
         let is_as_it_is = path.is_dir()
             || (self.member.is_none()
                 && match self.content {
@@ -111,50 +112,12 @@ impl UploadArguments {
         Ok(!is_as_it_is)
     }
 
-    /// Converts on this machine. The PVC's size is then known, and the upload can resume.
-    async fn unpack(&self, path: &Path) -> Result<(TempDir, PathBuf)> {
-        let from_variable =
-            env::var_os("TMPDIR").filter(|path| !path.is_empty()).map(PathBuf::from);
-        // /tmp is often in memory.
-        let scratch = self.scratch.clone().or(from_variable).unwrap_or_else(|| "/var/tmp".into());
-        let directory = TempDir::with_prefix_in("pvclone-upload-", &scratch).map_err(|cause| {
-            other(format!(
-                "cannot make a directory in {scratch:?}: {cause}; name another with --scratch"
-            ))
-        })?;
-        let volume = directory.path().join("volume");
+    fn import_options(&self) -> ImportOptions {
         let mut options = ImportOptions::default();
         options.allow_path = true;
         options.content = self.content;
         options.member.clone_from(&self.member);
-        let receiving = ReceiveOptions::default();
-        let url = url::Url::from_file_path(path)
-            .map_err(|()| other(format!("cannot use the path {path:?}")))?;
-        let into = volume.clone();
-        let monitor = receiving.shared.monitor.clone();
-        let mut import = LocalEnd::start(monitor, move || {
-            pvclone::import(url.as_str(), into, &options, &receiving)
-        })?;
-        let mut display = Display::new("Unpacking");
-        let until_done = async {
-            loop {
-                match import.state() {
-                    AgentState::Succeeded(summary) => return Ok(summary),
-                    AgentState::Failed(failure) => return Err(other(printable(&failure.error))),
-                    AgentState::Lost(how) => return Err(other(format!("the conversion {how}"))),
-                    _ => display.show(Some(import.monitor.progress())),
-                }
-                sleep(POLL / 5).await;
-            }
-        };
-        let summary = tokio::select! {
-            summary = until_done => summary?,
-            error = interruption(self.fill.timeout) => return Err(error),
-        };
-        let notes =
-            summary["notes"].as_array().into_iter().flatten().filter_map(|note| note.as_str());
-        notes.for_each(|note| display.say(&format!("Note: {note}")));
-        Ok((directory, volume))
+        options
     }
 }
 

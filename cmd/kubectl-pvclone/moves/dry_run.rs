@@ -37,6 +37,19 @@ pub(super) async fn show(client: &Client, request: &VolumeMove) -> Result<()> {
     Ok(())
 }
 
+/// Whatever stands in the way of the move is for the operator to report.
+pub(super) async fn warn_of_long_downtime(client: &Client, request: &VolumeMove) {
+    let Ok(survey) = Survey::read(client, request).await else { return };
+    for volume in plan::new_volumes(request, &survey).unwrap_or_default() {
+        if !volume.is_copied_live {
+            eprintln!(
+                "Note: {} is ReadWriteOncePod, so its downtime will be the whole copy",
+                volume.name
+            );
+        }
+    }
+}
+
 fn describe_change(request: &VolumeMove, pvc: &Pvc) -> String {
     let wanted = &request.spec.to;
     let class = printable(

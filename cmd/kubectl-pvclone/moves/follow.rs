@@ -60,10 +60,11 @@ async fn await_end(
     let began = Instant::now();
     let mut last_said = String::new();
     loop {
-        let Some(current) =
-            read(moves, request.name()).await?.filter(|it| it.uid() == request.uid())
+        let Some(current) = read(moves, request.name())
+            .await?
+            .filter(|it| it.uid() == request.uid() && !it.is_deleted())
         else {
-            return Err(other("the VolumeMove was deleted"));
+            return Err(other("the VolumeMove was deleted, which cancels it"));
         };
         let is_answered = current.status.is_some();
         if !is_answered && began.elapsed() > NO_ANSWER {
@@ -105,9 +106,6 @@ fn explain(status: &MoveStatus) -> String {
 fn print_result(volume: &MovedVolume) {
     let name = printable(&volume.name);
     if volume.new_volume.is_none() {
-        if !volume.is_copied_live {
-            eprintln!("Note: {name} is ReadWriteOncePod, so its downtime is the whole copy");
-        }
         return;
     }
     println!("pvc/{name} is moved");

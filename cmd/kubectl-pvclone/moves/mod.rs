@@ -82,6 +82,7 @@ pub(crate) async fn run(arguments: &Arguments, cluster: &Cluster) -> Result<()> 
     let (request, is_new) = match running.first() {
         Some(running) => (join(&moves, running, wanted).await?, false),
         None => {
+            dry_run::warn_of_long_downtime(&client, &wanted).await;
             let created = moves.create(&post_options(), &wanted).await;
             (created.map_err(|error| explain_creation("VolumeMove", error))?, true)
         }

@@ -60,6 +60,8 @@ pub(crate) enum Subject {
     AgentEvicted,
     /// The PVC of this name was used.
     Pvc(String),
+    /// A pod that writes to the PVC of this name was removed before its kubelet had stopped it.
+    WriterVanished(String),
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

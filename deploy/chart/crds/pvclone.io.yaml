@@ -5883,6 +5883,13 @@ spec:
                       maximum: 2147483647
                       minimum: -2147483648
                       type: integer
+                    vanishedWriter:
+                      description: The latest pod that was removed by force. Programs should not read it.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    wasDeleted:
+                      description: The StatefulSet was scaled down during the move, and has deleted this PVC.
+                      type: boolean
                   required:
                   - isCopiedLive
                   - name

@@ -49,6 +49,8 @@ metadata: {name: pvclone-move-guard}
 spec:
   failurePolicy: Fail
   matchConstraints:
+    namespaceSelector:
+      matchExpressions: [{key: pvclone.io/moving, operator: Exists}]
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, DELETE], resources: [persistentvolumeclaims]}
@@ -60,6 +62,8 @@ spec:
     - {name: isPod, expression: "request.resource.resource == 'pods'"}
     - {name: isNew, expression: "request.operation == 'CREATE'"}
     - {name: name, expression: "variables.isNew ? request.name : oldObject.metadata.name"}
+    # A StatefulSet that is scaled down has a PVC deleted by giving it to the pod.
+    - {name: goesWithPod, expression: "!variables.isNew && oldObject.metadata.?ownerReferences.orValue([]).exists(it, it.kind == 'Pod')"}
     # The operator finds out whether this policy is in force by asking for a PVC without the annotation.
     - name: isOperator
       expression: >-
@@ -74,34 +78,40 @@ spec:
       message: pvclone is switching this PVC to its new volume, and will then admit pods again; see `kubectl get volumemoves`
       reason: Forbidden
     - expression: >-
-        variables.isPod || size(variables.guarded) == 0 || variables.isOperator ||
+        variables.isPod || variables.isOperator || variables.goesWithPod ||
         has(namespaceObject.metadata.deletionTimestamp) || !variables.guarded.exists(list, variables.name in list)
       message: pvclone is moving this PVC; wait for the move that `kubectl get volumemoves` shows, or delete that first
       reason: Forbidden
 ---
-# The right to patch namespaces must not let the operator change their Pod Security level, or anything else.
+# The right to patch namespaces and workloads is only for pvclone's own annotations. A move's status
+# says what the operator is to create, so nobody else may write it.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {name: pvclone-move-namespaces}
+metadata: {name: pvclone-move-rights}
 spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [namespaces]}
+      - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [statefulsets, replicasets]}
+      - {apiGroups: [pvclone.io], apiVersions: ["*"], operations: [UPDATE], resources: [volumemoves/status]}
   matchConditions:
-    - {name: operator, expression: "request.userInfo.username == '{{ $operator }}'"}
+    - name: operator-or-status
+      expression: "(request.userInfo.username == '{{ $operator }}') != (request.resource.group == 'pvclone.io')"
   variables:
-    - {name: after, expression: "object.metadata.?annotations.orValue({})"}
-    - {name: before, expression: "oldObject.metadata.?annotations.orValue({})"}
+    - {name: annotations, expression: "[object, oldObject].map(it, it.metadata.?annotations.orValue({}))"}
+    - {name: labels, expression: "[object, oldObject].map(it, it.metadata.?labels.orValue({}))"}
   validations:
+    - expression: request.resource.group != 'pvclone.io'
+      message: only pvclone's operator may write a VolumeMove's status
     - expression: >-
-        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.?spec == oldObject.?spec &&
         object.metadata.?finalizers == oldObject.metadata.?finalizers &&
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
-        [variables.after, variables.before].all(notes, notes.all(key,
-          key.matches('^(held|guarded)[.]pvclone[.]io/') || variables.after[?key] == variables.before[?key]))
-      message: pvclone's operator may change only its own annotations on a namespace
-{{- range list "pvclone-volume-moves" "pvclone-move-guard" "pvclone-move-namespaces" }}
+        [variables.annotations, variables.labels].all(pair, pair.all(side, side.all(key,
+          key.matches('^((held|guarded)[.]pvclone[.]io/.+|pvclone[.]io/(moving|wake-up))$') || pair[0][?key] == pair[1][?key])))
+      message: pvclone's operator may change only its own annotations and labels on a namespace or a workload
+{{- range list "pvclone-volume-moves" "pvclone-move-guard" "pvclone-move-rights" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -54,6 +54,8 @@ pub const WRITER_STOPPED: &str = "pvclone.io/writer-stopped";
 /// PVCs that only the operator may create or delete, and the second one that no new pod may name.
 pub const GUARDED_PVCS: &str = "guarded.pvclone.io/";
 pub const HELD_PVC_OF_MOVE: &str = "held.pvclone.io/";
+/// The label of a namespace that has either.
+pub const MOVING: &str = "pvclone.io/moving";
 /// On a PVC that a move has created: that move's UID.
 pub const MOVED_BY: &str = "pvclone.io/moved-by";
 /// On a PV that a move has retained: the namespace and name of its PVC.

@@ -102,6 +102,14 @@ pub struct Swap {
     pub is_outdated: bool,
 }
 
+/// A pod whose object went at once, while its containers could still write for their grace period.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VanishedWriter {
+    pub pods_revision: u64,
+    pub may_write_until: Timestamp,
+}
+
 impl Switch {
     pub fn add_controllers<'a>(&mut self, controllers: impl Iterator<Item = &'a Controller>) {
         for controller in controllers {

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    move_stage::MoveStage,
+    move_stage::{MoveStage, VanishedWriter},
     options::{FillOptions, PodOptions},
     reason::{Cause, Reason, Suggestion},
     schema::{ACCESS_MODE, NAME, RATE, builtin, open_object, size},
@@ -152,6 +152,12 @@ pub struct MovedVolume {
     pub outdated_copies: i32,
     /// Anything else to know about the copy.
     pub notes: Option<Vec<String>>,
+    /// The StatefulSet was scaled down during the move, and has deleted this PVC.
+    pub was_deleted: Option<bool>,
+    /// The latest pod that was removed by force. Programs should not read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "open_object")]
+    pub vanished_writer: Option<VanishedWriter>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -164,6 +170,12 @@ pub enum MovePhase {
     Switching,
     Succeeded,
     Failed,
+}
+
+impl MovedVolume {
+    pub fn is_pending(&self) -> bool {
+        self.new_volume.is_none() && self.was_deleted.is_none()
+    }
 }
 
 impl MovePhase {
@@ -190,5 +202,10 @@ impl VolumeMove {
 
     pub fn volumes(&self) -> &[MovedVolume] {
         self.status.as_ref().map_or(&[], |status| &status.volumes)
+    }
+
+    /// Whether the move has taken the PVC of this name on.
+    pub fn has_volume(&self, pvc: &str) -> bool {
+        self.volumes().iter().any(|volume| volume.name == pvc && volume.was_deleted.is_none())
     }
 }

@@ -28,6 +28,8 @@ pub struct Use {
     pub owner: Option<String>,
     pub last_step: Option<String>,
     pub created: Timestamp,
+    /// How long its containers may take to stop.
+    pub grace_seconds: i32,
 }
 
 /// Some uses in one namespace.
@@ -79,6 +81,11 @@ pub fn uses(pod: &Pod) -> Vec<Use> {
             owner: pod.label(keys::OWNER_UID).map(String::from),
             last_step: pod.label(keys::LAST_STEP).map(String::from),
             created: pod.created(),
+            grace_seconds: spec
+                .termination_grace_period_seconds
+                .unwrap_or(0)
+                .try_into()
+                .unwrap_or(i32::MAX),
         })
     };
     spec.volumes.iter().flatten().filter_map(one).collect()

@@ -5,15 +5,13 @@
 //! in its place. While a PVC is held, no new pod may name it, so none starts on a stale volume.
 
 use k8s_openapi::api::core::v1::Namespace;
-use kube::{Client, api::ObjectMeta};
+use kube::Client;
 use serde_json::json;
 
+use super::manifests;
 use crate::{
     api::{keys, move_stage::MoveStage, volume_move::VolumeMove},
-    cluster::{
-        pvcs::{Pvc, Shape},
-        write::Write,
-    },
+    cluster::{pvcs::Pvc, write::Write},
     error::Result,
     meta::Meta,
 };
@@ -24,8 +22,10 @@ pub(super) const HELD_WORDS: &str = "pvclone is switching";
 /// The patch that gives the namespace what the move's stage needs, unless it has that.
 pub(super) fn update(request: &VolumeMove, namespace: &Namespace) -> Option<Write> {
     let stage = request.stage();
-    let names = request.volumes().iter().map(|volume| volume.name.as_str());
-    let switched = stage.switch().and_then(|switch| names.clone().nth(switch.index));
+    let names =
+        request.volumes().iter().filter(|it| it.was_deleted.is_none()).map(|it| it.name.as_str());
+    let switched =
+        stage.switch().and_then(|it| request.volumes().get(it.index)).map(|it| it.name.as_str());
     let held = switched.filter(|_| !matches!(stage, MoveStage::Resuming { .. }));
     let guarded: Vec<&str> = match stage {
         MoveStage::Cleaning | MoveStage::Finished => Vec::new(),
@@ -36,9 +36,16 @@ pub(super) fn update(request: &VolumeMove, namespace: &Namespace) -> Option<Writ
     let guarded = Some(guarded.join(",")).filter(|list| !list.is_empty());
     let guarded_key = format!("{}{}", keys::GUARDED_PVCS, request.uid());
     let held_key = format!("{}{}", keys::HELD_PVC_OF_MOVE, request.uid());
+    // The policy applies only to namespaces with this label, which the last move takes off.
+    let of_others = |prefix| of_other_moves(request, namespace, prefix).next().is_some();
+    let is_needed = guarded.is_some() || held.is_some();
+    let label = (is_needed || of_others(keys::GUARDED_PVCS) || of_others(keys::HELD_PVC_OF_MOVE))
+        .then_some("true");
     let is_current = namespace.annotation(&guarded_key) == guarded.as_deref()
-        && namespace.annotation(&held_key) == held;
-    let patch = json!({"metadata": {"annotations": {guarded_key: guarded, held_key: held}}});
+        && namespace.annotation(&held_key) == held
+        && (!is_needed || namespace.label(keys::MOVING) == label);
+    let annotations = json!({guarded_key: guarded, held_key: held});
+    let patch = json!({"metadata": {"annotations": annotations, "labels": {keys::MOVING: label}}});
     (!is_current).then(|| Write::patch(namespace, patch))
 }
 
@@ -54,14 +61,14 @@ pub(super) fn of_other_moves<'a>(
 }
 
 /// Asks the API server itself, whose policy sees a change to a namespace only after a moment.
-pub(super) async fn are_pods_held(client: &Client, namespace: &str, pvc: &str) -> Result<bool> {
-    let metadata = ObjectMeta {
-        name: Some(pvc.to_owned()),
-        namespace: Some(namespace.to_owned()),
-        ..ObjectMeta::default()
-    };
-    let probe =
-        Pvc { metadata, spec: Some(Shape { bytes: 1, ..Shape::default() }.spec()), status: None };
+/// It asks for a PVC like the real one, so that no other rule refuses it first.
+pub(super) async fn are_pods_held(
+    client: &Client,
+    request: &VolumeMove,
+    pvc: &Pvc,
+) -> Result<bool> {
+    let mut probe = manifests::old_pvc_again(request, pvc);
+    probe.metadata.annotations.get_or_insert_default().remove(keys::MOVED_BY);
     match Write::dry_run(&probe).apply(client).await {
         Ok(()) => Ok(false),
         Err(error) => error.refusal().map(|it| it.message.contains(HELD_WORDS)).ok_or(error),

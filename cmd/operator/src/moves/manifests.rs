@@ -90,6 +90,7 @@ pub(super) fn clone(
 /// The PVC as it was, on its old PV.
 pub(super) fn old_pvc_again(request: &VolumeMove, old: &Pvc) -> Pvc {
     let mut metadata = for_creating_again(&old.metadata);
+    metadata.namespace.clone_from(&request.metadata.namespace);
     let annotations = metadata.annotations.get_or_insert_default();
     annotations.retain(|key, _| !BINDING_DOMAINS.iter().any(|domain| key.starts_with(domain)));
     annotations.extend(strings([(keys::MOVED_BY, request.uid())]));
@@ -155,7 +156,11 @@ pub(super) fn stateful_set(request: &VolumeMove, old: &StatefulSet) -> StatefulS
         }
         claim.access_modes = wanted.access_modes.clone().or(claim.access_modes.take());
     }
-    StatefulSet { metadata: for_creating_again(&old.metadata), spec, status: None }
+    let metadata = ObjectMeta {
+        namespace: request.metadata.namespace.clone(),
+        ..for_creating_again(&old.metadata)
+    };
+    StatefulSet { metadata, spec, status: None }
 }
 
 /// What a stage stores of a PVC: which one it is, and what its users have put on it.

@@ -74,11 +74,12 @@ pub(crate) fn note(context: &Context, change: &Change<'_>) {
                 enqueue();
             }
             Change::Pod { pod, is_gone } if pod.namespace() == request.namespace() => {
-                let is_moved =
-                    |found: &Use| request.volumes().iter().any(|it| it.name == found.pvc);
+                let is_moved = |found: &Use| request.has_volume(&found.pvc);
                 for found in pods::uses(pod).into_iter().filter(is_moved) {
-                    if found.writes && found.node.is_some() && !found.finished && !is_gone {
-                        let subject = Subject::Pvc(found.pvc.clone());
+                    if found.writes && found.node.is_some() && !found.finished {
+                        let pvc = found.pvc.clone();
+                        let subject =
+                            if is_gone { Subject::WriterVanished(pvc) } else { Subject::Pvc(pvc) };
                         context.pod_watch.note(request.uid(), subject, pod.revision(), &found);
                     }
                     enqueue();

@@ -32,10 +32,12 @@ pub(super) async fn world(
     }
     let switched = stage.switch().and_then(|it| Some((it.index, request.volumes().get(it.index)?)));
     if let Some((index, volume)) = switched {
-        if matches!(stage, MoveStage::Stopping { .. } | MoveStage::Resuming { .. }) {
-            world.are_pods_held = guard::are_pods_held(client, namespace, &volume.name).await?;
-        }
         world.pvc = Volume::read(client, namespace, &volume.name).await?;
+        if let (MoveStage::Stopping { .. } | MoveStage::Resuming { .. }, Some(found)) =
+            (&stage, &world.pvc)
+        {
+            world.are_pods_held = guard::are_pods_held(client, request, &found.pvc).await?;
+        }
         world.old_pv = context.all::<PersistentVolume>().get_opt(&volume.old_volume).await?;
         world
             .temporaries
@@ -52,7 +54,12 @@ pub(super) async fn world(
             }
             world.clones = own_clones(context, request).await?;
             if machine::needs_survey(request, &world.clones) {
-                world.survey = Some(Survey::read(client, request).await?);
+                let mut survey = Survey::read(client, request).await?;
+                let active = machine::active_volumes(request, &world.clones);
+                let names: Vec<&str> =
+                    active.iter().map(|&index| &*request.volumes()[index].name).collect();
+                survey.heed_other_volumes(client, namespace, &names).await?;
+                world.survey = Some(survey);
             }
         }
         MoveStage::Stopping { .. } => {

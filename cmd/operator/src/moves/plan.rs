@@ -32,8 +32,7 @@ pub fn new_volumes(request: &VolumeMove, survey: &Survey) -> Result<Vec<MovedVol
     let mut volumes = Vec::new();
     for pvc in &survey.pvcs {
         let name = pvc.name();
-        if request.volumes().iter().any(|it| it.name == name) || is_as_wanted(&request.spec.to, pvc)
-        {
+        if request.has_volume(name) || is_as_wanted(&request.spec.to, pvc) {
             continue;
         }
         let goes_with_pod =
@@ -74,6 +73,13 @@ pub fn new_volumes(request: &VolumeMove, survey: &Survey) -> Result<Vec<MovedVol
         );
     }
     Ok(volumes)
+}
+
+/// Those that [`new_volumes`] has passed over, once it gives no more.
+pub fn skipped_pvcs<'a>(request: &VolumeMove, survey: &'a Survey) -> Vec<&'a str> {
+    let is_skipped =
+        |pvc: &&Pvc| !request.has_volume(pvc.name()) && !is_as_wanted(&request.spec.to, pvc);
+    survey.pvcs.iter().filter(is_skipped).map(Meta::name).collect()
 }
 
 /// Whether the StatefulSet would give a new replica the old storage.

@@ -15,9 +15,10 @@ use crate::{
         volume_move::{MoveSubject, SubjectKind, VolumeMove},
     },
     cluster::{
-        Calls, is_name,
+        Calls, is_name, placement,
         pods::{self, Use},
         pvcs::Pvc,
+        volumes::Volume,
     },
     error::{Error, Result},
     meta::Meta,
@@ -47,6 +48,7 @@ pub struct PvcUser {
     pub grace_ends: Option<Timestamp>,
     /// Where the pod may run, and so where the new volume must be.
     pub placement: PodOptions,
+    pub other_pvcs: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -73,7 +75,7 @@ impl Survey {
                     Api::namespaced(client.clone(), namespace).get_opt(&subject.name).await?;
             }
         }
-        let is_taken_on = |name: &str| request.volumes().iter().any(|it| it.name == name);
+        let is_taken_on = |name: &str| request.has_volume(name);
         let is_wanted =
             |pvc: &Pvc| survey.place_of(subject, pvc.name()).is_some() || is_taken_on(pvc.name());
         let all = Api::<Pvc>::namespaced(client.clone(), namespace);
@@ -112,6 +114,30 @@ impl Survey {
             };
         }
         Ok(survey)
+    }
+
+    /// A pod can run only where all its volumes are. This narrows the placement of these PVCs' pods to that.
+    pub(super) async fn heed_other_volumes(
+        &mut self,
+        client: &Client,
+        namespace: &str,
+        pvcs: &[&str],
+    ) -> Result<()> {
+        for pvc in pvcs {
+            let Some(user) =
+                self.users.iter_mut().find(|it| it.usage.pvc == *pvc && it.is_workload())
+            else {
+                continue;
+            };
+            for other in &user.other_pvcs {
+                if let Some(Volume { pv: Some(pv), .. }) =
+                    Volume::read(client, namespace, other).await?
+                {
+                    placement::require_nodes(&mut user.placement, &placement::nodes_of_pv(&pv));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// None if the PVC of this name is not the subject's. For a StatefulSet, its replica's ordinal.
@@ -162,6 +188,11 @@ pub fn split_replica_pvc<'a>(pvc: &'a str, stateful_set: &str) -> Option<(&'a st
 }
 
 impl PvcUser {
+    /// It is no agent's pod, and has not ended.
+    pub fn is_workload(&self) -> bool {
+        self.usage.owner.is_none() && !self.usage.finished
+    }
+
     pub fn is_terminating(&self) -> bool {
         self.grace_ends.is_some()
     }
@@ -188,7 +219,9 @@ impl PvcUser {
                 .map(|nodes| Affinity { node_affinity: Some(nodes), ..Affinity::default() }),
             ..PodOptions::default()
         };
+        let others = pods::uses(pod).into_iter().map(|other| other.pvc);
         Self {
+            other_pvcs: others.filter(|name| *name != usage.pvc && is_name(name)).collect(),
             usage,
             controller,
             is_ready: pods::is_ready(pod),

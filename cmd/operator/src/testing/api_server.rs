@@ -128,6 +128,10 @@ impl ApiServer {
         if method == "GET" {
             return if name.is_some() { found.ok_or(missing) } else { Ok(self.list(&key, query)) };
         }
+        if let Some(message) = self.admission.as_mut().and_then(|admit| admit(&key, &body)) {
+            return Err((403, message));
+        }
+        let method = if rest.get(2) == Some(&"eviction") { "DELETE" } else { method };
         let expected =
             [&body["metadata"]["resourceVersion"], &body["preconditions"]["resourceVersion"]];
         let is_stale = |found: &Value| {
@@ -139,9 +143,6 @@ impl ApiServer {
                 return Err((409, "conflict".to_owned()));
             }
             _ => {}
-        }
-        if let Some(message) = self.admission.as_mut().and_then(|admit| admit(&key, &body)) {
-            return Err((403, message));
         }
         let result = match method {
             _ if query.contains("dryRun") => return Ok(body),

@@ -12,7 +12,7 @@ use crate::{
         move_stage::{Controller, MoveStage, Switch},
         options::PodOptions,
         reason::{Reason, cause},
-        volume_move::{MovePhase, VolumeMove},
+        volume_move::{MovePhase, SubjectKind, VolumeMove},
     },
     cluster::{
         pvcs::{self, Pvc},
@@ -36,7 +36,9 @@ pub(in crate::moves) fn needs_survey(request: &VolumeMove, clones: &[VolumeClone
         }
         None => request.volumes()[index].is_copied_live || !request.spec.prepare,
     };
-    active.is_empty() || active.iter().any(has_work)
+    // A StatefulSet that is scaled down may delete PVCs, which must then be let go.
+    let may_lose_pvcs = request.spec.subject.kind == SubjectKind::StatefulSet;
+    active.is_empty() || may_lose_pvcs || active.iter().any(has_work)
 }
 
 /// Whether the last round has not begun, and would be short.
@@ -48,9 +50,9 @@ pub(super) fn has_caught_up(clone: &VolumeClone) -> bool {
 }
 
 /// One PVC is copied at a time, unless the user has asked to prepare them all.
-fn active_volumes(request: &VolumeMove, clones: &[VolumeClone]) -> Vec<usize> {
+pub(in crate::moves) fn active_volumes(request: &VolumeMove, clones: &[VolumeClone]) -> Vec<usize> {
     let volumes = request.volumes();
-    let pending = (0..volumes.len()).filter(|&index| volumes[index].new_volume.is_none());
+    let pending = (0..volumes.len()).filter(|&index| volumes[index].is_pending());
     let is_begun =
         |&index: &usize| request.spec.prepare || find_clone(request, clones, index).is_some();
     let begun: Vec<usize> = pending.clone().filter(is_begun).collect();
@@ -63,7 +65,7 @@ fn has_options(clone: &VolumeClone, request: &VolumeMove) -> bool {
 }
 
 fn placement_of(users: &[&PvcUser]) -> PodOptions {
-    let running = users.iter().find(|user| user.usage.owner.is_none() && !user.usage.finished);
+    let running = users.iter().find(|user| user.is_workload());
     running.map(|user| user.placement.clone()).unwrap_or_default()
 }
 
@@ -89,8 +91,10 @@ impl<'a> Machine<'a> {
                 Some(clone) if clone.phase() == Phase::Failed => {
                     return self.object(Objection::Fail(cause_of(clone)));
                 }
-                // It has ended while no pod was held back. The next resumes from what it copied.
-                Some(clone) if clone.phase() == Phase::Succeeded => {
+                // It has ended while no pod was held back, or is left from an interrupted switch.
+                Some(clone)
+                    if clone.phase() == Phase::Succeeded || !self.volume(index).is_copied_live =>
+                {
                     self.status.volumes[index].outdated_copies += 1;
                     return self.stay(AT_ONCE);
                 }
@@ -98,6 +102,9 @@ impl<'a> Machine<'a> {
             }
         }
         let Some(survey) = &world.survey else { return self.report(&active) };
+        if self.let_go_of_deleted_pvcs(survey) {
+            return self.stay(AT_ONCE);
+        }
         if active.is_empty() {
             return self.look_for_more(survey);
         }
@@ -124,7 +131,7 @@ impl<'a> Machine<'a> {
         let Self { request, world, .. } = self;
         let of_others = |prefix| guard::of_other_moves(request, &world.namespace, prefix);
         for (pvc, key) in of_others(keys::GUARDED_PVCS).chain(of_others(keys::HELD_PVC_OF_MOVE)) {
-            if request.volumes().iter().any(|volume| volume.name == pvc) {
+            if request.has_volume(pvc) {
                 fail!(
                     Reason::MoveConflict,
                     "another move has the PVC {pvc}; wait for it, or delete it. If `kubectl -n {0} get \
@@ -177,6 +184,17 @@ impl<'a> Machine<'a> {
         }
     }
 
+    /// The guard lets a StatefulSet delete the PVCs of replicas that it has removed, and must then let it
+    /// create them again. True if there were any.
+    fn let_go_of_deleted_pvcs(&mut self, survey: &Survey) -> bool {
+        let is_gone = |name: &str| {
+            survey.stateful_set.is_some() && survey.pvc(name).is_none_or(Meta::is_deleted)
+        };
+        let volumes = self.status.volumes.iter_mut();
+        let gone = volumes.filter(|it| it.was_deleted.is_none() && is_gone(&it.name));
+        gone.map(|volume| volume.was_deleted = Some(true)).count() > 0
+    }
+
     /// An autoscaler may have added replicas, which got their PVCs from the old template.
     fn look_for_more(mut self, survey: &Survey) -> Step {
         let request = self.request;
@@ -195,7 +213,7 @@ impl<'a> Machine<'a> {
         let cause = match (self.status.volumes.len(), self.status.template_updated) {
             (0, None) => cause!(
                 Reason::AlreadyComplete,
-                "every PVC has that storage already, so nothing was moved"
+                "nothing was moved, since every PVC has that storage already"
             ),
             (_, Some(false)) => cause!(
                 Reason::Complete,
@@ -204,7 +222,16 @@ impl<'a> Machine<'a> {
             ),
             _ => cause!(
                 Reason::Complete,
-                "every PVC has its new volume, and the old PVs are retained"
+                "the old PVs are retained, and every PVC has its new volume"
+            ),
+        };
+        let skipped = plan::skipped_pvcs(request, survey).join(", ");
+        let cause = match skipped.is_empty() {
+            true => cause,
+            false => cause!(
+                cause.reason,
+                "{}, except for those that have no PV or are being deleted: {skipped}",
+                cause.message
             ),
         };
         self.finish(MovePhase::Succeeded, cause);

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-pub(super) use self::copying::needs_survey;
+pub(super) use self::copying::{active_volumes, needs_survey};
 use super::{
     guard, manifests,
     step::{Effect, Step},
@@ -28,7 +28,7 @@ use super::{
 use crate::{
     api::{
         clone::VolumeClone,
-        move_stage::{MoveStage, Switch},
+        move_stage::{MoveStage, Switch, VanishedWriter},
         reason::{Cause, Reason, cause},
         volume_move::{MovePhase, MoveStatus, MovedVolume, VolumeMove},
     },
@@ -44,6 +44,9 @@ const SOON: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_secs(5);
 /// What takes a moment as a rule is reported, or given up, after this long.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// A pod that is removed by force has its grace period, up to this, and then the kubelet's time to kill it.
+const LONGEST_GRACE_SECONDS: i32 = 600;
+const KILLING_SECONDS: i32 = 5;
 /// A workload is not stopped in vain more often than this.
 const MAX_INTERRUPTIONS: i32 = 3;
 
@@ -135,19 +138,38 @@ impl<'a> Machine<'a> {
 
     /// Every step acknowledges its sightings, so every step must keep what they mean for the copy.
     fn record_sightings(&mut self) {
-        let switched = self.stage.switch().and_then(|it| self.request.volumes().get(it.index));
-        let Some(name) = switched.map(|volume| volume.name.clone()) else { return };
-        let sightings =
-            [Subject::Gap, Subject::Pvc(name)].map(|it| self.world.sightings.all.get(&it));
-        let latest = sightings.into_iter().flatten().map(|it| it.revision).max().unwrap_or(0);
+        let world = self.world;
+        let switched = self.stage.switch().map(|switch| switch.index);
+        let mut has_lost_writer = false;
+        for (index, volume) in self.status.volumes.iter_mut().enumerate() {
+            let known = volume.vanished_writer.as_ref().map_or(0, |it| it.pods_revision);
+            let sighting = world.sightings.all.get(&Subject::WriterVanished(volume.name.clone()));
+            if let Some(found) = sighting.filter(|found| found.revision > known) {
+                let seconds =
+                    found.latest.grace_seconds.min(LONGEST_GRACE_SECONDS) + KILLING_SECONDS;
+                let may_write_until = after(world.now, seconds);
+                volume.vanished_writer =
+                    Some(VanishedWriter { pods_revision: found.revision, may_write_until });
+                has_lost_writer |= switched == Some(index);
+            }
+        }
+        let Some(volume) = switched.and_then(|index| self.status.volumes.get(index)) else {
+            return;
+        };
+        let uses = [Subject::Gap, Subject::Pvc(volume.name.clone())];
+        let is_used_after = |revision: u64| {
+            has_lost_writer
+                || uses
+                    .iter()
+                    .filter_map(|it| world.sightings.all.get(it))
+                    .any(|it| it.revision > revision)
+        };
         match &mut self.stage {
-            MoveStage::LastRound { pods_revision, .. }
-                if pods_revision.is_some_and(|free| latest > free) =>
-            {
-                *pods_revision = None;
+            MoveStage::LastRound { pods_revision, .. } => {
+                pods_revision.take_if(|free| is_used_after(*free));
             }
             MoveStage::Deleting { swap, .. } | MoveStage::Confirming { swap, .. } => {
-                swap.is_outdated |= latest > swap.free_at_revision;
+                swap.is_outdated |= is_used_after(swap.free_at_revision);
             }
             _ => {}
         }

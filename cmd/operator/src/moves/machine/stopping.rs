@@ -81,6 +81,17 @@ impl Machine<'_> {
         switch.pod_count = switch.pod_count.max(users.len());
         // This reconcile acknowledges its sightings, so none may be later than the list of pods.
         let is_current = world.sightings.all.values().all(|it| it.revision <= survey.pods_revision);
+        let vanished = self.status.volumes[switch.index].vanished_writer.as_ref();
+        if users.is_empty() && vanished.is_some_and(|writer| writer.may_write_until > world.now) {
+            let cause = cause!(
+                Reason::Stopping,
+                "a pod of {} was removed by force, and may write until its grace period is over",
+                volume.name
+            );
+            self.show(MovePhase::Switching, cause);
+            self.stage = MoveStage::Stopping { switch };
+            return self.stay(SOON);
+        }
         if users.is_empty() && is_current {
             let cause = match volume.is_copied_live {
                 true => cause!(Reason::LastRound, "copying what has changed in {}", volume.name),

@@ -115,7 +115,10 @@ impl Machine<'_> {
         let (namespace, name) = (wanted.namespace(), wanted.name());
         let pv_name = pvcs::volume_name(&wanted).unwrap_or_default();
         if let Some(found) = world.pvc.as_ref().map(|it| &it.pvc) {
-            if pvcs::volume_name(found) != Some(pv_name) || found.is_deleted() {
+            if found.is_deleted() {
+                return self.stay(SOON);
+            }
+            if pvcs::volume_name(found) != Some(pv_name) {
                 let cause = cause!(
                     Reason::TargetTaken,
                     "someone has created another PVC {name}; its pods are held back until you run \
@@ -124,10 +127,10 @@ impl Machine<'_> {
                 self.show(MovePhase::Waiting, cause);
                 return self.stay(SOON);
             }
-            return match pvcs::is_bound(found) {
-                true => self.record_binding(switch, &swap, takes_new_volume),
-                false => self.stay(AT_ONCE),
-            };
+            if pvcs::is_bound(found) {
+                return self.record_binding(switch, &swap, takes_new_volume);
+            }
+            return self.await_binding(found, pv.is_none() && takes_new_volume);
         }
         match pv.as_ref().filter(|pv| !pv.is_deleted()) {
             Some(pv) if is_reserved_for(pv, &wanted) => {
@@ -149,13 +152,31 @@ impl Machine<'_> {
                 let cause = cause!(
                     Reason::VolumeLost,
                     "the PV {pv_name} was deleted or given to another PVC, so the pods of {name} are \
-                     held back; create a PV of that name with a claimRef to {namespace}/{name}"
+                     held back; set its claimRef to the namespace {namespace} and the name {name}, without a \
+                     UID, or create it again so"
                 );
                 self.show(MovePhase::Waiting, cause);
                 return self.stay(SOON * 5);
             }
         }
         self.stay(AT_ONCE / 10)
+    }
+
+    fn await_binding(mut self, pvc: &Pvc, has_lost_copy: bool) -> Step {
+        let (namespace, name) = (pvc.namespace(), pvc.name());
+        // Once it has gone, the PVC is created on the old PV.
+        if has_lost_copy && pvc.annotation(keys::MOVED_BY) == Some(self.request.uid()) {
+            self.write([Write::delete_exactly(pvc)]);
+        }
+        if since(pvc.created(), self.world.now) < PATIENCE {
+            return self.stay(AT_ONCE);
+        }
+        let cause = cause!(
+            Reason::TargetNotBound,
+            "the PVC {name} is not bound yet, so its pods are held back; see `kubectl -n {namespace} describe pvc {name}`"
+        );
+        self.show(MovePhase::Waiting, cause);
+        self.stay(SOON * 5)
     }
 
     fn record_binding(mut self, switch: Switch, swap: &Swap, has_new_volume: bool) -> Step {
