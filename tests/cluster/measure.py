@@ -1,4 +1,4 @@
-"""Prints how long a tiny clone takes, and the operator's memory with 1,000 clones in its queue.
+"""Prints how long a tiny clone takes, a pod's downtime in a move, and the operator's memory with a long queue.
 
 It is run as `e2e measure.py -s`, and asserts only that the clones do what is being measured.
 """
@@ -6,12 +6,18 @@ It is run as `e2e measure.py -s`, and asserts only that the clones do what is be
 import statistics
 import subprocess
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
+import pytest
 from kube import Objects, until
-from space import SLOW, Space
+from space import CLASS, SHARED_CLASS, SLOW, Space
+from workload import Witness, is_ready, stateful_set
 
 QUEUED = 1000
+MOVES = 3
 
 
 def test_time_from_apply_to_succeeded(here: Space) -> None:
@@ -26,6 +32,42 @@ def test_time_from_apply_to_succeeded(here: Space) -> None:
         seconds.append(round(time.monotonic() - began, 1))
         until("its pods have gone", lambda: not here.made())
     print(f"\nseconds from apply to Succeeded: median {statistics.median(seconds)} of {seconds}")
+
+
+def downtimes(here: Space, action: Callable[[], subprocess.CompletedProcess[str]]) -> list[float]:
+    """For each of two replicas, from when its pod is told to stop until the next is Ready."""
+
+    def watch() -> list[float]:
+        stopped: dict[str, float] = {}
+        seconds = []
+        for _, pod in here.changes("Pod"):
+            name = pod["metadata"]["name"]
+            if name.startswith("db-") and "deletionTimestamp" in pod["metadata"]:
+                stopped.setdefault(name, time.monotonic())
+            elif name in stopped and is_ready(pod):
+                seconds.append(round(time.monotonic() - stopped.pop(name), 1))
+            if len(seconds) == 2:
+                break
+        return seconds
+
+    watching = ThreadPoolExecutor().submit(watch)
+    action().check_returncode()
+    return watching.result(300)
+
+
+@pytest.mark.parametrize("mebibytes", [30, 2048])
+def test_downtime_of_a_move(here: Space, mebibytes: int) -> None:
+    stateful_set(here, 2, f"{mebibytes * 5 // 4 + 64}Mi", seed_bytes=mebibytes << 20)
+    witness = Witness(here)
+    restarts, moves = [], []
+    for storage_class in ([SHARED_CLASS, CLASS] * MOVES)[:MOVES]:
+        restarts += downtimes(here, partial(here.kubectl, "rollout", "restart", "statefulset/db"))
+        moves += downtimes(
+            here, partial(here.kubectl, "pvclone", "move", "statefulset/db", f"--storage-class={storage_class}")
+        )
+    witness.check(pods=2, stops=4 * MOVES)
+    for what, seconds in (("a restart", restarts), ("a move", moves)):
+        print(f"\n{mebibytes} MiB, downtime in {what}: median {statistics.median(seconds):.1f} s of {seconds}")
 
 
 def test_memory_with_a_long_queue(here: Space) -> None:

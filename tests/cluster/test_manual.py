@@ -40,6 +40,11 @@ def test_two_pods_and_a_ticket(here, tmp_path):
     assert "pv1:" in here.kubectl("logs", "send").stdout and here.read("target") == checksum
 
 
+def test_a_move_is_accepted(here):
+    apply_examples(here, "move.md", {})
+    assert "does not exist" in here.status("SourceUnavailable", "postgres", "VolumeMove")["message"]
+
+
 def test_a_device_claim_and_a_last_step_are_accepted(here):
     apply_examples(here, "devices.md", {})
     apply_examples(here, "last-step.md", {})
