@@ -269,3 +269,29 @@ fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
 fn map(pairs: &[(String, String)]) -> Option<Strings> {
     (!pairs.is_empty()).then(|| BTreeMap::from_iter(pairs.to_vec()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_text_gives_valid_names_or_an_error() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let parts =
+            ["pvc", "sts", "deploy", ".apps", "/", "/", "a", "-", ".", "..", "é", " ", "A", "?"];
+        let mut accepted = 0;
+        for _ in 0..20_000 {
+            let text: String =
+                (0..random.usize(..6)).map(|_| parts[random.usize(..parts.len())]).collect();
+            let pvc = parse_pvc(&text)
+                .into_iter()
+                .flat_map(|it| it.namespace.into_iter().chain([it.name]));
+            let subject = parse_subject(&text).map(|it| it.name);
+            for name in pvc.chain(subject).chain(parse_typed_pvc(&text)) {
+                assert!(is_name(&name) && text.contains(&name), "{text}");
+                accepted += 1;
+            }
+        }
+        assert!(accepted > 1000);
+    }
+}

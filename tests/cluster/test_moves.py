@@ -185,6 +185,27 @@ def test_a_pvc_for_one_pod_is_moved_while_its_pod_is_down(here):
     assert here.get(CLAIM, "data")["spec"]["accessModes"] == ["ReadWriteOncePod"]
 
 
+def test_a_live_clone_finishes_by_itself_once_its_writer_has_stopped(here):
+    here.claim("source", "Filesystem")
+    here.create("Pod", "db", **pod_template(here, volumes=using("source")))
+    ready_pods(here, 1)
+    witness = Witness(here)
+    here.clone(live="Finish")
+    here.status("CaughtUp")
+    here.delete("Pod", "db")
+    here.status("Succeeded")
+    [(_, last_line)] = witness.last_writes
+    assert here.read("target", "tail -n1 /v/db/log", user=999) == last_line + "\n"
+
+
+def test_an_empty_pvc_without_a_pod_is_moved(here):
+    here.claim("data", "Filesystem", storageClassName=SHARED_CLASS)
+    until("it is bound", lambda: here.get(CLAIM, "data")["status"]["phase"] == "Bound")
+    assert "downtime" not in move(here, "pvc/data", "--storage-class", CLASS, "--best-effort-metadata").stdout
+    assert here.get(CLAIM, "data")["spec"]["storageClassName"] == CLASS
+    assert_left_alone(here, "data")
+
+
 def test_two_pods_move_a_volume_to_another_node(here, nodes):
     here.claim("data", "Filesystem")
     here.create("Pod", "db", **pod_template(here, volumes=using("data"), nodeSelector={"kubernetes.io/hostname": nodes[0]}))

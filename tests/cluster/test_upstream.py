@@ -5,8 +5,9 @@ import os
 
 import pytest
 from kube import CLAIM, Objects, Refused, until
-from space import annotations, on
+from space import SHARED_CLASS, annotations, on
 from upstream import NODE, STATE, clone_token, define, openssl, put_on_node, running
+from workload import Witness, stateful_set, volume_of
 
 pytestmark = [pytest.mark.upstream, pytest.mark.rig]
 DRIVER = "hostpath.csi.k8s.io"
@@ -68,6 +69,20 @@ def test_each_strategy_clones_on_the_hostpath_driver(hostpath, here, mode):
         lambda: all(content["spec"]["driver"] != DRIVER for content in here.cluster.all("VolumeSnapshotContent")),
     )
     assert not here.all("Event", "fieldSelector=type=Warning,reportingComponent=pvclone")
+
+
+def test_a_stateful_set_moves_off_the_hostpath_driver_and_back(hostpath, here):
+    stateful_set(here, 1, "48Mi", "hostpath")
+    witness = Witness(here)
+    retained = []
+    for storage_class in (SHARED_CLASS, "hostpath"):
+        retained.append(volume_of(here, "data-db-0"))
+        done = here.kubectl("pvclone", "move", "statefulset/db", "--storage-class", storage_class)
+        assert done.returncode == 0, done.stderr
+    witness.check(pods=1, stops=2)
+    for volume in retained:
+        here.cluster.patch("PersistentVolume", volume, spec={"persistentVolumeReclaimPolicy": "Delete"})
+        here.cluster.gone("PersistentVolume", volume)
 
 
 @pytest.fixture(scope="module")

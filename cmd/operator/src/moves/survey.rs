@@ -279,3 +279,28 @@ pub fn is_rolling_out(set: &StatefulSet) -> bool {
     status.observed_generation < set.metadata.generation
         || (strategy != Some("OnDelete") && status.current_revision != status.update_revision)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::mutations;
+
+    #[test]
+    fn only_a_name_that_the_stateful_set_would_give_is_a_replicas() {
+        for (pvc, expected) in [
+            ("data-db-0", Some(("data", 0))),
+            ("my-db-db-12", Some(("my-db", 12))),
+            ("data-db-01", None),
+            ("data-db-1-0", None),
+            ("data-mydb-0", None),
+            ("db-0", None),
+        ] {
+            assert_eq!(split_replica_pvc(pvc, "db"), expected, "{pvc}");
+        }
+        for name in mutations("data-db-10") {
+            if let Some((template, ordinal)) = split_replica_pvc(&name, "db") {
+                assert_eq!(format!("{template}-db-{ordinal}"), name);
+            }
+        }
+    }
+}

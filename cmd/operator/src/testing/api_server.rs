@@ -9,7 +9,8 @@ use kube::{Client, client::Body};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::patched;
+use super::{object, patched};
+use crate::{context::Context, pod_watch::Change};
 
 /// A resource's plural, a namespace and a name.
 pub(crate) type Key = (String, String, String);
@@ -172,5 +173,21 @@ impl ApiServer {
         let items: Vec<&Value> =
             self.objects.iter().filter(is_wanted).map(|(_, object)| object).collect();
         json!({"metadata": {"resourceVersion": self.revision.to_string()}, "items": items})
+    }
+}
+
+/// Delivers up to `most` changes to the pod watch, and tells `note` of those to pods.
+pub(crate) fn deliver(
+    server: &ApiServer,
+    context: &Context,
+    most: usize,
+    note: fn(&Context, &Change<'_>),
+) {
+    let seen = usize::try_from(context.pod_watch.sightings("").up_to).unwrap();
+    for (revision, (key, found, is_gone)) in (1..).zip(&server.history).skip(seen).take(most) {
+        if key.0 == "pods" {
+            note(context, &Change::Pod { pod: &object(found.clone()), is_gone: *is_gone });
+        }
+        context.pod_watch.advance_to(revision);
     }
 }

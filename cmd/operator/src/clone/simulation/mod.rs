@@ -20,7 +20,7 @@ use crate::{
     pod_watch::Change,
     settings::Settings,
     testing::{
-        api_server::{ApiServer, Key, client, key},
+        api_server::{ApiServer, Key, client, deliver, key},
         object, patched,
     },
 };
@@ -117,19 +117,8 @@ impl Simulation {
         all
     }
 
-    /// Delivers up to `most` changes to the pod watch.
     fn watch(&self, most: usize) {
-        let api = self.api.lock();
-        let seen = usize::try_from(self.context.pod_watch.sightings("").up_to).unwrap();
-        for (revision, (key, found, is_gone)) in (1..).zip(&api.history).skip(seen).take(most) {
-            if key.0 == "pods" {
-                note(
-                    &self.context,
-                    &Change::Pod { pod: &object(found.clone()), is_gone: *is_gone },
-                );
-            }
-            self.context.pod_watch.advance_to(revision);
-        }
+        deliver(&self.api.lock(), &self.context, most, note);
     }
 
     /// `meanwhile` comes between the reads and the writes, and so makes the reads stale.

@@ -12,6 +12,7 @@
 
 mod copying;
 mod ending;
+mod planning;
 mod stopping;
 mod swapping;
 

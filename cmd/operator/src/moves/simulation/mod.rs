@@ -24,7 +24,7 @@ use crate::{
     pod_watch::Change,
     settings::Settings,
     testing::{
-        api_server::{ApiServer, Key, client, key},
+        api_server::{ApiServer, Key, client, deliver, key},
         object,
     },
 };
@@ -187,26 +187,12 @@ impl Simulation {
             stage["takesNewVolume"]
         ));
         self.caches.moves.apply_watcher_event(&Event::Apply(request.clone()));
-        self.watch(most);
+        deliver(&self.api.lock(), &self.context, most, note);
         let now = self.api.lock().now;
         let world = observe::world(&self.context, &request, now).await.unwrap();
         self.disturb(&stage);
         let step = machine::next(&request, &world);
         apply::apply(&self.context, &request, &world, step).await.ok();
-    }
-
-    fn watch(&self, most: usize) {
-        let api = self.api.lock();
-        let seen = usize::try_from(self.context.pod_watch.sightings("").up_to).unwrap();
-        for (revision, (key, found, is_gone)) in (1..).zip(&api.history).skip(seen).take(most) {
-            if key.0 == "pods" {
-                note(
-                    &self.context,
-                    &Change::Pod { pod: &object(found.clone()), is_gone: *is_gone },
-                );
-            }
-            self.context.pod_watch.advance_to(revision);
-        }
     }
 
     fn disturb(&mut self, stage: &Value) {
