@@ -24,6 +24,10 @@ impl Throttle {
         }
     }
 
+    pub(crate) fn takes_over_a_second(&self, bytes: usize) -> bool {
+        bytes as f64 > self.bytes_per_second
+    }
+
     /// Books `bytes`, and says how long to wait before sending them.
     pub(crate) fn book(&self, bytes: usize) -> Duration {
         let now = Instant::now();

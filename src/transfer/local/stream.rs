@@ -73,6 +73,10 @@ impl Stream<'_> {
         }
         if let Some(throttle) = &self.throttle {
             let bytes = open.job.runs(&changed).iter().map(ExactSizeIterator::len).sum();
+            // Progress counts jobs in order, and would stand still while later ones use the rate up.
+            if throttle.takes_over_a_second(bytes) {
+                self.target.wait_for_jobs_before(task.sequence, || self.check_cancelled())?;
+            }
             self.source.storage.monitor.pause(throttle.book(bytes))?;
         }
         open.reuse_leaves(leaves);
