@@ -26,11 +26,11 @@ def refusal(here, *arguments):
 
 
 def interrupt(here, *arguments, how=signal.SIGINT):
-    """Stops the plugin once it has shown progress twice."""
+    """Stops the plugin once it has shown the progress of its transfer twice."""
     command = ["kubectl-pvclone", *map(str, arguments), "-n", here.namespace, "--bandwidth-limit=100K"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as running:
         said = []
-        while sum(" copying " in line for line in said) < 2:
+        while sum(" copying " in line and "Unpacking" not in line for line in said) < 2:
             said.append(running.stderr.readline())
             assert said[-1], said
         running.send_signal(how)

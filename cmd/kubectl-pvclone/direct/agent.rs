@@ -89,7 +89,7 @@ impl<'a> Agent<'a> {
             secrets.create(&post_options(), &secret).await?;
             pod.add_identity(self.name());
         }
-        pod.arguments.push(format!("--metrics=:{METRICS_PORT}"));
+        pod.arguments.push(format!("--metrics=127.0.0.1:{METRICS_PORT}"));
         let is_root = pod.user.is_root();
         // A pod whose creation is interrupted may exist all the same.
         *self.uid.lock() = Some(String::new());

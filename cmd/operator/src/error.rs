@@ -41,6 +41,8 @@ pub enum RefusalKind {
     CpuLimitQuota,
     Quota,
     PodSecurity,
+    /// None of OpenShift's security context constraints admits the pod.
+    Scc,
     Other,
 }
 
@@ -78,6 +80,7 @@ impl Error {
             (true, true) => RefusalKind::CpuLimitQuota,
             (true, false) => RefusalKind::Quota,
             _ if has("violates PodSecurity") => RefusalKind::PodSecurity,
+            _ if has("security context constraint") => RefusalKind::Scc,
             _ => RefusalKind::Other,
         };
         Some(Refusal { kind, message })
@@ -102,7 +105,7 @@ impl Objection {
 
 impl Refusal {
     pub fn is_quota(&self) -> bool {
-        !matches!(self.kind, RefusalKind::PodSecurity | RefusalKind::Other)
+        !matches!(self.kind, RefusalKind::PodSecurity | RefusalKind::Scc | RefusalKind::Other)
     }
 
     pub fn cause(&self) -> Cause {

@@ -17,7 +17,7 @@ fsGroup: {type: RunAsAny}
 supplementalGroups: {type: RunAsAny}
 seLinuxContext: {type: MustRunAs}
 seccompProfiles: [runtime/default]
-volumes: [configMap, ephemeral, persistentVolumeClaim, secret]
+volumes: [configMap, downwardAPI, emptyDir, ephemeral, persistentVolumeClaim, secret]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -20,9 +20,24 @@ use crate::{
     context::Context,
     error::{Result, other},
     meta::Meta,
+    queue::{Request, Slot},
 };
 
 pub(super) async fn apply(
+    context: &Context,
+    clone: &VolumeClone,
+    world: &World,
+    step: Step,
+) -> Result<Action> {
+    let outcome = carry_out(context, clone, world, step).await;
+    // A namespace whose policies refuse the operator's writes would keep its slots for ever.
+    if outcome.is_err() && world.slot == Slot::Reclaimed {
+        context.queue.lock().apply(clone.uid(), Request::Leave);
+    }
+    outcome
+}
+
+async fn carry_out(
     context: &Context,
     clone: &VolumeClone,
     world: &World,

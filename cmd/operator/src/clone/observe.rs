@@ -24,7 +24,7 @@ use crate::{
     cluster::{
         Calls, Role, is_name, name_for, obstacles,
         pods::{self, Use},
-        pvcs::{Pvc, Shape},
+        pvcs::{self, Pvc, Shape},
         snapshots::{self, Snapshot},
         volumes::{self, PROVISIONED_BY, Volume},
     },
@@ -92,6 +92,9 @@ impl Observer<'_> {
                 if status.strategy != Some(Strategy::Copy) || !clone.reads_source_pvc(&attempt) {
                     self.read_driver().await?;
                     self.read_temporary().await?;
+                }
+                // Listing pods is costly, and matters only once the storage has made the copy.
+                if self.world.temporary.as_ref().is_some_and(|it| pvcs::is_bound(&it.pvc)) {
                     self.world.target_users = Some(self.list_target_users().await?);
                 }
             }

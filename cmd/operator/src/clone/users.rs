@@ -243,6 +243,10 @@ pub(super) fn not_admitted(
             "Only root can do better, and the namespace {namespace} admits that only after \
              `kubectl label namespace {namespace} pod-security.kubernetes.io/enforce=baseline --overwrite`"
         ),
+        RefusalKind::Scc => format!(
+            "The namespace {namespace} admits the user who could do better only after \
+             `oc create rolebinding pvclone -n {namespace} --clusterrole=pvclone-agent-scc --serviceaccount={namespace}:default`"
+        ),
         _ if is_foreign => {
             format!("The namespace {namespace} does not admit the user who could do better")
         }

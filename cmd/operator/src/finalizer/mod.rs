@@ -301,3 +301,37 @@ impl Reconcile<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        context::Caches,
+        settings::Settings,
+        testing::{api_server::client, object},
+    };
+
+    #[tokio::test]
+    async fn a_pvc_counts_as_unused_only_under_a_pod_watch_that_is_current_and_saw_nothing() {
+        let finalizer = object(json!({"metadata": {"uid": "f"}, "spec": {"selector": {}}}));
+        let pvc = object(json!({"metadata": {"name": "data"}}));
+        for (watched_to, sighting, is_unused) in [
+            (7, None, true),
+            (7, Some(Subject::Pvc("other".to_owned())), true),
+            (6, None, false),
+            (7, Some(Subject::Pvc("data".to_owned())), false),
+            (7, Some(Subject::Gap), false),
+        ] {
+            let client = client(&Arc::default());
+            let context = Context::new(client, Settings::default(), &Caches::default()).unwrap();
+            if let Some(subject) = sighting {
+                context.pod_watch.note("f", subject, 5, &pods::Use::default());
+            }
+            context.pod_watch.advance_to(watched_to);
+            let users = Uses { list: Vec::new(), revision: 7 };
+            let work =
+                Reconcile { context: &context, finalizer: &finalizer, users, referrers: None };
+            assert_eq!(work.is_surely_unused(&pvc).await, is_unused);
+        }
+    }
+}

@@ -199,3 +199,6 @@ async fn clean_up(context: &Context, pvc: &Pvc) -> Result<Action> {
     pvcs.set_finalizer(pvc, keys::CLEANUP_FINALIZER, false).await?;
     Ok(Action::await_change())
 }
+
+#[cfg(test)]
+mod tests;

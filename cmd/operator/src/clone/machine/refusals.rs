@@ -82,6 +82,11 @@ pub(in crate::clone) fn after_refusal(
         Stage::Rebinding { .. } if clone.crosses_namespaces() && world.target.is_none() => {
             machine.end_attempt(pause)
         }
+        // The copy is made, so it needs its slot no longer.
+        Stage::Rebinding { .. } | Stage::Marking => {
+            machine.queue = Request::Leave;
+            machine.stay(pause)
+        }
         Stage::TearingDown { since: began, .. } if since(began, world.now) > TO_TERMINATE => {
             machine.queue = Request::Leave;
             machine.stay(pause)

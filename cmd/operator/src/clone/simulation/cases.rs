@@ -1,7 +1,7 @@
 //! Clones on clusters that the test cluster cannot be: OpenShift, quotas, evictions and odd drivers.
 
 use super::{cluster::PVS, *};
-use crate::api::{clone_status::Phase, reason::Reason};
+use crate::api::{clone::Strategy, clone_status::Phase, reason::Reason};
 
 fn context_of(pod: &Value) -> &Value {
     &pod["spec"]["securityContext"]
@@ -17,9 +17,11 @@ fn owned_by(sim: &mut Simulation, users: Value, is_enough: fn(&Value) -> bool) {
     }));
 }
 
-fn refuse(sim: &Simulation, message: &'static str, applies: fn(&Key, &Value) -> bool) {
-    sim.api.lock().admission =
-        Some(Box::new(move |key, body| applies(key, body).then(|| message.to_owned())));
+/// It names the PVC, and mounts nothing.
+fn start_pod(sim: &Simulation, name: &str, pvc: &str) {
+    let volumes = json!([{"name": "v", "persistentVolumeClaim": {"claimName": pvc}}]);
+    let pod = json!({"spec": {"containers": [], "volumes": volumes}});
+    sim.api.lock().put(&key("pods", HOME, name), pod);
 }
 
 fn warnings(sim: &Simulation) -> usize {
@@ -78,13 +80,16 @@ async fn the_files_one_owner_is_found_and_root_is_the_last_resort() {
 
 #[tokio::test]
 async fn where_root_is_not_allowed_the_failure_says_what_to_do() {
-    for (is_restricted, words) in
-        [(true, "kubectl label namespace home"), (false, "runAsRoot: true")]
-    {
+    let by_scc = "unable to validate against any security context constraint";
+    for (no_automatic_root, refusal, words) in [
+        (false, "violates PodSecurity", "kubectl label namespace home"),
+        (false, by_scc, "oc create rolebinding pvclone -n home"),
+        (true, "violates PodSecurity", "runAsRoot: true"),
+    ] {
         let mut sim = Simulation::new(json!({}));
-        sim.restart(Settings { no_automatic_root: !is_restricted, ..Settings::default() }, 1);
+        sim.restart(Settings { no_automatic_root, ..Settings::default() }, 1);
         owned_by(&mut sim, json!([5, 6]), |user| user["runAsUser"] == 0);
-        refuse(&sim, "violates PodSecurity", |_, pod| context_of(pod)["runAsUser"] == 0);
+        refuse(&sim, refusal, |_, pod| context_of(pod)["runAsUser"] == 0);
         let status = sim.finish().await;
         assert!(
             status.reason == Some(Reason::PermissionDenied)
@@ -243,11 +248,7 @@ async fn a_refusal_costs_no_further_snapshot_and_takes_none_of_anothers_quota() 
 #[tokio::test]
 async fn a_temporary_pv_and_an_abandoned_target_go_although_their_class_retains() {
     let mut sim = Simulation::new(json!({"allowCrashConsistent": true}));
-    let volumes = json!([{"name": "v", "persistentVolumeClaim": {"claimName": "source"}}]);
-    sim.api.lock().put(
-        &key("pods", HOME, "hot-plug"),
-        json!({"spec": {"containers": [], "volumes": volumes}}),
-    );
+    start_pod(&sim, "hot-plug", "source");
     sim.run_until(|it| it.target_data() < 0).await;
     assert_eq!(sim.api.lock().all(PVS).len(), 3);
     sim.api.lock().delete(&clone_key());
@@ -267,4 +268,63 @@ async fn a_clone_that_the_first_release_began_finishes_with_its_pods() {
         (status.phase, status.record.first_release.pass, sim.created("pods").len()),
         (Phase::Succeeded, None, 2)
     );
+}
+
+#[tokio::test]
+async fn a_clone_that_comes_back_after_another_has_overwritten_its_result_writes_nothing() {
+    let mut sim = Simulation::new(json!({"overwrite": true}));
+    let first = sim.get(&clone_key())["spec"].take();
+    sim.finish().await;
+    sim.api.lock().put(&key(PVCS, HOME, "newer"), pvc());
+    sim.cluster.step(&mut sim.api.lock(), || true);
+    sim.cluster.write(&sim.api.lock(), HOME, "newer", 2);
+    let second = patched(first.clone(), json!({"source": {"name": "newer"}}));
+    for (spec, expected) in [(second, Reason::Complete), (first, Reason::Superseded)] {
+        sim.api.lock().objects.remove(&clone_key());
+        sim.api.lock().put(&clone_key(), json!({"spec": spec}));
+        assert_eq!((sim.finish().await.reason, sim.target_data()), (Some(expected), 2));
+    }
+}
+
+#[tokio::test]
+async fn openshifts_scc_admits_every_kind_of_volume_that_a_live_clone_mounts() {
+    let scc = include_str!("../../../../../deploy/chart/templates/openshift.yaml");
+    let admitted = scc.lines().find(|line| line.starts_with("volumes:")).unwrap();
+    let mut sim = Simulation::new(json!({"live": "Follow"}));
+    sim.cluster.splits_volumes = true;
+    sim.run_until(|it| it.created("pods").len() == 3).await;
+    for pod in sim.created("pods") {
+        for volume in pod["spec"]["volumes"].as_array().unwrap() {
+            let kind = volume.as_object().unwrap().keys().find(|key| *key != "name").unwrap();
+            assert!(admitted.contains(kind), "{kind}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_service_is_headless_only_where_a_namespace_has_a_network_of_its_own() {
+    let own_network = json!({"k8s.ovn.org/primary-user-defined-network": ""});
+    for (labels, address) in [(json!({}), Value::Null), (own_network, json!("None"))] {
+        let mut sim = Simulation::new(json!({"source": {"namespace": "images"}}));
+        sim.api.lock().put(&key("namespaces", "", HOME), json!({"metadata": {"labels": labels}}));
+        assert_eq!(sim.finish().await.phase, Phase::Succeeded);
+        assert_eq!(sim.created("services")[0]["spec"]["clusterIP"], address);
+    }
+}
+
+#[tokio::test]
+async fn a_csi_clone_of_a_source_in_use_says_that_it_took_a_snapshot() {
+    let mut sim = Simulation::new(json!({"strategy": "csi-clone", "allowCrashConsistent": true}));
+    start_pod(&sim, "writer", "source");
+    assert_eq!(sim.finish().await.strategy, Some(Strategy::Snapshot));
+    assert_eq!(sim.created("volumesnapshots").len(), 1);
+}
+
+#[tokio::test]
+async fn a_pod_that_was_applied_together_with_the_clone_is_named_with_a_way_out() {
+    let mut sim = Simulation::new(json!({}));
+    start_pod(&sim, "db", "target");
+    sim.run_until(|it| it.status().reason == Some(Reason::TargetInUse)).await;
+    assert!(sim.status().message.unwrap().contains("delete or scale down the pod"));
+    assert!(sim.get(&target_key()).is_null());
 }

@@ -3,6 +3,7 @@
 mod cases;
 mod cluster;
 mod seeded;
+mod tenants;
 
 use std::sync::Arc;
 
@@ -158,6 +159,11 @@ impl Simulation {
         self.run_until(|it| is_finished(it) || it.get(&clone_key()).is_null()).await;
         self.status()
     }
+}
+
+fn refuse(sim: &Simulation, message: &'static str, applies: fn(&Key, &Value) -> bool) {
+    sim.api.lock().admission =
+        Some(Box::new(move |key, body| applies(key, body).then(|| message.to_owned())));
 }
 
 fn start_operator(
