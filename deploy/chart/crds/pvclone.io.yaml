@@ -4660,6 +4660,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.stage.name
+      name: Stage
+      priority: 1
+      type: string
     - jsonPath: .status.message
       name: Message
       priority: 1
