@@ -28,8 +28,13 @@ def assert_left_alone(here, *claims):
         lambda: sorted(it["metadata"]["name"] for it in here.all(CLAIM)) == sorted(claims),
     )
     assert not here.all("VolumeClone") and not here.made()
-    space = here.cluster.get("Namespace", here.namespace)
-    assert not [key for key in annotations(space) | space["metadata"]["labels"] if "pvclone" in key]
+
+    def is_unguarded():
+        space = here.cluster.get("Namespace", here.namespace)
+        return not [key for key in annotations(space) | space["metadata"]["labels"] if "pvclone" in key]
+
+    # A move gets its final phase first, and cleans up afterwards.
+    until("the namespace has no label or annotation of a move", is_unguarded)
 
 
 def assert_retained(here, volume):
