@@ -44,7 +44,9 @@ fn kill_at_80_percent_and_then_change_1_percent(here: &Scratch, target: &str, si
     let resynced = run_again(here, "target --overwrite");
     here.assert_same("source", "target");
     println!("of {size} bytes, the resume sent {resumed} and the re-sync {resynced}");
-    assert!(resumed < size / 100 * 30 && resynced < size / 100 * 3);
+    // The kill loses what was in the sockets' buffers and the receiver's, whatever the volume's size.
+    let in_flight = 48 * MIB;
+    assert!(resumed < size / 5 + in_flight && resynced < size / 100 * 3);
 }
 
 #[test]

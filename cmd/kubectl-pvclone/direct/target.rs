@@ -8,11 +8,12 @@ use pvclone_operator::{
         clone::{Target, VolumeMode},
         clone_status::CloneStatus,
         keys,
+        options::USUAL_OVERHEAD_PERCENT,
     },
     clone::{marks, plan::mismatch, record_result},
     cluster::{
         pods, post_options,
-        pvcs::{self, MIB, Pvc, Shape, USUAL_OVERHEAD_PERCENT, quantity},
+        pvcs::{self, MIB, Pvc, Shape, quantity},
         write::Write,
     },
     error::{Result, other},

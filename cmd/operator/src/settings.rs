@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use clap::Parser;
 
-use crate::{api::options::PodOptions, cluster::pvcs::USUAL_OVERHEAD_PERCENT};
+use crate::api::options::{PodOptions, USUAL_OVERHEAD_PERCENT};
 
 /// Creates the pods that clone Kubernetes volumes.
 #[derive(Debug, Parser)]

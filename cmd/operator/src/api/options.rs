@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::schema::{NAME, RATE, builtin};
 
+/// The filesystem's share of a new PVC that is to hold a disk.
+pub const USUAL_OVERHEAD_PERCENT: u8 = 6;
 /// What CDI passes on to its pods. Other annotations could loosen a pod's confinement.
 pub const POD_ANNOTATIONS: [&str; 4] = [
     "k8s.v1.cni.cncf.io/networks",

@@ -20,7 +20,6 @@ use crate::{
 pub type Pvc = PersistentVolumeClaim;
 
 pub const MIB: u64 = 1 << 20;
-pub const USUAL_OVERHEAD_PERCENT: u8 = 6;
 /// The journal and tables of a small ext4 or XFS outgrow any usual percentage.
 const FIXED_OVERHEAD_BYTES: u64 = 64 * MIB;
 
