@@ -73,13 +73,16 @@ fn the_pods_user_keeps_what_it_can_and_counts_the_rest() {
 }
 
 #[test]
-#[ignore = "needs root, rsync, and memory for a copy of /usr"]
-fn a_copy_of_usr_shows_no_difference() {
+#[ignore = "needs root, rsync, and memory for a copy of /usr/bin and /usr/share"]
+fn a_copy_of_the_systems_own_files_shows_no_difference() {
     let here = Scratch::new();
     // On a disk, removing the copy takes longer than all else.
     let _target = here.filesystem("usr", "tmpfs", 1 << 40);
-    here.json("copy /usr usr --metadata strict");
-    assert_rsync_finds_nothing(&here, "/usr", "usr");
+    // One has setuid files and hard links, and the other has many small files.
+    for tree in ["usr/bin", "usr/share"] {
+        here.json(&format!("copy /{tree} {tree} --metadata strict"));
+        assert_rsync_finds_nothing(&here, &format!("/{tree}"), tree);
+    }
 }
 
 #[test]
