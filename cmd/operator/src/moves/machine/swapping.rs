@@ -23,7 +23,7 @@ use crate::{
     cluster::{
         pvcs::{self, BOUND_BY_CONTROLLER, Pvc},
         volumes::{RETAIN, holder_uid, reclaim_policy},
-        write::Write,
+        write::{Kind, Write},
     },
     meta::{Meta, since},
     moves::{
@@ -167,9 +167,13 @@ impl Machine<'_> {
         // Once it has gone, the PVC is created on the old PV.
         if has_lost_copy && pvc.annotation(keys::MOVED_BY) == Some(self.request.uid()) {
             self.write([Write::delete_exactly(pvc)]);
+        } else {
+            // Kubernetes may have tried to bind it before it saw the PV's reservation, and would
+            // try again only after 15 seconds.
+            self.write(wake_up::<Pvc>(namespace, name));
         }
         if since(pvc.created(), self.world.now) < PATIENCE {
-            return self.stay(AT_ONCE);
+            return self.stay(AT_ONCE * 3);
         }
         let cause = cause!(
             Reason::TargetNotBound,
@@ -254,19 +258,20 @@ impl Machine<'_> {
     fn wake_controllers(&mut self, survey: &Survey, switch: &Switch) {
         let namespace = self.request.namespace();
         for controller in switch.controllers.iter().filter(|it| survey.state_of(it).is_some()) {
-            self.write([Some("true"), None].map(|value| {
-                let patch = json!({"metadata": {"annotations": {keys::WAKE_UP: value}}});
-                match controller {
-                    Controller::StatefulSet(name) => {
-                        Write::patch_named::<StatefulSet>(namespace, name, patch)
-                    }
-                    Controller::ReplicaSet(name) => {
-                        Write::patch_named::<ReplicaSet>(namespace, name, patch)
-                    }
-                }
-            }));
+            self.write(match controller {
+                Controller::StatefulSet(name) => wake_up::<StatefulSet>(namespace, name),
+                Controller::ReplicaSet(name) => wake_up::<ReplicaSet>(namespace, name),
+            });
         }
     }
+}
+
+/// Changes an object and changes it back, so that its controller looks at it again.
+fn wake_up<K: Kind>(namespace: &str, name: &str) -> [Write; 2] {
+    [Some("true"), None].map(|value| {
+        let patch = json!({"metadata": {"annotations": {keys::WAKE_UP: value}}});
+        Write::patch_named::<K>(namespace, name, patch)
+    })
 }
 
 fn is_retained(pv: &PersistentVolume) -> bool {

@@ -26,6 +26,8 @@ pub(super) struct Cluster {
     /// The namespace's annotations, as the policy last saw them.
     pub(super) policy: Arc<Mutex<Value>>,
     pub(super) has_faults: bool,
+    /// The revision at which each PVC was first seen, by its UID.
+    first_revisions: HashMap<Value, Value>,
 }
 
 pub(super) fn is_listed(annotations: &Value, prefix: &str, pvc: &str) -> bool {
@@ -49,11 +51,20 @@ impl Cluster {
                 "statefulsets" => self.stateful_set(api, &object),
                 "pods" => self.pod(api, &key, &object),
                 "volumeclones" => self.clone(api, &key, &object, rng),
+                PVCS if self.fails_to_bind(&object) => {}
                 PVCS => pvc(api, &key, &object),
                 PVS => pv(api, &key, &object),
                 _ => {}
             }
         }
+    }
+
+    /// The first try meets an outdated PV, and the next comes only when the PVC changes.
+    fn fails_to_bind(&mut self, pvc: &Value) -> bool {
+        let metadata = &pvc["metadata"];
+        let revision = &metadata["resourceVersion"];
+        let first = self.first_revisions.entry(metadata["uid"].clone()).or_insert(revision.clone());
+        metadata["annotations"][keys::MOVED_BY].is_string() && first == revision
     }
 
     fn stateful_set(&self, api: &mut ApiServer, set: &Value) {
