@@ -154,7 +154,7 @@ fn a_low_cap_is_spent_on_the_start_of_the_volume_first() {
     let here = Scratch::direct();
     // One page of data, and then whole blocks that would each take minutes.
     here.image("source", 32 * MIB, &[(0, MIB + 4096), (2 * MIB, 30 * MIB)]);
-    write_at(&here.path("source"), 0, &vec![0; MIB as usize]);
+    write_at(here.path("source"), 0, &vec![0; usize::try_from(MIB).unwrap()]);
     for target in ["a", "b", "c", "d"] {
         let line = format!("copy source {target} --bwlimit 8K --streams 16 --metrics 127.0.0.1:0");
         let mut copy = here.start(&line);
